@@ -1,0 +1,102 @@
+"""What the diagnostician is asked in each step, and the JSON that it must reply with."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from diagevo.method.prompts import conversation, fill, slots
+from diagevo.method.protocols import Prompt
+from diagevo.method.settings import Settings, Text
+
+# 10 to 20 words of Latin, Greek or Cyrillic letters. Barring only digits is not enough: a model then writes "½".
+# The rest of "a general verb-object phrase" is up to the prompt.
+_LETTER = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0386-\u04ff"
+_WORD = rf"[{_LETTER}][{_LETTER}'-]{{0,24}}"
+PHRASE_PATTERN = rf"^{_WORD}(,? {_WORD}){{9,19}}\.?$"
+_PHRASE = {"type": "string", "pattern": PHRASE_PATTERN}
+_NULL = {"type": "null"}
+
+_PHRASE_RULE = (
+    "a phrase of 10 to 20 words that starts with a verb and holds no numbers, names or objects of any one question"
+)
+
+
+class Exchange(Settings):
+    user: Text
+    assistant: Text
+
+
+class StepExamples(Settings):
+    extract: list[Exchange] = []  # noqa: RUF012
+    deduplicate: list[Exchange] = []  # noqa: RUF012
+    place: list[Exchange] = []  # noqa: RUF012
+    merge: list[Exchange] = []  # noqa: RUF012
+
+
+class DiagnosticianPrompts(Settings):
+    system: Annotated[str, slots()] = (
+        "You find out why a student fails problems in {{subject}}, and keep a tidy record of the causes. "
+        "Reply with one JSON object."
+    )
+    extract: Annotated[
+        str, slots("question", "agreeing_response", "failed_response", "known_causes", optional=("pseudo_label",))
+    ] = (
+        "Question:\n{{question}}\n\n"
+        "Reference solution:\n{{agreeing_response}}\n\n"
+        "Failed solution:\n{{failed_response}}\n\n"
+        "Known causes:\n{{known_causes}}\n\n"
+        "Find the earliest step at which the failed solution parts from the reference. Later errors that follow from "
+        'it do not matter. Reply {"divergence": ..., "cause": ...}.\n'
+        '"divergence": one sentence that says what each solution does at that step.\n'
+        '"cause": the id of a known cause, if it explains that step. Otherwise what the student must learn to do, as '
+        f'{_PHRASE_RULE}, such as "Check each root of a squared equation against the original equation before '
+        'accepting it". Use null for a slip that shows no missing skill, such as a miscopied digit.'
+    )
+    deduplicate: Annotated[str, slots("cause", "similar_causes")] = (
+        "New cause:\n{{cause}}\n\n"
+        "Recorded causes:\n{{similar_causes}}\n\n"
+        "Is the new cause one of the recorded ones in other words, so that the same practice would mend both? Sharing "
+        'a topic is not enough. Reply {"duplicate_of": ...} with that id, or with null if there is none.'
+    )
+    place: Annotated[str, slots("cause", "nodes")] = (
+        "New cause:\n{{cause}}\n\n"
+        "Skills, each with one of its causes:\n{{nodes}}\n\n"
+        'Which skill does the new cause belong to? Reply {"skill": ...} with its id. If none fits, give the label of a '
+        f"new skill instead, broad enough to hold related causes too: {_PHRASE_RULE}."
+    )
+    merge: Annotated[str, slots("first", "second")] = (
+        "First skill:\n{{first}}\n\n"
+        "Second skill:\n{{second}}\n\n"
+        'Are these the same skill? If so, reply {"merged_label": ...} with a label that covers both: '
+        f'{_PHRASE_RULE}. If they are worth practising apart, reply {{"merged_label": null}}.'
+    )
+    examples: StepExamples = StepExamples()
+
+    def build(self, step: str, subject: str, schema: dict[str, Any], **values: str) -> Prompt:
+        turns = [(example.user, example.assistant) for example in getattr(self.examples, step)]
+        request = fill(getattr(self, step), subject=subject, **values)
+        return Prompt(conversation(fill(self.system, subject=subject), turns, request), schema=schema)
+
+
+def extract_schema(known_ids: Sequence[str]) -> dict[str, Any]:
+    # The divergence comes first, so that the model looks before it judges.
+    return _object(divergence={"type": "string", "maxLength": 400}, cause=_id_or(known_ids, _PHRASE, _NULL))
+
+
+def deduplicate_schema(similar_ids: Sequence[str]) -> dict[str, Any]:
+    return _object(duplicate_of=_id_or(similar_ids, _NULL))
+
+
+def place_schema(node_ids: Sequence[str]) -> dict[str, Any]:
+    return _object(skill=_id_or(node_ids, _PHRASE))
+
+
+def merge_schema() -> dict[str, Any]:
+    return _object(merged_label=_id_or([], _PHRASE, _NULL))
+
+
+def _id_or(ids: Sequence[str], *others: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [{"type": "string", "enum": list(ids)}, *others] if ids else list(others)}
+
+
+def _object(**properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

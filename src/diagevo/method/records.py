@@ -1,0 +1,59 @@
+"""What the stages hand to each other."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from diagevo.method.protocols import Finish
+
+Mode = Literal["free", "single", "stitched"]
+MODES: tuple[Mode, ...] = ("free", "single", "stitched")
+
+
+def exact(setting: float) -> Fraction:
+    """The decimal that the user wrote: 1.6 is 8/5, not the nearest binary float."""
+    return Fraction(str(setting))
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a question is aimed at: nothing, an Active cause, or that and then a Mastered one."""
+
+    cause_ids: tuple[str, ...] = ()
+
+    @property
+    def mode(self) -> Mode:
+        return MODES[len(self.cause_ids)]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An optimization response that missed the pseudo-label, beside a response that met it."""
+
+    question_id: str
+    question: str
+    pseudo_label: str
+    cause_ids: tuple[str, ...]
+    failed_response: str
+    agreeing_response: str
+    agreeing_source: Literal["optimization", "construction"]
+
+
+@dataclass
+class Usage:
+    """What a stage sampled. A prompt is counted once for each completion of it."""
+
+    completions: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    truncated: int = 0
+    prompts_too_long: int = 0
+
+    def add(self, prompt_tokens: int, completion_tokens: int, finish: Finish) -> None:
+        if finish == "prompt_too_long":
+            self.prompts_too_long += 1
+            return
+        self.completions += 1
+        self.prompt_tokens += prompt_tokens
+        self.completion_tokens += completion_tokens
+        self.truncated += finish == "length"

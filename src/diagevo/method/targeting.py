@@ -1,0 +1,51 @@
+"""Chooses what each question is aimed at."""
+
+import random
+from typing import Annotated
+
+from pydantic import Field
+
+from diagevo.method.memory import Memory
+from diagevo.method.records import Target, exact
+from diagevo.method.settings import Settings
+
+
+class Targeting(Settings):
+    k: Annotated[float, Field(gt=0)] = 0.5
+
+
+def epsilon(memory: Memory, k: float) -> float:
+    """The probability of a free question: F_1 / (F_1 + F_t / k), and 1 when no cause is Active."""
+    total = sum(cause.frequency for cause in memory.causes)
+    if total == 0:
+        return 1.0
+    reference = memory.reference_frequency or total
+    return float(reference / (reference + total / exact(k)))
+
+
+def draw_targets(memory: Memory, k: float, count: int, rng: random.Random) -> list[Target]:
+    free_share = epsilon(memory, k)
+    active = [cause for cause in memory.causes if cause.state == "active"]
+    frequencies = [cause.frequency for cause in active]
+    mastered: dict[str, list[str]] = {node.id: [] for node in memory.nodes}
+    for cause in memory.causes:
+        if cause.state == "mastered":
+            mastered[cause.node_id].append(cause.id)
+
+    def draw() -> Target:
+        if rng.random() < free_share:
+            return Target()
+        [cause] = rng.choices(active, frequencies)
+        siblings = mastered[cause.node_id]
+        return Target((cause.id, rng.choice(siblings)) if siblings else (cause.id,))
+
+    return [draw() for _ in range(count)]
+
+
+def describe(memory: Memory, target: Target) -> tuple[str, ...]:
+    """The skill node's label and then each cause's description; nothing for a free question."""
+    causes = [next(cause for cause in memory.causes if cause.id == cause_id) for cause_id in target.cause_ids]
+    if not causes:
+        return ()
+    label = next(node.label for node in memory.nodes if node.id == causes[0].node_id)
+    return (label, *(cause.description for cause in causes))

@@ -1,0 +1,56 @@
+"""The majority vote over a question's responses."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from diagevo.method.answers import answers_equal, extract_answer
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`votes` holds each distinct answer with its count, most frequent first. `total` is N, the number of responses."""
+
+    votes: tuple[tuple[str, int], ...]
+    total: int
+
+    @property
+    def label(self) -> str | None:
+        """The most frequent answer, or None when no response has one."""
+        return self.votes[0][0] if self.votes else None
+
+    @property
+    def p1(self) -> float:
+        return float(share(self, 1))
+
+    @property
+    def p2(self) -> float:
+        return float(share(self, 2))
+
+
+def share(result: Tally, rank: int) -> Fraction:
+    """The exact share, out of all responses, of the answer at `rank` (1 is the most frequent)."""
+    return Fraction(result.votes[rank - 1][1], result.total) if rank <= len(result.votes) else Fraction(0)
+
+
+def tally(responses: Sequence[str]) -> Tally:
+    """Count the boxed answers of `responses`. Equal answers are one; a response without one only counts in N."""
+    if isinstance(responses, str):
+        raise TypeError("tally takes a list of responses, not one string")
+    spellings = Counter(answer for answer in map(extract_answer, responses) if answer is not None)
+    groups: Counter[str] = Counter()
+    # Equality within a tolerance is not transitive. Grouping in a fixed order makes the responses' order irrelevant.
+    for answer, count in sorted(spellings.items(), key=_by_frequency):
+        groups[next((known for known in groups if answers_equal(known, answer)), answer)] += count
+    return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(responses))
+
+
+def _by_frequency(vote: tuple[str, int]) -> tuple[int, int, str]:
+    answer, count = vote
+    return -count, len(answer), answer
+
+
+def agrees(response: str, label: str) -> bool:
+    answer = extract_answer(response)
+    return answer is not None and answers_equal(answer, label)
