@@ -1,0 +1,1 @@
+"""The libraries that run models: transformers, TRL, llguidance, sentence-transformers, faiss. Private."""

@@ -1,0 +1,80 @@
+"""TRL's options, each chosen here. Its defaults are DAPO's and change between releases; the paper uses plain GRPO."""
+
+from typing import Any
+
+import torch
+
+from diagevo.backends.models import compute_dtype, device
+from diagevo.recipe import Recipe, Role
+
+
+def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update: int, seed: int) -> dict[str, Any]:
+    # TRL's batch sizes count completions, and the parts of a batch must be equal.
+    completions = prompts_per_update * role.completions_per_prompt
+    most = recipe.runtime.completions_per_backward_pass
+    per_pass = max(size for size in range(1, min(most, completions) + 1) if completions % size == 0)
+    return {
+        # Every update samples a fresh batch and takes one step on it.
+        "max_steps": updates,
+        "num_generations": role.completions_per_prompt,
+        "per_device_train_batch_size": per_pass,
+        "gradient_accumulation_steps": completions // per_pass,
+        "steps_per_generation": completions // per_pass,
+        "num_iterations": 1,
+        "shuffle_dataset": False,  # the stages shuffle, so that each knows which prompts are used
+        "remove_unused_columns": False,
+        # The objective.
+        "loss_type": role.loss_type,
+        "beta": role.kl_beta,
+        "use_bias_correction_kl": False,
+        "epsilon": role.clip_low,
+        "epsilon_high": role.clip_high,
+        "delta": None,
+        "scale_rewards": "group",
+        "multi_objective_aggregation": "sum_then_normalize",
+        "importance_sampling_level": "token",
+        "mask_truncated_completions": False,  # a cut-off response is a failure, and is punished as one
+        "off_policy_mask_threshold": None,
+        "top_entropy_quantile": 1.0,
+        "entropy_coef": 0.0,
+        "use_adaptive_entropy": False,
+        "router_aux_loss_coef": 0.0,
+        "sync_ref_model": False,
+        "disable_dropout": True,  # otherwise the policy differs from its reference before any update
+        # Sampling. The rollouts come from our sampler; TRL scales its log-probabilities by the temperature.
+        "max_completion_length": role.max_completion_tokens,
+        "temperature": role.temperature,
+        "top_p": role.top_p,
+        "top_k": 0,
+        "min_p": None,
+        "repetition_penalty": 1.0,
+        "use_vllm": False,
+        "use_transformers_continuous_batching": False,
+        # The optimizer.
+        "optim": "adamw_torch_fused",
+        "learning_rate": role.learning_rate,
+        "lr_scheduler_type": "constant",
+        "warmup_steps": 0,
+        "weight_decay": role.weight_decay,
+        "adam_beta1": 0.9,
+        "adam_beta2": 0.999,
+        "adam_epsilon": 1e-8,
+        "max_grad_norm": role.max_grad_norm,
+        # The machine.
+        "seed": seed,
+        "use_cpu": device(recipe.runtime) == "cpu",
+        "bf16": compute_dtype(recipe.runtime) == torch.bfloat16,
+        "fp16": False,
+        "cast_lm_head_to_fp32": False,
+        "activation_checkpointing": recipe.runtime.activation_checkpointing,
+        "dataloader_pin_memory": False,
+        "use_cache": True,  # the trainer writes this into the config that is saved with the model
+        "trust_remote_code": False,
+        # Records. The trainer's own checkpoints hold pickles.
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "log_completions": False,
+        "disable_tqdm": True,
+        "report_to": list(recipe.report_to),
+    }

@@ -1,0 +1,35 @@
+"""Holds a reply to its JSON schema, token by token, with llguidance."""
+
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+from llguidance.hf import from_tokenizer
+
+from diagevo.errors import DiagevoError
+
+
+class JsonConstraint:
+    def __init__(self, vocabulary: LLTokenizer, schema: dict[str, Any]) -> None:
+        # With free white space, a small model can spend all its tokens on blanks.
+        grammar = LLMatcher.grammar_from_json_schema(
+            schema, overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+        )
+        self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
+        if self._matcher.is_error():
+            raise DiagevoError(f"A reply schema does not compile: {self._matcher.get_error()}")
+
+    def mask(self, logits: np.ndarray) -> np.ndarray:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), dtype=np.uint8)
+        # `count` pads with zeros where the model has more logits than the tokenizer has tokens.
+        return np.where(np.unpackbits(bits, count=len(logits), bitorder="little"), logits, -np.inf)
+
+    def advance(self, token: int) -> bool:
+        """Take the next token and return whether the reply has ended. One that ends in error fails to parse later."""
+        self._matcher.consume_token(token)
+        return self._matcher.is_stopped()
+
+
+def read_vocabulary(tokenizer: Any) -> LLTokenizer:
+    """Slow (about a second): keep the result."""
+    return from_tokenizer(tokenizer)

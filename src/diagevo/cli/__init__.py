@@ -1,0 +1,69 @@
+"""The command line: arguments in, exit status out."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from diagevo import __version__, loop
+from diagevo.errors import DiagevoError, InputError
+from diagevo.recipe_file import bundled_names, load_recipe
+from diagevo.stages.catalog import BY_NAME
+
+
+def _parser() -> argparse.ArgumentParser:
+    # No abbreviations: one that works today would break when a later release adds a flag.
+    parser = argparse.ArgumentParser(
+        prog="diagevo", description="Make a language model improve itself without labelled data.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"diagevo {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", help="run a recipe's rounds; the same command resumes", allow_abbrev=False)
+    _add_recipe_arguments(run)
+    run.add_argument("--dry-run", action="store_true", help="print what each stage will do, and load no model")
+
+    stage = commands.add_parser("stage", help="run one stage of one round", allow_abbrev=False)
+    stage.add_argument("name", choices=list(BY_NAME), metavar="NAME", help=", ".join(BY_NAME))
+    _add_recipe_arguments(stage)
+    stage.add_argument("--round", type=int, required=True, metavar="T", help="the round, counted from 1")
+    return parser
+
+
+def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
+    command.add_argument("recipe", metavar="RECIPE", help=f"a YAML file, or one of: {', '.join(bundled_names())}")
+    command.add_argument("--output-dir", metavar="DIR", help="the run directory (default: runs/<recipe name>)")
+    command.add_argument(
+        "--set",
+        dest="overrides",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override settings, such as solver.learning_rate=2e-6",
+    )
+
+
+def _dispatch(arguments: argparse.Namespace) -> None:
+    if arguments.command == "stage":
+        loop.run_stage(arguments.name, arguments.recipe, arguments.round, arguments.output_dir, arguments.overrides)
+    elif arguments.dry_run:
+        recipe = load_recipe(arguments.recipe, arguments.overrides)
+        from diagevo.plan import describe_plan  # imports the Hub client, which a recipe error need not wait for
+
+        print(describe_plan(recipe, loop.run_root(arguments.recipe, arguments.output_dir)))
+    else:
+        root = loop.run(arguments.recipe, arguments.output_dir, overrides=arguments.overrides)
+        print(f"Finished. The run is in {root}.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        _dispatch(arguments)
+    except DiagevoError as error:
+        print(f"diagevo: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("diagevo: interrupted. The same command resumes after the last complete stage.", file=sys.stderr)
+        return 130
+    return 0

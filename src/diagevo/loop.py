@@ -1,0 +1,47 @@
+"""The rounds."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from diagevo.errors import InputError
+from diagevo.recipe_file import RecipeSource, load_recipe, locate
+from diagevo.report.console import say
+from diagevo.report.summary import round_summary
+from diagevo.stages.catalog import BY_NAME, STAGES
+from diagevo.stages.runner import open_run
+from diagevo.store.run_directory import MARKER, RECIPE
+
+OutputDir = str | os.PathLike[str] | None
+
+
+def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterable[str] = ()) -> Path:
+    """Run a recipe's rounds, skipping the stages that are complete, and return the run directory.
+
+    `recipe` is a YAML file, a bundled name or a mapping of settings. `overrides` are `key=value` strings.
+    """
+    settings, root = load_recipe(recipe, overrides), run_root(recipe, output_dir)
+    with open_run(settings, root) as runner:
+        for number in range(1, settings.rounds + 1):
+            for stage in STAGES:  # train_challenger, generate, vote, train_solver, diagnose
+                runner.run(number, stage)
+            say(round_summary(runner.write_metrics(number), settings.rounds))
+    return root
+
+
+def run_stage(name: str, recipe: RecipeSource, number: int, output_dir: OutputDir, overrides: Iterable[str]) -> None:
+    settings = load_recipe(recipe, overrides)
+    if not 1 <= number <= settings.rounds:
+        raise InputError(f"--round {number} is not one of the recipe's rounds, 1 to {settings.rounds}.")
+    with open_run(settings, run_root(recipe, output_dir)) as runner:
+        runner.run(number, BY_NAME[name])
+
+
+def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:
+    """`runs/NAME` unless one is given. A run's own `recipe.yaml` resumes that run."""
+    if output_dir is not None:
+        return Path(output_dir).expanduser()
+    if isinstance(recipe, Mapping):
+        raise InputError("A recipe that is a mapping has no name, so it needs an output_dir.")
+    path = locate(recipe)
+    return path.parent if path.name == RECIPE and (path.parent / MARKER).exists() else Path("runs", path.stem)

@@ -1,0 +1,168 @@
+"""The validated configuration of a run. Defaults are the paper's settings; `docs/recipes.md` explains each key."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from diagevo.method.diagnosis import DiagnosisSettings
+from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
+from diagevo.method.filtering import Filter
+from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
+from diagevo.method.protocols import Sampling
+from diagevo.method.settings import Count, Settings, Share, Text
+from diagevo.method.targeting import Targeting
+
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+TopP = Annotated[float, Field(gt=0, le=1)]
+
+
+class Pretrained(Settings):
+    name: Text
+    revision: Text | None = None
+
+
+class LanguageModel(Pretrained):
+    prompt_format: Literal["auto", "chat", "plain"] = "auto"
+    chat_template_kwargs: dict[str, bool | int | str] = {}  # noqa: RUF012
+
+
+class Lora(Settings):
+    rank: Count = 16
+    alpha: Count = 32
+    target_modules: Literal["all-linear"] | Annotated[list[Text], Field(min_length=1)] = "all-linear"
+
+
+class Role(Settings):
+    """What the challenger and the solver have in common: how they sample and how GRPO trains them."""
+
+    max_updates: Count
+    prompts_per_update: Count = 256
+    completions_per_prompt: Annotated[int, Field(ge=2)] = 8
+    max_completion_tokens: Count
+    temperature: Positive = 1.0
+    top_p: TopP = 0.99
+    stop: list[Text] = []  # noqa: RUF012
+    learning_rate: Positive = 1e-6
+    weight_decay: NonNegative = 1e-2
+    kl_beta: NonNegative = 1e-2
+    clip_low: Positive = 0.2
+    clip_high: Positive = 0.2
+    max_grad_norm: Positive = 1.0
+    loss_type: Literal["grpo", "dapo", "dr_grpo"] = "grpo"
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.max_completion_tokens, self.temperature, self.top_p, tuple(self.stop))
+
+
+class Challenger(Role):
+    max_updates: Count = 6
+    max_completion_tokens: Count = 1024
+    stop: list[Text] = [QUESTION_CLOSE]  # noqa: RUF012
+    repetition_weight: NonNegative = 1.0
+    question_pattern: Text | None = None
+    prompts: ChallengerPrompts = ChallengerPrompts()
+
+    @field_validator("question_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        return pattern
+
+
+class Solver(Role):
+    max_updates: Count = 12
+    max_completion_tokens: Count = 4096
+    prompts: SolverPrompts = SolverPrompts()
+
+
+class Voting(Settings):
+    responses_per_question: Annotated[int, Field(ge=2)] = 12
+
+
+class Curriculum(Settings):
+    candidates: Count = 8000
+    min_questions: Count = 256
+    max_candidates: Count | None = None
+
+    @property
+    def budget(self) -> int:
+        return self.max_candidates or 2 * self.candidates
+
+    @model_validator(mode="after")
+    def _fits_budget(self) -> Self:
+        for name in ("candidates", "min_questions"):
+            if getattr(self, name) > self.budget:
+                raise ValueError(f"{name} ({getattr(self, name)}) is above max_candidates ({self.budget})")
+        return self
+
+
+class Diagnostician(LanguageModel):
+    name: Text = "Qwen/Qwen3-4B-Instruct-2507"
+    chat_template_kwargs: dict[str, bool | int | str] = {"enable_thinking": False}  # noqa: RUF012
+    max_completion_tokens: Count = 512
+    temperature: NonNegative = 0.0
+    prompts: DiagnosticianPrompts = DiagnosticianPrompts()
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.max_completion_tokens, self.temperature, top_p=1.0)
+
+
+class EmbeddingModel(Pretrained):
+    name: Text = "sentence-transformers/all-mpnet-base-v2"
+
+
+class MemorySettings(Settings):
+    theta_up: Share = 0.7
+    examples_per_round: Count = 2
+
+
+class Runtime(Settings):
+    """How the work is fitted to the machine. None of it changes the method."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    completions_per_sampling_batch: Count = 64
+    completions_per_backward_pass: Count = 4
+    activation_checkpointing: bool = True
+
+
+class Recipe(Settings):
+    model: LanguageModel
+    rounds: Count = 5
+    seed: Annotated[int, Field(ge=0)] = 0
+    subject: Text = "competition mathematics"
+    lora: Lora | None = None
+    challenger: Challenger = Challenger()
+    solver: Solver = Solver()
+    voting: Voting = Voting()
+    filter: Filter = Filter()
+    curriculum: Curriculum = Curriculum()
+    targeting: Targeting = Targeting()
+    diagnostician: Diagnostician = Diagnostician()
+    embedder: EmbeddingModel = EmbeddingModel()
+    diagnosis: DiagnosisSettings = DiagnosisSettings()
+    memory: MemorySettings = MemorySettings()
+    runtime: Runtime = Runtime()
+    report_to: list[Literal["tensorboard", "wandb"]] = []  # noqa: RUF012
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _as_transformers_spells_it(cls, trackers: object) -> object:
+        return [] if trackers in (None, "none") else [trackers] if isinstance(trackers, str) else trackers
+
+    @model_validator(mode="after")
+    def _can_keep_something(self) -> Self:
+        votes = self.voting.responses_per_question
+        if not self.filter.is_reachable(votes):
+            raise ValueError(
+                f"no outcome of {votes} votes (voting.responses_per_question) passes the filter "
+                f"(filter.p_low = {self.filter.p_low}, filter.p_high = {self.filter.p_high})"
+            )
+        return self

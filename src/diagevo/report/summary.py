@@ -1,0 +1,61 @@
+"""The text that is printed after a round."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes:02d} min" if hours else f"{minutes} min {seconds:02d} s" if minutes else f"{seconds} s"
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """The first column flush left, the rest flush right."""
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "none"
+
+
+def _training(stats: Mapping[str, Any]) -> str:
+    reward, flat = (fmean(update[name] for update in stats["updates"]) for name in ("reward", "no_spread_ratio"))
+    return (
+        f"updates {len(stats['updates'])}, prompts {stats['prompts']:,}, mean reward {reward:.2f}, "
+        f"groups with no reward spread {flat:.0%}"
+    )
+
+
+def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:
+    stages = metrics["stages"]
+    vote, diagnose = stages["vote"], stages["diagnose"]
+    facts = {
+        "epsilon": f"{stages['generate']['epsilon']:.2f}",
+        "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); topped up {vote['topped_up']:,}",
+        "kept": f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})",
+        "dropped": _counts(vote["dropped"]),
+        "challenger": _training(stages["train_challenger"]),
+        "solver": _training(stages["train_solver"]),
+        "failures": f"{diagnose['failures']:,}; diagnosed {diagnose['diagnosed']:,} ({_counts(diagnose['outcomes'])})",
+        "causes": f"active {diagnose['causes']['active']}, mastered {diagnose['causes']['mastered']}; "
+        f"skill nodes {diagnose['nodes']}",
+    }
+    columns = ("completions", "truncated", "prompt_tokens", "completion_tokens")
+    costs = [(name, stats["seconds"], [stats["usage"][key] for key in columns]) for name, stats in stages.items()]
+    totals = [sum(column) for column in zip(*(counts for _, _, counts in costs), strict=True)]
+    costs.append(("total", sum(seconds for _, seconds, _ in costs), totals))
+    header = ["stage", "time", *(key.replace("_", " ") for key in columns)]
+    return "\n".join(
+        [
+            f"\nRound {metrics['round']} of {rounds}",
+            *(f"  {name:<12}{text}" for name, text in facts.items()),
+            "",
+            *table([header, *([name, duration(seconds), *counts] for name, seconds, counts in costs)]),
+            *(f"  warning: {name}: {text}" for name, stats in stages.items() for text in stats["warnings"]),
+            "",
+        ]
+    )

@@ -1,0 +1,1 @@
+"""The steps of a round. Each module has a `run(context)` that reads and writes files of the run only. Private."""

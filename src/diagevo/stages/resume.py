@@ -1,0 +1,98 @@
+"""Decides what is complete, and refuses to build on results that no longer fit the recipe or each other."""
+
+import reprlib
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+from diagevo.errors import InputError
+from diagevo.recipe import Recipe
+from diagevo.report.console import warn
+from diagevo.stages.catalog import STAGES, Stage
+from diagevo.store.files import sha256
+from diagevo.store.run_directory import RECIPE, RunDirectory, StageRecord, StoredFile, round_name
+
+Step = tuple[int, Stage]
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 100
+
+
+def steps(rounds: int) -> list[Step]:
+    return [(number, stage) for number in range(1, rounds + 1) for stage in STAGES]
+
+
+def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
+    everything = recipe.model_dump(mode="json")
+    return {key: reduce(lambda section, name: section[name], key.split("."), everything) for key in stage.settings}
+
+
+def completed_steps(run: RunDirectory, recipe: Recipe) -> list[Step]:
+    """Every step up to the last one whose results are all there."""
+    order = steps(max(run.rounds(), default=0))
+    records = [run.record(number, stage.name) for number, stage in order]
+    missing = [_missing_outputs(run, record) if record else [] for record in records]
+    done = max((index + 1 for index, record in enumerate(records) if record and not missing[index]), default=0)
+    produced: dict[str, StoredFile] = {}
+    changes: dict[str, None] = {}
+    for (number, stage), record in zip(order[:done], records, strict=False):
+        if record is None or any(produced.get(name) != file for name, file in record.inputs.items()):
+            raise InputError(
+                f"{run.root} has later results, but the record of round {number} {stage.name} is missing or comes "
+                f"from another run. Restore it, or delete {round_name(number)} and the rounds after it."
+            )
+        produced.update(record.outputs)
+        changes.update(dict.fromkeys(_differences(record.settings, settings_of(recipe, stage))))
+    if changes:
+        raise InputError(
+            f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
+            f"Choose another --output-dir, or resume with the settings in {run.root / RECIPE}."
+        )
+    for index, names in enumerate(missing):
+        if names:
+            outcome = "The run goes on unless a stage needs it." if index < done else "Its stage runs again."
+            warn(f"{run.root / names[0]} is missing. {outcome}")
+    return order[:done]
+
+
+def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
+    for name, file in record.outputs.items():
+        if (run.root / name).is_file() and (run.root / name).stat().st_size != file.size:
+            raise _damaged(run, name, "has changed since it was written")
+    return [name for name in record.outputs if not (run.root / name).is_file()]
+
+
+def _differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    # A key that only a later release has is not in `used`, and is no difference. Template arguments are free-form.
+    for key, before in used.items():
+        after = now.get(key)
+        if isinstance(before, dict) and isinstance(after, dict) and key != "chat_template_kwargs":
+            yield from _differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            yield f"{prefix}{key}: was {_SHORT.repr(before)}, is now {_SHORT.repr(after)}"
+
+
+def verified_inputs(run: RunDirectory, number: int, stage: Stage) -> dict[str, StoredFile]:
+    """The files that a stage is about to read, after checking that each is what an earlier stage wrote."""
+    wanted = [f"{round_name(number)}/{name}" for name in stage.reads]
+    wanted += [f"{round_name(number - 1)}/{name}" for name in stage.reads_previous]
+    records = [run.record(earlier, made_by.name) for earlier, made_by in steps(number) if earlier >= number - 1]
+    inputs = {
+        name: file
+        for record in records
+        if record
+        for name, file in record.outputs.items()
+        if "/".join(name.split("/")[:2]) in wanted
+    }
+    for name, file in inputs.items():
+        if not (run.root / name).is_file():
+            raise _damaged(run, name, f"is missing, and round {number} {stage.name} needs it")
+        if sha256(run.root / name) != file.sha256:
+            raise _damaged(run, name, "has changed since it was written")
+    return inputs
+
+
+def _damaged(run: RunDirectory, name: str, fault: str) -> InputError:
+    return InputError(
+        f"{run.root / name} {fault}. Restore it, or delete it and what later stages wrote, and those stages run again."
+    )

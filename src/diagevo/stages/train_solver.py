@@ -1,0 +1,38 @@
+"""Step 5: GRPO on the solver. Its optimization responses are kept for diagnosis."""
+
+from itertools import cycle, islice
+from typing import Any
+
+from diagevo.backends.trl_rewards import solver_reward
+from diagevo.method.batching import solver_updates
+from diagevo.method.failures import Attempt
+from diagevo.stages.context import Context
+from diagevo.stages.roles import solver_prompt, train_role
+from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
+from diagevo.store.tables import read_table, write_attempts
+
+
+def run(context: Context) -> dict[str, Any]:
+    settings = context.recipe.solver
+    curriculum = read_table(context.current(CURRICULUM)).to_pylist()
+    context.rng("order").shuffle(curriculum)
+    updates, prompts_per_update = solver_updates(len(curriculum), settings.prompts_per_update, settings.max_updates)
+    rows = list(islice(cycle(curriculum), updates * prompts_per_update))
+    attempts: list[Attempt] = []
+
+    def reward(completions: list[str], question_id: list[str], trainer_state: Any, **columns: Any) -> list[float]:
+        rewards = solver_reward(completions, **columns)
+        for question, response, value in zip(question_id, completions, rewards, strict=True):
+            attempts.append(Attempt(question, trainer_state.global_step + 1, response, value))
+        return rewards
+
+    stats = train_role(
+        context,
+        SOLVER,
+        prompts=[solver_prompt(context, row["question"]) for row in rows],
+        columns={"question_id": [row["id"] for row in rows], "pseudo_label": [row["pseudo_label"] for row in rows]},
+        updates=updates,
+        reward=reward,
+    )
+    write_attempts(context.output / ATTEMPTS, attempts)
+    return {**stats, "questions": min(len(rows), len(curriculum))}

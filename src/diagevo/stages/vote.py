@@ -1,0 +1,70 @@
+"""Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from diagevo.errors import DiagevoError
+from diagevo.method.candidates import Candidate, Pool, drop_counts, top_up_size
+from diagevo.method.records import MODES
+from diagevo.stages.context import Context
+from diagevo.stages.roles import FrozenSolver, TrainedChallenger, solver_prompt
+from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS
+from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
+
+_ADVICE = {
+    "malformed": "add challenger.prompts.examples, set challenger.prompts.prefill to '<question>', "
+    "raise challenger.max_completion_tokens, or loosen challenger.question_pattern",
+    "duplicate": "raise challenger.temperature",
+    "copied_example": "raise challenger.temperature, or add challenger.prompts.examples",
+    "too_long": "lower challenger.max_completion_tokens, or shorten solver.prompts",
+    "no_answer": "raise solver.max_completion_tokens, or add solver.prompts.examples that end in \\boxed{}",
+    "too_hard": "lower filter.p_low or solver.temperature, or choose an easier subject",
+    "too_easy": "raise filter.p_high, or choose a harder subject",
+    "ambiguous": "lower filter.tau, or raise voting.responses_per_question",
+}
+
+
+def run(context: Context) -> dict[str, Any]:
+    recipe, wanted = context.recipe, context.recipe.curriculum
+    solver, challenger = FrozenSolver(context), TrainedChallenger(context)
+    pool = Pool(solver.solve, recipe.filter, (example.question for example in recipe.challenger.prompts.examples))
+    pool.add(read_proposals(context.current(PROPOSALS)))
+    while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
+        pool.add(challenger.propose(more, already_made=len(pool.candidates)))
+    write_candidates(context.output / CANDIDATES, pool.candidates)
+
+    kept = [candidate for candidate in pool.candidates if candidate.kept]
+    if not kept:
+        raise DiagevoError(_nothing_to_train_on(context, pool.candidates))
+    if len(kept) < wanted.min_questions:
+        context.warnings.append(
+            f"Only {len(kept)} of the {wanted.min_questions} questions in curriculum.min_questions survived within the "
+            f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates."
+        )
+    prompts = [solver.sampler.format.for_trl(solver_prompt(context, c.proposal.question or "")) for c in kept]
+    write_curriculum(context.output / CURRICULUM, kept, prompts)
+    return {
+        "candidates": len(pool.candidates),
+        "topped_up": len(pool.candidates) - wanted.candidates,
+        "kept": len(kept),
+        "dropped": drop_counts(pool.candidates),
+        "candidates_by_mode": _by_mode(pool.candidates),
+        "kept_by_mode": _by_mode(kept),
+    }
+
+
+def _by_mode(candidates: Sequence[Candidate]) -> dict[str, int]:
+    return {mode: sum(candidate.proposal.target.mode == mode for candidate in candidates) for mode in MODES}
+
+
+def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> str:
+    counts = sorted(drop_counts(candidates).items(), key=lambda item: -item[1])
+    in_place = "curriculum.max_candidates and the filter" if context.round == 1 else "curriculum.max_candidates"
+    return "\n".join(
+        [
+            f"Round {context.round} has nothing to train on: none of its {len(candidates)} candidates was kept.",
+            *(f"  {count} {reason}: {_ADVICE[reason]}" for reason, count in counts if count),
+            f"Read them in {context.output / CANDIDATES}.",
+            f"You can change {in_place} and resume this run. The other settings need a new --output-dir.",
+        ]
+    )

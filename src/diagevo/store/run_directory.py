@@ -1,0 +1,116 @@
+"""The run directory: where each file lies, and the records that say which stages are complete."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from diagevo.errors import InputError
+from diagevo.store.files import flush_to_disk, read_json, sha256, write_json
+
+CHALLENGER, SOLVER = "challenger", "solver"
+PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
+ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
+MEMORY, METRICS = "memory.json", "metrics.json"
+RECIPE, MARKER = "recipe.yaml", "run.json"
+
+
+class StoredFile(BaseModel):
+    sha256: str
+    size: int
+
+
+class StageRecord(BaseModel):
+    """Written last, so a stage is complete when its record exists. Paths are relative to the run directory."""
+
+    settings: dict[str, Any]
+    inputs: dict[str, StoredFile]
+    outputs: dict[str, StoredFile]
+    versions: dict[str, str]
+    stats: dict[str, Any]
+
+
+def round_name(number: int) -> str:
+    return f"round-{number:03d}"
+
+
+class RunDirectory:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def path(self, number: int, name: str) -> Path:
+        return self.root / round_name(number) / name
+
+    def rounds(self) -> list[int]:
+        names = (re.fullmatch(r"round-([0-9]+)", path.name) for path in self.root.glob("round-*"))
+        return sorted(int(name[1]) for name in names if name)
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Make or open the directory, and keep other runs out of it."""
+        marker = self.root / MARKER
+        if marker.exists():
+            read_json(marker)
+        elif (self.root / RECIPE).exists() or self.rounds():
+            raise InputError(
+                f"{self.root} is not a run directory (it has no {MARKER}), and a run would overwrite its "
+                f"{RECIPE} or round folders. Choose another --output-dir."
+            )
+        lock = FileLock(self.root / ".lock")
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Another run is using {self.root}. Wait for it, or choose another --output-dir."
+            ) from None
+        except OSError as error:
+            raise InputError(f"{self.root} cannot be used as the output directory: {error.strerror}.") from None
+        try:
+            if not marker.exists():
+                write_json(marker, {})
+            yield
+        finally:
+            lock.release()
+
+    def _record_path(self, number: int, stage: str) -> Path:
+        return self.path(number, f"stages/{stage}.json")
+
+    def record(self, number: int, stage: str) -> StageRecord | None:
+        path = self._record_path(number, stage)
+        try:
+            return StageRecord.model_validate(read_json(path)) if path.exists() else None
+        except ValidationError:
+            raise InputError(f"{path} is not a stage record. Restore it, or delete it to redo the stage.") from None
+
+    def _partial(self, number: int, stage: str) -> Path:
+        return self.path(number, f"{stage}.partial")
+
+    def begin(self, number: int, stage: str) -> Path:
+        """An empty folder for the stage to write in."""
+        self._record_path(number, stage).unlink(missing_ok=True)
+        partial = self._partial(number, stage)
+        if partial.exists():
+            shutil.rmtree(partial)
+        partial.mkdir(parents=True)
+        return partial
+
+    def commit(self, number: int, stage: str, **record: Any) -> None:
+        """Move what the stage wrote into its round, then write its record."""
+        partial, outputs = self._partial(number, stage), {}
+        for file in sorted(path for path in partial.rglob("*") if path.is_file()):
+            flush_to_disk(file)
+            name = f"{round_name(number)}/{file.relative_to(partial).as_posix()}"
+            outputs[name] = StoredFile(sha256=sha256(file), size=file.stat().st_size)
+        for entry in list(partial.iterdir()):
+            destination = self.path(number, entry.name)
+            if destination.is_dir():  # left by a commit that was killed
+                shutil.rmtree(destination)
+            entry.replace(destination)
+        partial.rmdir()
+        write_json(self._record_path(number, stage), StageRecord(outputs=outputs, **record).model_dump())

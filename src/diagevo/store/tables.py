@@ -1,0 +1,113 @@
+"""The Parquet tables of a round. Their schemas are fixed, so that a column of empty lists keeps its type."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from diagevo.errors import InputError
+from diagevo.method.candidates import Candidate, Proposal
+from diagevo.method.diagnosis import Diagnosis
+from diagevo.method.failures import Attempt
+from diagevo.method.protocols import Message
+from diagevo.method.records import Target
+from diagevo.method.voting import Tally
+from diagevo.store.files import FORMAT_VERSION, check_version
+
+_VERSION_KEY = b"diagevo_format_version"
+_TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
+_MESSAGES = pa.list_(pa.struct({"role": _TEXT, "content": _TEXT}))
+
+_QUESTION = {"id": _TEXT, "question": _TEXT, "mode": _TEXT, "cause_ids": _TEXTS}
+_LABEL = {"pseudo_label": _TEXT, "p1": pa.float64(), "p2": pa.float64()}
+_PROPOSALS = {**_QUESTION, "output": _TEXT}
+_CANDIDATES = {
+    **_QUESTION,
+    **_LABEL,
+    "kept": pa.bool_(),
+    "reason": _TEXT,
+    "duplicate_of": _TEXT,
+    "votes": pa.list_(pa.struct({"answer": _TEXT, "count": pa.int64()})),
+    "response_count": pa.int64(),
+    "responses": _TEXTS,
+    "output": _TEXT,
+}
+_ATTEMPTS = {"question_id": _TEXT, "update": pa.int64(), "response": _TEXT, "reward": pa.float64()}
+_DIAGNOSES = dict.fromkeys(("question_id", "failed_response", "reply", "outcome", "cause_id"), _TEXT)
+
+
+def _write(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
+    schema = pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+    pq.write_table(pa.Table.from_pylist(list(rows), schema), path, compression="zstd")
+
+
+def read_table(path: Path) -> Any:
+    try:
+        table = pq.read_table(path)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
+    version = (table.schema.metadata or {}).get(_VERSION_KEY, b"")
+    check_version(int(version) if version.isdigit() else None, path)
+    return table.replace_schema_metadata()
+
+
+def _proposal_row(proposal: Proposal) -> dict[str, Any]:
+    return {**asdict(proposal), "mode": proposal.target.mode, "cause_ids": proposal.target.cause_ids}
+
+
+def _proposal(row: dict[str, Any]) -> Proposal:
+    return Proposal(row["id"], Target(tuple(row["cause_ids"])), row["output"], row["question"])
+
+
+def _candidate_row(candidate: Candidate) -> dict[str, Any]:
+    row = _proposal_row(candidate.proposal)
+    row.update(
+        kept=candidate.kept, reason=candidate.reason, duplicate_of=candidate.duplicate_of, responses=candidate.responses
+    )
+    if result := candidate.tally:
+        votes = [{"answer": answer, "count": count} for answer, count in result.votes]
+        row.update(pseudo_label=result.label, p1=result.p1, p2=result.p2, votes=votes, response_count=result.total)
+    return row
+
+
+def _candidate(row: dict[str, Any]) -> Candidate:
+    result = None
+    if row["votes"] is not None:
+        result = Tally(tuple((vote["answer"], vote["count"]) for vote in row["votes"]), row["response_count"])
+    return Candidate(_proposal(row), row["reason"], result, tuple(row["responses"]), row["duplicate_of"])
+
+
+def write_proposals(path: Path, proposals: Iterable[Proposal]) -> None:
+    _write(path, _PROPOSALS, map(_proposal_row, proposals))
+
+
+def read_proposals(path: Path) -> list[Proposal]:
+    return [_proposal(row) for row in read_table(path).to_pylist()]
+
+
+def write_candidates(path: Path, candidates: Iterable[Candidate]) -> None:
+    _write(path, _CANDIDATES, map(_candidate_row, candidates))
+
+
+def read_candidates(path: Path) -> list[Candidate]:
+    return [_candidate(row) for row in read_table(path).to_pylist()]
+
+
+def write_curriculum(path: Path, kept: Sequence[Candidate], prompts: Sequence[list[Message] | str]) -> None:
+    columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else _MESSAGES}
+    _write(path, columns, ({**_candidate_row(c), "prompt": prompt} for c, prompt in zip(kept, prompts, strict=True)))
+
+
+def write_attempts(path: Path, attempts: Iterable[Attempt]) -> None:
+    _write(path, _ATTEMPTS, map(asdict, attempts))
+
+
+def read_attempts(path: Path) -> list[Attempt]:
+    return [Attempt(**row) for row in read_table(path).to_pylist()]
+
+
+def write_diagnoses(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
+    _write(path, _DIAGNOSES, map(asdict, diagnoses))
