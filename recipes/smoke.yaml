@@ -5,8 +5,7 @@ model:
 rounds: 2
 subject: arithmetic
 
-# A small model follows examples, not instructions. The prompts are short because training reads them for every
-# completion.
+# A small model follows examples, not instructions.
 challenger:
   max_updates: 1
   prompts_per_update: 1
@@ -116,5 +115,5 @@ diagnosis:
 
 runtime:
   completions_per_sampling_batch: 96
-  completions_per_backward_pass: 4
+  completions_per_backward_pass: 16
   activation_checkpointing: false

@@ -13,11 +13,12 @@ import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
-from trl import GRPOConfig, GRPOTrainer
+from trl import GRPOConfig
 from trl.models import unwrap_model_for_generation
 
 from diagevo.backends.grpo_config import grpo_options
 from diagevo.backends.models import compute_dtype, load_format, load_model
+from diagevo.backends.packed_trainer import PackedGRPOTrainer
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.backends.sampler import TransformersSampler
 from diagevo.errors import DiagevoError, InputError
@@ -92,7 +93,7 @@ def _trainer(recipe: Recipe, job: Training, prompt_format: PromptFormat, output_
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")  # TRL's version is bounded
-        return GRPOTrainer(
+        return PackedGRPOTrainer(
             model=model,
             args=config,
             reward_funcs=reward,

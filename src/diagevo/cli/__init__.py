@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from diagevo import __version__, loop
+from diagevo import __version__
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
 from diagevo.stages.catalog import BY_NAME
@@ -44,11 +44,14 @@ def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def _dispatch(arguments: argparse.Namespace) -> None:
+    # First, so that a bad recipe does not wait for the imports below.
+    recipe = load_recipe(arguments.recipe, arguments.overrides)
+    from diagevo import loop
+
     if arguments.command == "stage":
         loop.run_stage(arguments.name, arguments.recipe, arguments.round, arguments.output_dir, arguments.overrides)
     elif arguments.dry_run:
-        recipe = load_recipe(arguments.recipe, arguments.overrides)
-        from diagevo.plan import describe_plan  # imports the Hub client, which a recipe error need not wait for
+        from diagevo.plan import describe_plan
 
         print(describe_plan(recipe, loop.run_root(arguments.recipe, arguments.output_dir)))
     else:

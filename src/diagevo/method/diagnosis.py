@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from jsonschema import Draft202012Validator
-
 from diagevo.method import diagnosis_prompts as schemas
 from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
 from diagevo.method.memory import Evidence
@@ -175,6 +173,8 @@ class Diagnoser:
         return self._read(step, schema, reply)
 
     def _read(self, step: str, schema: dict[str, Any], reply: Completion) -> dict[str, Any]:
+        from jsonschema import Draft202012Validator  # slow to import, and a recipe imports this module
+
         self.calls[step] += 1
         try:
             parsed = json.loads(reply.text)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from diagevo.errors import InputError
@@ -53,6 +52,8 @@ class RunDirectory:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Make or open the directory, and keep other runs out of it."""
+        from filelock import FileLock, Timeout  # slow to import, and `--help` imports this module
+
         marker = self.root / MARKER
         if marker.exists():
             read_json(marker)
