@@ -9,7 +9,7 @@ subject: arithmetic
 challenger:
   max_updates: 1
   prompts_per_update: 1
-  completions_per_prompt: 8
+  completions_per_prompt: 6
   max_completion_tokens: 40
   temperature: 0.9
   top_p: 0.95
@@ -59,9 +59,9 @@ voting:
   responses_per_question: 6
 
 curriculum:
-  candidates: 16
+  candidates: 12
   min_questions: 4
-  max_candidates: 48
+  max_candidates: 36
 
 diagnostician:
   name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -101,11 +101,16 @@ diagnostician:
           assistant: >-
             {"divergence": "It computes 3 + 8 instead of 3 * 8.",
             "cause": "Choose multiplication rather than addition when several groups have the same size"}
+      deduplicate:
+        - user: |-
+            C9: Add the amounts when two groups are joined
+            Which of these says the same as: Divide an amount that is shared
+          assistant: '{"comparison": "They differ.", "duplicate_of": null}'
       place:
         - user: |-
             none
             Give the broader skill behind: Change hours into minutes before adding them to a time in minutes
-          assistant: '{"skill": "Convert between units of measurement so that quantities can be combined"}'
+          assistant: '{"skill": "Convert between units of measurement so that quantities can be combined", "node": null}'
 
 embedder:
   name: sentence-transformers/all-MiniLM-L6-v2

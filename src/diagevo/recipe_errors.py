@@ -67,8 +67,10 @@ def explain(error: ValidationError, layers: Layers) -> str:
 
 def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
     path, value, kind = list(problem["loc"]), problem["input"], problem["type"]
-    if kind in ("extra_forbidden", "invalid_key"):
-        path[-1] = str(path[-1])
+    if kind == "invalid_key":
+        path.pop()
+        message = "is not a key; keys are words"
+    elif kind == "extra_forbidden":
         # Follow a misspelt section down to the key that the user wrote.
         while isinstance(value, Mapping) and len(value) == 1 and len(path) < 8:
             [(name, value)] = value.items()

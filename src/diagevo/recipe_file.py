@@ -112,7 +112,7 @@ def _override(text: str) -> dict[str, Any]:
         raise InputError(f"--set {text!r}: write key=value, such as solver.learning_rate=2e-6.")
     # A prompt is full of colons and braces, so text is taken as it stands.
     literal = takes_text(key) and written != "null"
-    value = text.partition("=")[2] if literal else _parse(written, f"--set {key}")
+    value: Any = text.partition("=")[2] if literal else _parse(written, f"--set {key}")
     for name in reversed(key.split(".")):
         value = {name: value}
     return value
@@ -134,7 +134,10 @@ class _Representer(SafeRepresenter):
         return self.represent_scalar("tag:yaml.org,2002:float", text if "." in text else text.replace("e", ".0e"))
 
     def represent_str(self, data: str) -> Any:
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style="|" if "\n" in data else None)
+        # A block is easiest to read, but only double quotes keep every character.
+        readable = data.replace("\n", "").isprintable() and data == data.lstrip()
+        style = '"' if not readable else "|" if "\n" in data else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
 
 
 _Representer.add_representer(float, _Representer.represent_float)

@@ -49,9 +49,9 @@ class Decoder:
 
     @torch.no_grad()
     def complete(
-        self, rows: Sequence[Row], sampling: Sampling, stops: Callable[[Row], bool], finished: Callable[[], object]
+        self, rows: Sequence[Row], sampling: Sampling, stops: Callable[[Row], bool], advance: Callable[[float], object]
     ) -> None:
-        """Fill in each row's `tokens` and `finish`, calling `finished` as each one ends."""
+        """Fill in each row's `tokens` and `finish`, reporting to `advance` how many rows' worth of work is done."""
         live, device = list(rows), self._model.device
         width = max(len(row.prompt) for row in live)
         mask = torch.tensor([[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in live], device=device)
@@ -59,8 +59,9 @@ class Decoder:
         while True:
             for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
                 _extend(row, scores, sampling, stops)
-                if row.finish:
-                    finished()
+            # A token is a share of its row, and a row that ends early gives up the rest. Counting only finished rows
+            # would leave the bar at zero for most of a batch.
+            advance(sum((row.max_tokens - len(row.tokens) + 1 if row.finish else 1) / row.max_tokens for row in live))
             kept = _fill_gaps([row.finish is None for row in live])
             if not kept:
                 return

@@ -38,7 +38,7 @@ def answers_equal(a: str, b: str) -> bool:
     plain_a, plain_b = _plain(a), _plain(b)
     if not plain_a or not plain_b:
         return False
-    if plain_a == plain_b:
+    if _without_percent(plain_a) == _without_percent(plain_b):  # 25 answers "what percent?" as well as 25% does
         return True
     if max(len(a), len(b)) > _MAX_PARSED_CHARACTERS:
         return False
@@ -54,6 +54,10 @@ def answers_equal(a: str, b: str) -> bool:
 def _plain(answer: str) -> str:
     text = _TEXT.sub(r"\1", answer).replace("{,}", ",").replace("\\!", "").replace("\\$", "")
     return " ".join(_SPACING.sub(" ", text).split()).strip("$ ").removesuffix(".")
+
+
+def _without_percent(text: str) -> str:
+    return text.removesuffix("%").rstrip("\\ ")
 
 
 def _rational(text: str) -> Fraction | None:

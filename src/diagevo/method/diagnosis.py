@@ -120,11 +120,10 @@ class Diagnoser:
             closest_member.setdefault(self.draft.node_of[cause_id], cause_id)
         shown = list(closest_member)[: self.settings.top_nodes]
         nodes = "\n".join(f"{node_id}: {self._node_text(node_id, closest_member[node_id])}" for node_id in shown)
-        skill = self._ask("place", schemas.place_schema(shown), cause=cause, nodes=nodes or "none")["skill"]
-        node_id = skill if skill in shown else self._labelled(skill)
-        if node_id:
-            return self.draft.add_cause(cause, node_id, evidence)
-        node_id = self.draft.add_node(skill)
+        reply = self._ask("place", schemas.place_schema(shown), cause=cause, nodes=nodes or "none")
+        if existing_id := reply["node"] or self._labelled(reply["skill"]):
+            return self.draft.add_cause(cause, existing_id, evidence)
+        node_id = self.draft.add_node(reply["skill"])
         cause_id = self.draft.add_cause(cause, node_id, evidence)
         # Only a new label can make a pair that has not been asked about.
         while merged_id := self._merge(node_id):
@@ -138,7 +137,7 @@ class Diagnoser:
         for position, cosine in self.embedder.search(label, [node.label for node in others]):
             other = others[position]
             if _wording(other.label) == _wording(label):
-                merged_label = label
+                merged_label: str | None = label
             elif cosine > self.settings.theta_merge:
                 merged_label = self._merged_label(other.id, node_id)
             else:

@@ -13,6 +13,7 @@ _LETTER = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0386-\u04ff"
 _WORD = rf"[{_LETTER}][{_LETTER}'-]{{0,24}}"
 PHRASE_PATTERN = rf"^{_WORD}(,? {_WORD}){{9,19}}\.?$"
 _PHRASE = {"type": "string", "pattern": PHRASE_PATTERN}
+_SENTENCE = {"type": "string", "maxLength": 300}
 _NULL = {"type": "null"}
 
 _PHRASE_RULE = (
@@ -55,13 +56,16 @@ class DiagnosticianPrompts(Settings):
         "New cause:\n{{cause}}\n\n"
         "Recorded causes:\n{{similar_causes}}\n\n"
         "Is the new cause one of the recorded ones in other words, so that the same practice would mend both? Sharing "
-        'a topic is not enough. Reply {"duplicate_of": ...} with that id, or with null if there is none.'
+        'a topic is not enough. Reply {"comparison": ..., "duplicate_of": ...}.\n'
+        '"comparison": one short sentence that sets the new cause against the closest recorded one.\n'
+        '"duplicate_of": the id of that one if they are the same, or else null.'
     )
     place: Annotated[str, slots("cause", "nodes")] = (
         "New cause:\n{{cause}}\n\n"
         "Skills, each with one of its causes:\n{{nodes}}\n\n"
-        'Which skill does the new cause belong to? Reply {"skill": ...} with its id. If none fits, give the label of a '
-        f"new skill instead, broad enough to hold related causes too: {_PHRASE_RULE}."
+        'Reply {"skill": ..., "node": ...}.\n'
+        f'"skill": the skill that the new cause belongs to, broad enough for related causes too, as {_PHRASE_RULE}.\n'
+        '"node": the id of the listed skill that covers it, or null if it needs a new entry.'
     )
     merge: Annotated[str, slots("first", "second")] = (
         "First skill:\n{{first}}\n\n"
@@ -78,16 +82,16 @@ class DiagnosticianPrompts(Settings):
 
 
 def extract_schema(known_ids: Sequence[str]) -> dict[str, Any]:
-    # The divergence comes first, so that the model looks before it judges.
-    return _object(divergence={"type": "string", "maxLength": 400}, cause=_id_or(known_ids, _PHRASE, _NULL))
+    # In each schema the words come before the choice. Asked for an id at once, a small model takes the first it sees.
+    return _object(divergence=_SENTENCE, cause=_id_or(known_ids, _PHRASE, _NULL))
 
 
 def deduplicate_schema(similar_ids: Sequence[str]) -> dict[str, Any]:
-    return _object(duplicate_of=_id_or(similar_ids, _NULL))
+    return _object(comparison=_SENTENCE, duplicate_of=_id_or(similar_ids, _NULL))
 
 
 def place_schema(node_ids: Sequence[str]) -> dict[str, Any]:
-    return _object(skill=_id_or(node_ids, _PHRASE))
+    return _object(skill=_PHRASE, node=_id_or(node_ids, _NULL))
 
 
 def merge_schema() -> dict[str, Any]:

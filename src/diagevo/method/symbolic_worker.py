@@ -2,32 +2,36 @@
 
 import contextlib
 import json
+import re
 import signal
 import sys
 from dataclasses import replace
 from functools import lru_cache
+from itertools import permutations
 from typing import Any
 
 from math_verify import LatexExtractionConfig, parse, verify
 
 _MEMORY_LIMIT_BYTES = 2 << 30
-
-# With `equations`, math-verify keeps only what follows the last "=", so that x = 1, y = 2 would equal x = 3, y = 2.
-_LATEX = LatexExtractionConfig(
-    normalization_config=replace(LatexExtractionConfig().normalization_config, equations=False)
-)
+_DECIMAL_PLACES = 14  # at math-verify's 6, all small numbers are equal
+_NUMBER_AFTER_TEXT = re.compile(r"\\(?:text|mbox)\{[^{}]*\}.*(?<![\^{])\d", re.DOTALL)
 
 
 @lru_cache(maxsize=4096)
 def _parsed(answer: str) -> list[Any]:
+    # Two of math-verify's steps can drop part of an answer. `equations` keeps only what follows the last "=", and
+    # `units` drops everything from the first \text on.
+    units = not _NUMBER_AFTER_TEXT.search(answer)
+    steps = replace(LatexExtractionConfig().normalization_config, equations=False, units=units)
     # LaTeX only: math-verify's other reader passes text to eval. No time-out of its own: the parent keeps the time.
-    return parse(f"\\boxed{{{answer}}}", [_LATEX], extraction_mode="first_match", parsing_timeout=0)
+    readers = [LatexExtractionConfig(normalization_config=steps)]
+    return parse(f"\\boxed{{{answer}}}", readers, extraction_mode="first_match", parsing_timeout=0)
 
 
 def _equal(a: str, b: str) -> bool:
-    x, y = _parsed(a), _parsed(b)
     # math-verify is lenient in one direction only, so ask both ways.
-    return bool(verify(x, y, timeout_seconds=0) or verify(y, x, timeout_seconds=0))
+    pairs = permutations((_parsed(a), _parsed(b)))
+    return any(verify(x, y, precision=_DECIMAL_PLACES, timeout_seconds=0) for x, y in pairs)
 
 
 def _serve() -> None:

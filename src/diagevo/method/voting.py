@@ -40,7 +40,7 @@ def tally(responses: Sequence[str]) -> Tally:
         raise TypeError("tally takes a list of responses, not one string")
     spellings = Counter(answer for answer in map(extract_answer, responses) if answer is not None)
     groups: Counter[str] = Counter()
-    # Equality within a tolerance is not transitive. Grouping in a fixed order makes the responses' order irrelevant.
+    # Equality is not transitive (25, 25%, 0.25). Grouping in a fixed order makes the responses' order irrelevant.
     for answer, count in sorted(spellings.items(), key=_by_frequency):
         groups[next((known for known in groups if answers_equal(known, answer)), answer)] += count
     return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(responses))

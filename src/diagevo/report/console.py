@@ -19,10 +19,12 @@ def progress(label: str, total: int, unit: str) -> Any:
     """A bar with an ETA. In a log file it is redrawn less often."""
     return tqdm(
         desc=label,
-        total=total,
+        total=total + 1e-6,  # fractions that add up to the total must not round to above it
         unit=unit,
+        bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}s [{elapsed}, ETA {remaining}{postfix}]",
         leave=False,
         dynamic_ncols=True,
+        miniters=0,
         smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
         mininterval=0.2 if sys.stderr.isatty() else 10,
         disable=total == 0 or (total == 1 and unit == "completion"),

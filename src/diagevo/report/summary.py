@@ -35,7 +35,7 @@ def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:
     vote, diagnose = stages["vote"], stages["diagnose"]
     facts = {
         "epsilon": f"{stages['generate']['epsilon']:.2f}",
-        "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); topped up {vote['topped_up']:,}",
+        "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); top-up {vote['topped_up']:,}",
         "kept": f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})",
         "dropped": _counts(vote["dropped"]),
         "challenger": _training(stages["train_challenger"]),
