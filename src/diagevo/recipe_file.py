@@ -110,8 +110,9 @@ def _override(text: str) -> dict[str, Any]:
     key, equals, written = (part.strip() for part in text.partition("="))
     if not equals or not all(key.split(".")):
         raise InputError(f"--set {text!r}: write key=value, such as solver.learning_rate=2e-6.")
-    # A prompt is full of colons and braces, so text is taken as it stands.
-    literal = takes_text(key) and written != "null"
+    # A prompt is full of colons and braces, so text is taken as it stands unless it is quoted.
+    quoted = len(written) > 1 and written[0] == written[-1] and written[0] in "'\""
+    literal = takes_text(key) and written != "null" and not quoted
     value: Any = text.partition("=")[2] if literal else _parse(written, f"--set {key}")
     for name in reversed(key.split(".")):
         value = {name: value}

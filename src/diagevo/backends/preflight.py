@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from transformers import AutoConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
-from transformers.utils import find_adapter_config_file
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, find_adapter_config_file, has_file
 from transformers.utils.logging import disable_progress_bar
 
 from diagevo.backends.embedding import SentenceEmbedder
@@ -34,6 +34,9 @@ def _check_language_model(key: str, settings: LanguageModel) -> None:
         config = AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
             raise ValueError(f"{config.model_type} is not a causal language model")
+        weights = (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME)
+        if not any(has_file(settings.name, file, revision=settings.revision) for file in weights):
+            raise ValueError("no weights in safetensors format were found")
         load_format(settings)
 
 

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from functools import lru_cache
 from pathlib import Path
 
@@ -48,6 +49,7 @@ class _Checker:
                 self._process = self._start()
             process = self._process
             assert process.stdin and process.stdout
+            started = time.monotonic()
             timer = threading.Timer(_TIME_LIMIT_SECONDS, process.kill)
             timer.start()
             reply = ""
@@ -56,7 +58,8 @@ class _Checker:
                 reply = process.stdout.readline()
             finally:
                 timer.cancel()
-                if not reply:  # also after Ctrl-C: a late reply must not answer the next question
+                # After Ctrl-C, a late reply must not answer the next question; and the timer may just have fired.
+                if not reply or time.monotonic() - started >= _TIME_LIMIT_SECONDS:
                     self.stop()
             self.gave_up += not reply
             return reply == "true\n"

@@ -25,6 +25,7 @@ def progress(label: str, total: int, unit: str) -> Any:
         leave=False,
         dynamic_ncols=True,
         miniters=0,
+        position=None if sys.stderr.isatty() else 0,  # stacking bars takes cursor movements
         smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
         mininterval=0.2 if sys.stderr.isatty() else 10,
         disable=total == 0 or (total == 1 and unit == "completion"),

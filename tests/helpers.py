@@ -1,0 +1,66 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from diagevo.method.memory import Cause, Evidence, Memory, Node
+
+REPOSITORY = Path(__file__).parent.parent
+INSTRUCT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"  # has no chat template
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+
+EVIDENCE = Evidence(
+    round=1, question_id="q", question="?", pseudo_label="1", agreeing_response="a", failed_response="f", divergence="d"
+)
+
+
+def diagevo_command(*arguments, **options):
+    command = [sys.executable, "-m", "diagevo", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def boxed(*answers):
+    return ["I give up." if answer is None else f"So it is \\boxed{{{answer}}}." for answer in answers]
+
+
+def responses_with(*counts, unanswered=0):
+    """`responses_with(3, 2)` answers 0 three times and 1 twice."""
+    return boxed(*(answer for answer, count in enumerate(counts) for _ in range(count)), *[None] * unanswered)
+
+
+def memory_of(*nodes, reference=None):
+    """Each node is a list of frequencies, where 0 is Mastered. Causes are C1, C2, ... in order."""
+    placed = [(f"N{number}", frequency) for number, node in enumerate(nodes, 1) for frequency in node]
+    causes = [
+        Cause(id=f"C{i}", node_id=node, description=f"cause {i}", state="active" if f else "mastered", frequency=f)
+        for i, (node, f) in enumerate(placed, 1)
+    ]
+    return Memory(
+        round=1,
+        reference_frequency=sum(f for _, f in placed) if reference is None else reference,
+        nodes=[Node(id=f"N{number}", label=f"skill {number}") for number in range(1, len(nodes) + 1)],
+        causes=causes,
+    )
+
+
+def shared_rows(name):
+    path = REPOSITORY.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"the public data set {name} is not beside the repository")
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def stage_stats(root, number):
+    return json.loads((root / f"round-{number:03d}" / "metrics.json").read_text())["stages"]
+
+
+def largest_change(before, after):
+    """The largest difference between the weights of two safetensors files."""
+    from safetensors.torch import load_file
+
+    old, new = load_file(before), load_file(after)
+    assert old.keys() == new.keys()
+    return max((old[name].float() - new[name].float()).abs().max().item() for name in old)

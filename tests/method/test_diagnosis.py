@@ -1,0 +1,144 @@
+"""The four steps, with a scripted diagnostician and embedder so that every branch can be reached."""
+
+import json
+
+import pytest
+from helpers import memory_of
+
+from diagevo.method.diagnosis import Diagnoser, DiagnosisSettings
+from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
+from diagevo.method.memory import Memory
+from diagevo.method.memory_draft import MemoryDraft
+from diagevo.method.protocols import Completion, Sampling
+from diagevo.method.records import Failure
+
+
+def phrase(topic):
+    return f"Handle {topic} with care in every step of a long solution"
+
+
+def extracted(cause):
+    return {"divergence": "They part here.", "cause": cause}
+
+
+def duplicate(cause_id):
+    return {"comparison": "They are alike.", "duplicate_of": cause_id}
+
+
+def placed(node_id=None):
+    return {"skill": phrase("algebra"), "node": node_id}
+
+
+class Script:
+    def __init__(self, replies, cosines):
+        self.replies, self.cosines, self.requests, self.batch_sizes = list(replies), cosines, [], []
+
+    def sample(self, prompts, sampling, n=1):
+        self.batch_sizes.append(len(prompts))
+        self.requests += [prompt.messages[-1]["content"] for prompt in prompts]
+        replies = [self.replies.pop(0) for _ in prompts]
+        return [[Completion(reply if isinstance(reply, str) else json.dumps(reply))] for reply in replies]
+
+    def search(self, query, texts):
+        scored = [(position, self.cosines.get((query, text), 0.0)) for position, text in enumerate(texts)]
+        return sorted(scored, key=lambda pair: -pair[1])
+
+
+def diagnose(memory, replies, cosines=None, aimed=((),)):
+    script, draft = Script(replies, cosines or {}), MemoryDraft(memory, 2)
+    diagnoser = Diagnoser(
+        draft, script, script, DiagnosticianPrompts(), Sampling(9, 0, 1), DiagnosisSettings(), "maths"
+    )
+    failures = [Failure("q", "QUESTION", "1", ids, "FAILED", "AGREEING", "optimization") for ids in aimed]
+    diagnoses = list(map(diagnoser.file, failures, diagnoser.extract(failures)))
+    assert not script.replies
+    return draft.commit({}, 0.7), [diagnosis.outcome for diagnosis in diagnoses], script, diagnoser
+
+
+def frequencies(memory):
+    return [cause.frequency for cause in memory.causes]
+
+
+def test_extraction_sees_both_responses_and_only_the_causes_aimed_at():
+    memory, outcomes, script, _ = diagnose(memory_of([1, 1]), [extracted("C2")], aimed=[("C2",)])
+    assert all(part in script.requests[0] for part in ("QUESTION", "solution:\nAGREEING\n\nFailed", "C2: cause 2"))
+    assert "cause 1" not in script.requests[0]
+    assert (outcomes, frequencies(memory)) == (["known"], [1, 2])
+    [evidence] = memory.causes[1].evidence
+    assert (evidence.round, evidence.failed_response, evidence.divergence) == (2, "FAILED", "They part here.")
+
+
+def test_a_slip_changes_nothing():
+    memory, outcomes, _, _ = diagnose(memory_of([1]), [extracted(None)])
+    assert (outcomes, frequencies(memory)) == (["slip"], [1])
+
+
+def test_a_later_failure_sees_the_cause_that_an_earlier_one_added():
+    signs, minus = phrase("signs"), phrase("minus signs")
+    replies = [
+        extracted(signs),
+        extracted(minus),
+        extracted(signs),
+        placed(),
+        duplicate("C1"),
+    ]
+    memory, outcomes, script, _ = diagnose(Memory(), replies, {(minus, signs): 0.9}, aimed=[(), (), ()])
+    assert (outcomes, frequencies(memory)) == (["new", "duplicate", "duplicate"], [3])
+    assert (memory.causes[0].description, memory.nodes[0].label) == (signs, phrase("algebra"))
+    assert script.batch_sizes == [3, 1, 1]
+
+
+def test_only_causes_above_theta_dup_are_offered_and_a_duplicate_wakes_a_mastered_one():
+    new = phrase("signs")
+    cosines = {(new, "cause 1"): 0.5, (new, "cause 2"): 0.51}
+    memory, _, script, _ = diagnose(memory_of([1, 0]), [extracted(new), duplicate("C2")], cosines)
+    assert "cause 2" in script.requests[1]
+    assert "cause 1" not in script.requests[1]
+    assert [(cause.state, cause.frequency) for cause in memory.causes] == [("active", 1), ("active", 1)]
+
+
+def test_placing_shows_the_top_five_nodes_by_their_most_similar_member():
+    new = phrase("signs")
+    cosines = {(new, f"cause {number}"): number / 100 for number in range(1, 9)} | {(new, "cause 2"): 0.6}
+    replies = [extracted(new), duplicate(None), placed("N7")]
+    memory, outcomes, script, _ = diagnose(memory_of([1, 1], *[[1]] * 6), replies, cosines)
+    shown = [line for line in script.requests[2].splitlines() if "for example" in line]
+    assert [line[:2] for line in shown] == ["N1", "N7", "N6", "N5", "N4"]
+    assert shown[0] == "N1: skill 1 (for example: cause 2)"
+    assert (outcomes, memory.causes[-1].node_id, len(memory.nodes)) == (["new"], "N7", 7)
+
+
+def test_similar_nodes_merge_when_the_diagnostician_agrees_and_the_new_label_is_compared_again():
+    label, merged, widest = phrase("algebra"), phrase("symbols"), phrase("notation")
+    cosines = {(label, "skill 1"): 0.9, (label, "skill 2"): 0.8, (merged, "skill 3"): 0.7, (widest, "skill 1"): 0.5}
+    replies = [extracted(phrase("signs")), placed(), *({"merged_label": m} for m in (None, merged, widest))]
+    memory, _, _, diagnoser = diagnose(memory_of([1], [4], [0]), replies, cosines)
+    assert [(node.id, node.label) for node in memory.nodes] == [("N1", "skill 1"), ("N2", widest)]
+    assert [(cause.node_id, cause.frequency) for cause in memory.causes] == [("N1", 1), ("N2", 4), ("N2", 0), ("N2", 1)]
+    assert diagnoser.merges == 2
+
+
+@pytest.mark.parametrize(
+    ("replies", "step"),
+    [
+        (['{"divergence": "cut o'], "extract"),
+        ([""], "extract"),
+        (["[]"], "extract"),
+        ([extracted("C1")], "extract"),  # not aimed at
+        ([extracted("Too short")], "extract"),
+        ([extracted(phrase("the 7 apples"))], "extract"),
+        ([extracted(phrase("very " * 11 + "long phrases"))], "extract"),
+        ([extracted(phrase("signs")), duplicate("C9")], "deduplicate"),
+        ([extracted(phrase("signs")), duplicate(None), placed("N9")], "place"),
+    ],
+)
+def test_an_unusable_reply_is_counted_and_adds_nothing(replies, step):
+    memory, outcomes, _, diagnoser = diagnose(memory_of([1]), replies, {(phrase("signs"), "cause 1"): 0.9})
+    assert (outcomes, frequencies(memory), len(memory.nodes)) == (["unusable"], [1], 1)
+    assert diagnoser.unusable_replies == {step: 1}
+
+
+def test_an_unusable_merge_reply_keeps_the_failure_and_both_nodes():
+    replies = [extracted(phrase("signs")), placed(), "{"]
+    memory, outcomes, _, diagnoser = diagnose(memory_of([1]), replies, {(phrase("algebra"), "skill 1"): 0.9})
+    assert (outcomes, len(memory.nodes), diagnoser.unusable_replies) == (["new"], 2, {"merge": 1})

@@ -1,0 +1,162 @@
+"""Whole runs on real models."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import BASE_MODEL, INSTRUCT_MODEL, diagevo_command, largest_change, stage_stats
+from huggingface_hub import hf_hub_download
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from trl import GRPOConfig, GRPOTrainer
+
+import diagevo
+from diagevo.cli import main
+from diagevo.method.filtering import Filter
+from diagevo.store.files import sha256
+
+pytestmark = pytest.mark.models
+
+
+def rows(root, number, table):
+    return pq.read_table(root / f"round-{number:03d}" / f"{table}.parquet").to_pylist()
+
+
+@pytest.mark.parametrize("role", ["challenger", "solver"])
+def test_each_round_trains_both_models_further(smoke_run, role):
+    root, _ = smoke_run
+    weights = [hf_hub_download(INSTRUCT_MODEL, "model.safetensors")]
+    for number in (1, 2):
+        weights.append(root / f"round-00{number}" / role / "model.safetensors")
+        # One Adam step moves a weight by the learning rate at most; weight decay alone would move it far less.
+        assert largest_change(*weights[-2:]) == pytest.approx(5e-6, rel=0.5)
+        assert stage_stats(root, number)[f"train_{role}"]["updates"][0]["grad_norm"] > 0.01
+    assert largest_change(weights[0], weights[2]) > 9e-6
+    assert AutoModelForCausalLM.from_pretrained(weights[2].parent).config.use_cache
+    assert AutoTokenizer.from_pretrained(weights[2].parent).chat_template
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_curriculum_is_what_the_stored_votes_and_the_filter_give(smoke_run, number):
+    root, _ = smoke_run
+    candidates, curriculum = rows(root, number, "candidates"), diagevo.load_curriculum(root, number)
+    for row in (row for row in candidates if row["responses"]):
+        result = diagevo.tally(row["responses"])
+        assert (result.total, result.label, result.p1, result.p2) == (6, row["pseudo_label"], row["p1"], row["p2"])
+        assert row["reason"] == (Filter().rejection(result) or "kept")
+    assert list(curriculum["id"]) == [row["id"] for row in candidates if row["kept"]] != []
+    assert len(set(curriculum["question"])) == len(curriculum)
+    assert all(row["prompt"][-1]["content"] == row["question"] for row in curriculum)
+
+
+def test_round_two_is_aimed_by_round_ones_memory(smoke_run):
+    root, _ = smoke_run
+    assert {row["mode"] for row in rows(root, 1, "candidates")} == {"free"}
+    aimed_at = {cause_id for row in rows(root, 2, "candidates") for cause_id in row["cause_ids"]}
+    assert set() < aimed_at <= {cause.id for cause in diagevo.load_memory(root, 1).causes}
+    assert [stage_stats(root, number)["generate"]["epsilon"] for number in (1, 2)] == [1, 1 / 3]
+    voted = [row for row in rows(root, 2, "candidates") if row["p1"] is not None]
+    for cause in diagevo.load_memory(root).causes:
+        p1s = [row["p1"] for row in voted if cause.id in row["cause_ids"]]
+        assert cause.history[-1].accuracy == (pytest.approx(sum(p1s) / len(p1s)) if p1s else None)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_the_memory_holds_the_trainers_own_failures(smoke_run, number):
+    root, _ = smoke_run
+    attempts, stats = rows(root, number, "attempts"), stage_stats(root, number)
+    assert len(attempts) == stats["train_solver"]["usage"]["completions"] == 16
+    assert sum(a["reward"] for a in attempts) / 16 == pytest.approx(stats["train_solver"]["updates"][0]["reward"])
+    failed = {(a["question_id"], a["response"]) for a in attempts if a["reward"] == -1}
+    causes = diagevo.load_memory(root, number).causes
+    evidence = [example for cause in causes for example in cause.evidence if example.round == number]
+    assert set() < {(example.question_id, example.failed_response) for example in evidence} <= failed
+    assert all(diagevo.solver_reward([e.agreeing_response], [e.pseudo_label]) == [1] for e in evidence)
+    assigned = Counter(row["cause_id"] for row in rows(root, number, "diagnoses"))
+    assert all(cause.history[-1].failures == assigned[cause.id] for cause in causes)
+    assert stats["diagnose"]["unusable_replies"] == {}
+
+
+def test_the_user_sees_progress_and_a_summary_and_gets_no_pickle_or_tracker_log(smoke_run):
+    root, result = smoke_run
+    assert "round 2 vote: solver:" in result.stderr
+    summary = result.stdout.partition("Round 2 of 2")[2]
+    assert all(
+        word in summary for word in ("candidates", "kept", "dropped", "epsilon", "mastered", "completion tokens")
+    )
+    suffixes = {path.suffix for path in root.rglob("*") if path.is_file() and path.name != ".lock"}
+    assert suffixes == {".json", ".yaml", ".parquet", ".safetensors", ".jinja"}
+
+
+def test_a_finished_run_is_left_alone_and_a_changed_recipe_is_refused(smoke_run, capsys):
+    root, _ = smoke_run
+    written = {path: path.stat().st_mtime_ns for path in root.glob("round-*/*/*")}
+    assert main(["run", str(root / "recipe.yaml")]) == 0
+    assert capsys.readouterr().out.count("already complete") == 10
+    assert main(["run", "smoke", "--output-dir", str(root), "--set", "seed=1"]) == 2
+    assert "seed: was 0, is now 1" in capsys.readouterr().err
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+
+
+def test_a_killed_and_resumed_run_equals_the_unbroken_one(smoke_run, tmp_path):
+    arguments = ["run", "smoke", "--output-dir", str(tmp_path), "--set", "rounds=1"]
+    with subprocess.Popen([sys.executable, "-m", "diagevo", *arguments], stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("round 1 generate: done"))
+        process.send_signal(signal.SIGKILL)
+    resumed = diagevo_command(*arguments)
+    assert (resumed.returncode, resumed.stdout.count("already complete")) == (0, 2)
+    for name in ("curriculum.parquet", "memory.json", "challenger/model.safetensors", "solver/model.safetensors"):
+        assert sha256(tmp_path / "round-001" / name) == sha256(smoke_run[0] / "round-001" / name)
+
+
+def test_a_pool_that_keeps_nothing_stops_with_advice_and_goes_on_with_a_top_up(smoke_run, tmp_path, capsys):
+    root = shutil.copytree(smoke_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("round-002", "solver"))
+    for stage in ("vote", "train_solver", "diagnose"):
+        (root / "round-001/stages" / f"{stage}.json").unlink()
+    vote = ["stage", "vote", "smoke", "--round", "1", "--output-dir", str(root), "--set"]
+    first_pool = [row["id"] for row in rows(root, 1, "proposals")]
+
+    # This filter passes only a question that five of six responses leave unanswered.
+    assert main([*vote, "filter.p_low=0", "filter.p_high=0.2", "filter.tau=9", "curriculum.max_candidates=14"]) == 1
+    message = capsys.readouterr().err
+    assert "none of its 14 candidates was kept" in message
+    assert "too_easy: raise filter.p_high" in message
+
+    assert main([*vote, "curriculum.min_questions=16", "curriculum.max_candidates=16"]) == 0
+    assert "of the 16 questions in curriculum.min_questions survived" in capsys.readouterr().err
+    ids = [row["id"] for row in rows(root, 1, "candidates")]
+    assert (ids[: len(first_pool)], len(set(ids))) == (first_pool, 16)
+
+
+def test_a_stock_trainer_trains_on_the_curriculum_with_the_solver_reward(smoke_run, tmp_path):
+    sizes = {"per_device_train_batch_size": 2, "num_generations": 2, "max_completion_length": 1, "max_steps": 1}
+    config = GRPOConfig(str(tmp_path), use_cpu=True, bf16=False, logging_steps=1, save_strategy="no", **sizes)
+    trainer = GRPOTrainer(INSTRUCT_MODEL, diagevo.solver_reward, config, diagevo.load_curriculum(smoke_run[0]))
+    trainer.train()
+    assert trainer.state.log_history[0]["rewards/solver_reward/mean"] == -1  # one token holds no box
+
+
+def test_a_base_model_trains_with_lora(tmp_path):
+    recipe = {
+        "extends": "smoke",
+        "rounds": 1,
+        "model": {"name": BASE_MODEL},
+        "lora": {"rank": 2},
+        "challenger": {"completions_per_prompt": 4, "learning_rate": 1e-4},
+        "solver": {"prompts_per_update": 2, "learning_rate": 1e-4},
+        "curriculum": {"candidates": 6, "min_questions": 2},
+        "diagnosis": {"max_failures": 1},
+    }
+    root = diagevo.run(recipe, output_dir=tmp_path)
+    for role in ("challenger", "solver"):
+        model = AutoPeftModelForCausalLM.from_pretrained(root / "round-001" / role)
+        # These start at zero.
+        assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+        assert model.peft_config["default"].r == 2
+    first = diagevo.load_curriculum(root)[0]
+    assert first["prompt"].endswith(f"User: {first['question']}\n\nAssistant:")
+    assert diagevo.load_memory(root).causes
