@@ -10,5 +10,5 @@ fi
 
 # Only a CPU build matches "+cpu". Look among pip's own sources first, then ask PyTorch's makers.
 if ! "$python" -m pip install --quiet "torch==$version+cpu" 2>/dev/null; then
-    "$python" -m pip install --quiet "torch==$version+cpu" --find-links https://download.pytorch.org/whl/cpu/torch/
+    "$python" -m pip install --quiet "torch==$version+cpu" --index-url https://download.pytorch.org/whl/cpu
 fi

@@ -39,7 +39,8 @@ def round_plan(recipe: Recipe) -> list[Work]:
     diagnosing = recipe.diagnostician.max_completion_tokens
     asked = challenger.max_updates * challenger.prompts_per_update
     updates, prompts_per_update = solver_updates(pool.budget, solver.prompts_per_update, solver.max_updates)
-    attempts = updates * prompts_per_update * solver.completions_per_prompt
+    trained_on = updates * prompts_per_update
+    attempts = trained_on * solver.completions_per_prompt
     failures = min(attempts, recipe.diagnosis.max_failures or attempts)
     group = challenger.completions_per_prompt
     return [
@@ -49,7 +50,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
         Work("vote", pool.candidates, votes, solving),
         Work("  top-up questions", top_up, 1, asking),
         Work("  top-up votes", top_up, votes, solving),
-        Work("train_solver", updates * prompts_per_update, solver.completions_per_prompt, solving, updates, True, True),
+        Work("train_solver", trained_on, solver.completions_per_prompt, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
         Work("  deduplicate, place", 2 * failures, 1, diagnosing, stores_text=False),
     ]

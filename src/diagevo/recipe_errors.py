@@ -99,6 +99,8 @@ def _complaint(problem: Mapping[str, Any], key: str) -> str:
             return f"must be a section of keys, such as {children[0]}"
         case "value_error":
             return str(problem["ctx"]["error"])
+        case "int_type" | "float_type" if re.fullmatch(r"'[-+\d.e]+'", repr(problem["input"])):
+            return "must be a number; remove the quotes"
         case "string_type":
             return "must be text; put it in quotes"
         case _:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -101,9 +102,17 @@ def _parse(text: str, origin: str) -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(part for part in (error.context, error.problem) if part)
-        raise InputError(f"{origin}{line}: not valid YAML: {problem}.") from None
+        raise InputError(f"{origin}{line}: not valid YAML: {problem}.{_invisible_fault(text)}") from None
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{origin}: not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _invisible_fault(text: str) -> str:
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := re.match(r" *([\t\u00a0])|[^:]*:(\u00a0)", line):
+            character = "tab" if found[1] == "\t" else "no-break space"
+            return f" Line {number} has a {character} where YAML needs a space."
+    return ""
 
 
 def _override(text: str) -> dict[str, Any]:

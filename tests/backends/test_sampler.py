@@ -1,6 +1,7 @@
 import json
 
 import jsonschema
+import numpy as np
 import pytest
 import torch
 from helpers import BASE_MODEL, EMBEDDER, INSTRUCT_MODEL
@@ -8,6 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from diagevo import InputError
 from diagevo.backends.embedding import SentenceEmbedder
+from diagevo.backends.json_constraint import JsonConstraint, read_vocabulary
 from diagevo.backends.models import load_format
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.method import diagnosis_prompts as schemas
@@ -78,6 +80,16 @@ def test_a_small_model_asked_for_something_else_still_replies_in_the_schema(load
     for schema, replies in zip(wanted, load()[0].sample(prompts, Sampling(400, 0.7, 1), n=2), strict=True):
         for reply in replies:
             jsonschema.validate(json.loads(reply.text), schema)
+
+
+@pytest.mark.parametrize(("latex", "allowed"), [(r"2 \times 3", False), (r"2 \\times 3", True)])
+def test_latex_in_a_reply_must_be_escaped(latex, allowed):
+    tokenizer = load_format(LanguageModel(name=INSTRUCT_MODEL)).tokenizer
+    constraint, steps = JsonConstraint(read_vocabulary(tokenizer), {"type": "string"}), []
+    for token in tokenizer.encode(f'"{latex}"'):
+        steps.append(constraint.mask(np.zeros(len(tokenizer)))[token] == 0)
+        constraint.advance(token)
+    assert all(steps) == allowed
 
 
 def test_a_template_without_a_system_role_still_gets_the_instructions():

@@ -1,11 +1,11 @@
 """Trains one role for one round with TRL's `GRPOTrainer`."""
 
 import math
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ def train(recipe: Recipe, job: Training, destination: Path) -> list[dict[str, fl
             trainer.train()
         finally:
             if "wandb" in recipe.report_to:
-                sys.modules["wandb"].finish()  # or the next stage would log into this run, from step 1 again
+                import_module("wandb").finish()  # or the next stage would log into this run, from step 1 again
     if len(monitor.updates) != job.updates:
         raise DiagevoError(f"{job.label} made {len(monitor.updates)} of {job.updates} updates.")
     model = trainer.accelerator.unwrap_model(trainer.model)

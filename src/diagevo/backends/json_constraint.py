@@ -11,9 +11,14 @@ from diagevo.errors import DiagevoError
 
 class JsonConstraint:
     def __init__(self, vocabulary: LLTokenizer, schema: dict[str, Any]) -> None:
-        # With free white space, a small model can spend all its tokens on blanks.
         grammar = LLMatcher.grammar_from_json_schema(
-            schema, overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+            schema,
+            overrides={
+                "whitespace_flexible": False,  # or a small model can spend all its tokens on blanks
+                "item_separator": ", ",
+                "key_separator": ": ",
+                "json_allowed_escapes": '"\\',  # or LaTeX's \times is read as a tab and "imes"
+            },
         )
         self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
         if self._matcher.is_error():

@@ -28,5 +28,5 @@ def progress(label: str, total: int, unit: str) -> Any:
         position=None if sys.stderr.isatty() else 0,  # stacking bars takes cursor movements
         smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
         mininterval=0.2 if sys.stderr.isatty() else 10,
-        disable=total == 0 or (total == 1 and unit == "completion"),
+        disable=total == 0 or (total == 1 and unit == "completion"),  # single calls come by the thousand
     )
