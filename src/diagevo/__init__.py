@@ -4,6 +4,22 @@ The names in `__all__` are the public Python surface. Every submodule is private
 """
 
 from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from diagevo.backends.trl_rewards import ChallengerReward as ChallengerReward
+    from diagevo.backends.trl_rewards import solver_reward as solver_reward
+    from diagevo.errors import DiagevoError as DiagevoError
+    from diagevo.errors import InputError as InputError
+    from diagevo.loop import run as run
+    from diagevo.method.answers import answers_equal as answers_equal
+    from diagevo.method.answers import extract_answer as extract_answer
+    from diagevo.method.memory import Memory as Memory
+    from diagevo.method.repetition import repetition_shares as repetition_shares
+    from diagevo.method.voting import Tally as Tally
+    from diagevo.method.voting import tally as tally
+    from diagevo.store.loaders import load_curriculum as load_curriculum
+    from diagevo.store.loaders import load_memory as load_memory
 
 __version__ = "0.1.0"
 
