@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from diagevo.errors import InputError
+from diagevo.recipe import Recipe
 from diagevo.recipe_file import RecipeSource, load_recipe, locate
 from diagevo.report.console import say
 from diagevo.report.summary import round_summary
@@ -21,19 +22,22 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
     `recipe` is a YAML file, a bundled name or a mapping of settings. `overrides` are `key=value` strings.
     """
     settings, root = load_recipe(recipe, overrides), run_root(recipe, output_dir)
-    with open_run(settings, root) as runner:
-        for number in range(1, settings.rounds + 1):
-            for stage in STAGES:  # train_challenger, generate, vote, train_solver, diagnose
-                runner.run(number, stage)
-            say(round_summary(runner.write_metrics(number), settings.rounds))
+    run_rounds(settings, root)
     return root
 
 
-def run_stage(name: str, recipe: RecipeSource, number: int, output_dir: OutputDir, overrides: Iterable[str]) -> None:
-    settings = load_recipe(recipe, overrides)
-    if not 1 <= number <= settings.rounds:
-        raise InputError(f"--round {number} is not one of the recipe's rounds, 1 to {settings.rounds}.")
-    with open_run(settings, run_root(recipe, output_dir)) as runner:
+def run_rounds(recipe: Recipe, root: Path) -> None:
+    with open_run(recipe, root) as runner:
+        for number in range(1, recipe.rounds + 1):
+            for stage in STAGES:  # train_challenger, generate, vote, train_solver, diagnose
+                runner.run(number, stage)
+            say(round_summary(runner.write_metrics(number), recipe.rounds))
+
+
+def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
+    if not 1 <= number <= recipe.rounds:
+        raise InputError(f"--round {number} is not one of the recipe's rounds, 1 to {recipe.rounds}.")
+    with open_run(recipe, root) as runner:
         runner.run(number, BY_NAME[name])
 
 

@@ -48,14 +48,15 @@ def _dispatch(arguments: argparse.Namespace) -> None:
     recipe = load_recipe(arguments.recipe, arguments.overrides)
     from diagevo import loop
 
+    root = loop.run_root(arguments.recipe, arguments.output_dir)
     if arguments.command == "stage":
-        loop.run_stage(arguments.name, arguments.recipe, arguments.round, arguments.output_dir, arguments.overrides)
+        loop.run_stage(recipe, root, arguments.round, arguments.name)
     elif arguments.dry_run:
         from diagevo.plan import describe_plan
 
-        print(describe_plan(recipe, loop.run_root(arguments.recipe, arguments.output_dir)))
+        print(describe_plan(recipe, root))
     else:
-        root = loop.run(arguments.recipe, arguments.output_dir, overrides=arguments.overrides)
+        loop.run_rounds(recipe, root)
         print(f"Finished. The run is in {root}.")
 
 
