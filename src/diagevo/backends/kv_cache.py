@@ -13,10 +13,13 @@ _GROWTH_TOKENS = 64
 _REMEMBERED_TOKENS = 4096
 
 
+def cache_layer_types(model: Any) -> set[type]:
+    return {type(layer) for layer in DynamicCache(config=model.config).layers}
+
+
 def keeps_plain_states(model: Any) -> bool:
     """Whether every layer caches one key and value per token. Recurrent and convolution layers do not."""
-    plain = (DynamicLayer, DynamicSlidingWindowLayer)
-    return all(type(layer) in plain for layer in DynamicCache(config=model.config).layers)
+    return cache_layer_types(model) <= {DynamicLayer, DynamicSlidingWindowLayer}
 
 
 def shared_length(a: Sequence[int], b: Sequence[int]) -> int:

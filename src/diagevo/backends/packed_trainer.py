@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 from trl import GRPOTrainer
+
+from diagevo.backends.kv_cache import cache_layer_types
 
 _NO_LABEL = -100
 _MAX_PACKED_TOKENS = 4096  # attention grows with the square of this
@@ -60,7 +61,7 @@ def _attends_by_mask_alone(model: Any) -> bool:
     return (
         model.config._attn_implementation == "sdpa"
         and model.is_backend_compatible()
-        and all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+        and cache_layer_types(model) <= {DynamicLayer}
     )
 
 
