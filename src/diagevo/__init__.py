@@ -1,6 +1,7 @@
 """Make a language model improve itself without labelled data.
 
-The names in `__all__` are the public Python surface. Every submodule is private and may change in any release.
+The names in `__all__` are the public Python surface. Every submodule but the two that lighteval loads is
+private and may change in any release.
 """
 
 from importlib import import_module as _import_module
@@ -11,9 +12,10 @@ if TYPE_CHECKING:
     from diagevo.backends.trl_rewards import solver_reward as solver_reward
     from diagevo.errors import DiagevoError as DiagevoError
     from diagevo.errors import InputError as InputError
+    from diagevo.evaluation import METRIC_PATH as METRIC_PATH
     from diagevo.loop import run as run
-    from diagevo.method.answers import answers_equal as answers_equal
-    from diagevo.method.answers import extract_answer as extract_answer
+    from diagevo.method.grading.equality import answers_equal as answers_equal
+    from diagevo.method.grading.extraction import extract_answer as extract_answer
     from diagevo.method.memory import Memory as Memory
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
@@ -29,13 +31,14 @@ _HOMES = {
     "load_curriculum": "store.loaders",
     "load_memory": "store.loaders",
     "Memory": "method.memory",
-    "extract_answer": "method.answers",
-    "answers_equal": "method.answers",
+    "extract_answer": "method.grading.extraction",
+    "answers_equal": "method.grading.equality",
     "tally": "method.voting",
     "Tally": "method.voting",
     "repetition_shares": "method.repetition",
     "solver_reward": "backends.trl_rewards",
     "ChallengerReward": "backends.trl_rewards",
+    "METRIC_PATH": "evaluation",
     "DiagevoError": "errors",
     "InputError": "errors",
 }

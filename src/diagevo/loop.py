@@ -1,16 +1,17 @@
 """The rounds."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import RecipeSource, load_recipe, locate
-from diagevo.report.console import say
+from diagevo.report.console import say, warn
 from diagevo.report.summary import round_summary
 from diagevo.stages.catalog import BY_NAME, STAGES
-from diagevo.stages.runner import open_run
+from diagevo.stages.runner import Runner, open_run
 from diagevo.store.run_directory import MARKER, RECIPE
 
 OutputDir = str | os.PathLike[str] | None
@@ -27,11 +28,27 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
 
 
 def run_rounds(recipe: Recipe, root: Path) -> None:
-    with open_run(recipe, root) as runner:
+    with open_run(recipe, root) as runner, _evaluation(recipe, runner) as evaluate:
+        evaluate(0)  # the untrained model
         for number in range(1, recipe.rounds + 1):
             for stage in STAGES:  # train_challenger, generate, vote, train_solver, diagnose
                 runner.run(number, stage)
             say(round_summary(runner.write_metrics(number), recipe.rounds))
+            evaluate(number)
+
+
+@contextmanager
+def _evaluation(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None]]:
+    if not recipe.evaluation.is_wanted:
+        yield lambda number: None
+        return
+    from diagevo.stages.evaluate import Evaluator
+
+    runner.check()  # a misspelt model must not wait for an evaluation
+    evaluator = Evaluator(recipe, runner.directory)
+    yield evaluator.score
+    if evaluator.faults:
+        warn(f"Not scored: {', '.join(evaluator.faults)}. Once the cause is mended, the same command catches up.")
 
 
 def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:

@@ -90,11 +90,12 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
             f"  model          {recipe.model.name} ({training})",
             f"  diagnostician  {recipe.diagnostician.name}",
             f"  embedder       {recipe.embedder.name}",
+            f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
             f"  output         {root}\n",
             *table([header, *((*row[:-1], _size(row[-1])) for row in rows)]),
             "\nEach figure is an upper bound. The token ceiling counts completion tokens, not prompt tokens.",
             f"Top-up runs only while fewer than {recipe.curriculum.min_questions:,} questions are kept.",
-            "Not counted: one diagnostician call for each pair of similar skill nodes, and the models' downloads.",
+            "Not counted: one diagnostician call for each pair of similar skill nodes, evaluation, and downloads.",
             disk,
         ]
     )

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from diagevo.evaluation_settings import Evaluation
 from diagevo.method.diagnosis import DiagnosisSettings
 from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
 from diagevo.method.filtering import Filter
@@ -149,6 +150,7 @@ class Recipe(Settings):
     embedder: EmbeddingModel = EmbeddingModel()
     diagnosis: DiagnosisSettings = DiagnosisSettings()
     memory: MemorySettings = MemorySettings()
+    evaluation: Evaluation = Evaluation()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []  # noqa: RUF012
 

@@ -82,7 +82,7 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
     else:
         while path and _schema_key(path) not in valid_keys():  # drop the name of a union's branch
             path.pop()
-        message = _complaint(problem, _schema_key(path))
+        message = complaint(problem, _schema_key(path))
     origin = next((origin for origin, layer in reversed(layers) if _has(layer, path)), layers[-1][0])
     if kind == "missing":
         origin = next(origin for origin, _ in reversed(layers) if origin != "--set")
@@ -90,7 +90,7 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
     return ": ".join(part for part in (origin, " = ".join(filter(None, (_dotted(path), shown))), message) if part) + "."
 
 
-def _complaint(problem: Mapping[str, Any], key: str) -> str:
+def complaint(problem: Mapping[str, Any], key: str) -> str:
     children = [valid for valid in valid_keys() if valid.rpartition(".")[0] == key]
     match problem["type"]:
         case "missing":

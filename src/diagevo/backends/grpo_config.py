@@ -66,7 +66,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "bf16": compute_dtype(recipe.runtime) == torch.bfloat16,
         "fp16": False,
         "cast_lm_head_to_fp32": False,
-        "activation_checkpointing": recipe.runtime.activation_checkpointing,
+        "gradient_checkpointing": recipe.runtime.activation_checkpointing,
         "dataloader_pin_memory": False,
         "use_cache": True,  # the trainer writes this into the config that is saved with the model
         "trust_remote_code": False,

@@ -8,18 +8,17 @@ from llguidance.hf import from_tokenizer
 
 from diagevo.errors import DiagevoError
 
+_LAYOUT: Any = {  # llguidance's own type lacks the last key
+    "whitespace_flexible": False,  # or a small model can spend all its tokens on blanks
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "json_allowed_escapes": '"\\',  # or LaTeX's \times is read as a tab and "imes"
+}
+
 
 class JsonConstraint:
     def __init__(self, vocabulary: LLTokenizer, schema: dict[str, Any]) -> None:
-        grammar = LLMatcher.grammar_from_json_schema(
-            schema,
-            overrides={
-                "whitespace_flexible": False,  # or a small model can spend all its tokens on blanks
-                "item_separator": ", ",
-                "key_separator": ": ",
-                "json_allowed_escapes": '"\\',  # or LaTeX's \times is read as a tab and "imes"
-            },
-        )
+        grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_LAYOUT)
         self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
         if self._matcher.is_error():
             raise DiagevoError(f"A reply schema does not compile: {self._matcher.get_error()}")

@@ -42,7 +42,7 @@ class PrefixCache:
             for index, (keys, values) in enumerate(states if reused else []):
                 cache.update(keys[:, :, :reused], values[:, :, :reused], index)
         tokens = torch.tensor([prompt[reused:]], device=self._model.device)
-        logits = self._model(input_ids=tokens, cache=cache, use_cache=True, logits_to_keep=1).logits[0, -1]
+        logits = self._model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1]
         states = [(layer.keys, layer.values) for layer in cache.layers]
         self._recent.append((prompt, states))
         while len(self._recent) > 1 and sum(len(known) for known, _ in self._recent) > _REMEMBERED_TOKENS:

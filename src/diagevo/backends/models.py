@@ -44,7 +44,14 @@ def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dt
 
 
 def load_sampler(
-    settings: LanguageModel, checkpoint: Path | None, runtime: Runtime, *, seed: int, usage: Usage, label: str
+    settings: LanguageModel,
+    checkpoint: Path | None,
+    runtime: Runtime,
+    *,
+    seed: int,
+    usage: Usage,
+    label: str,
+    prompt_format: PromptFormat | None = None,
 ) -> TransformersSampler:
     """A sampler on a frozen model."""
     dtype = compute_dtype(runtime)
@@ -52,8 +59,8 @@ def load_sampler(
     if isinstance(model, PeftModel) and dtype == torch.float32:  # in bf16, merging would round the adapter away
         model = model.merge_and_unload()
     model = model.to(device(runtime)).eval()
-    batch_size = runtime.completions_per_sampling_batch
-    return TransformersSampler(model, load_format(settings), seed=seed, batch_size=batch_size, usage=usage, label=label)
+    batch_size, prompt_format = runtime.completions_per_sampling_batch, prompt_format or load_format(settings)
+    return TransformersSampler(model, prompt_format, seed=seed, batch_size=batch_size, usage=usage, label=label)
 
 
 def release_memory() -> None:

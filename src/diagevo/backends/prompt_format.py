@@ -21,7 +21,7 @@ class PromptFormat:
         if settings.prompt_format == "chat" and not tokenizer.chat_template:
             raise InputError(f"{settings.name} has no chat template. Set its prompt_format to 'auto' or 'plain'.")
         self.is_chat = settings.prompt_format != "plain" and bool(tokenizer.chat_template)
-        self.turn_stops = () if self.is_chat else (_NEXT_TURN,)
+        self.turn_stops: tuple[str, ...] = () if self.is_chat else (_NEXT_TURN,)
         self._has_system_role = not self.is_chat or self._accepts_system_role()
 
     def _accepts_system_role(self) -> bool:
@@ -73,9 +73,8 @@ class PromptFormat:
             text = "".join(text.partition(marker)[:2])
         return (prompt.prefill + text).strip()
 
-    def end_tokens(self, model: Any) -> set[int]:
+    def end_tokens(self, declared: int | list[int] | None) -> set[int]:
         """A base model's own end token is often not the one that ends a turn in its chat template."""
-        declared = model.generation_config.eos_token_id
         tokens = {*(declared if isinstance(declared, list) else [declared]), self.tokenizer.eos_token_id}
         if self.is_chat:
             tokens.add(get_chat_template_end_of_turn_token_id(self.tokenizer))

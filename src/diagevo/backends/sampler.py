@@ -24,10 +24,13 @@ class TransformersSampler:
     ) -> None:
         self.format = prompt_format
         self._model, self._decoder = model, Decoder(model)
-        self._end_tokens = prompt_format.end_tokens(model)
+        self._end_tokens = prompt_format.end_tokens(model.generation_config.eos_token_id)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self._rng = np.random.default_rng(seed)
-        self._batch_size, self._usage, self._label = batch_size, usage, label
+        self._batch_size, self._usage = batch_size, usage
+        self.restart(seed, label)
+
+    def restart(self, seed: int, label: str) -> None:
+        self._rng, self._label = np.random.default_rng(seed), label
 
     @cached_property
     def _vocabulary(self) -> LLTokenizer:

@@ -5,9 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from diagevo import __version__
+from diagevo.cli import assess
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
 from diagevo.stages.catalog import BY_NAME
+from diagevo.store.run_directory import RunDirectory
+
+_STAGES = [*BY_NAME, "evaluate"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,9 +27,12 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--dry-run", action="store_true", help="print what each stage will do, and load no model")
 
     stage = commands.add_parser("stage", help="run one stage of one round", allow_abbrev=False)
-    stage.add_argument("name", choices=list(BY_NAME), metavar="NAME", help=", ".join(BY_NAME))
+    stage.add_argument("name", choices=_STAGES, metavar="NAME", help=", ".join(_STAGES))
     _add_recipe_arguments(stage)
     stage.add_argument("--round", type=int, required=True, metavar="T", help="the round, counted from 1")
+    for command in (run, stage):
+        command.set_defaults(handler=_train)
+    assess.add_commands(commands)
     return parser
 
 
@@ -43,13 +50,17 @@ def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _dispatch(arguments: argparse.Namespace) -> None:
+def _train(arguments: argparse.Namespace) -> None:
     # First, so that a bad recipe does not wait for the imports below.
     recipe = load_recipe(arguments.recipe, arguments.overrides)
     from diagevo import loop
 
     root = loop.run_root(arguments.recipe, arguments.output_dir)
-    if arguments.command == "stage":
+    if arguments.command == "stage" and arguments.name == "evaluate":
+        from diagevo.assess import score_run
+
+        score_run(recipe, RunDirectory(root), arguments.round, None)
+    elif arguments.command == "stage":
         loop.run_stage(recipe, root, arguments.round, arguments.name)
     elif arguments.dry_run:
         from diagevo.plan import describe_plan
@@ -63,11 +74,11 @@ def _dispatch(arguments: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        _dispatch(arguments)
+        arguments.handler(arguments)
     except DiagevoError as error:
         print(f"diagevo: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("diagevo: interrupted. The same command resumes after the last complete stage.", file=sys.stderr)
+        print("diagevo: interrupted. The same command resumes after the last complete stage or task.", file=sys.stderr)
         return 130
     return 0

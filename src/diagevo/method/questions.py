@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from diagevo.method.answers import extract_answer
+from diagevo.method.grading.extraction import extract_answer
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
 
 

@@ -1,11 +1,12 @@
 """The majority vote over a question's responses."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from diagevo.method.answers import answers_equal, extract_answer
+from diagevo.method.grading.equality import answers_equal
+from diagevo.method.grading.extraction import extract_answer
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,16 @@ def tally(responses: Sequence[str]) -> Tally:
     """Count the boxed answers of `responses`. Equal answers are one; a response without one only counts in N."""
     if isinstance(responses, str):
         raise TypeError("tally takes a list of responses, not one string")
-    spellings = Counter(answer for answer in map(extract_answer, responses) if answer is not None)
+    return count_votes([extract_answer(response) for response in responses], answers_equal)
+
+
+def count_votes(answers: Sequence[str | None], equal: Callable[[str, str], bool]) -> Tally:
+    spellings = Counter(answer for answer in answers if answer is not None)
     groups: Counter[str] = Counter()
     # Equality is not transitive (25, 25%, 0.25). Grouping in a fixed order makes the responses' order irrelevant.
     for answer, count in sorted(spellings.items(), key=_by_frequency):
-        groups[next((known for known in groups if answers_equal(known, answer)), answer)] += count
-    return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(responses))
+        groups[next((known for known in groups if equal(known, answer)), answer)] += count
+    return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(answers))
 
 
 def _by_frequency(vote: tuple[str, int]) -> tuple[int, int, str]:

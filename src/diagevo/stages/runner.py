@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.errors import InputError
-from diagevo.method.symbolic import abandoned_comparisons
+from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
 from diagevo.report.console import say, warn
@@ -37,7 +37,7 @@ def open_run(recipe: Recipe, root: Path) -> Iterator["Runner"]:
 
 class Runner:
     def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        self._recipe, self._run = recipe, run
+        self._recipe, self.directory = recipe, run
         self._complete = completed_steps(run, recipe)
         self._checked = False
 
@@ -50,10 +50,10 @@ class Runner:
         next_number, next_stage = steps(number)[len(self._complete)]
         if (next_number, next_stage) != (number, stage):
             raise InputError(f"{label} cannot run before round {next_number} {next_stage.name} is complete.")
-        inputs = verified_inputs(self._run, number, stage)
-        self._check_once()
+        inputs = verified_inputs(self.directory, number, stage)
+        self.check()
         stats = self._execute(number, stage)
-        self._run.commit(
+        self.directory.commit(
             number,
             stage.name,
             settings=settings_of(self._recipe, stage),
@@ -65,13 +65,14 @@ class Runner:
         self.write_metrics(number)
         say(f"{label}: done in {duration(stats['seconds'])}")
 
-    def _check_once(self) -> None:
+    def check(self) -> None:
+        """Check the recipe's models and store the recipe, once."""
         if not self._checked:
-            say(f"Checking the recipe's models. The run is written to {self._run.root}.")
+            say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.backends import preflight  # the first import of torch: a finished run never needs it
 
             preflight.check(self._recipe)
-            write_text(self._run.root / RECIPE, dump_recipe(self._recipe))
+            write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
             self._checked = True
 
     def _execute(self, number: int, stage: Stage) -> dict[str, Any]:
@@ -79,12 +80,12 @@ class Runner:
         from diagevo.stages.context import Context
 
         work = import_module(f"diagevo.stages.{stage.name}").run
-        context = Context(self._recipe, self._run, number, stage.name, self._run.begin(number, stage.name))
+        context = Context(self._recipe, self.directory, number, stage.name, self.directory.begin(number, stage.name))
         started, abandoned_before = time.monotonic(), abandoned_comparisons()
         stats = work(context)
         release_memory()
         if abandoned := abandoned_comparisons() - abandoned_before:
-            context.warnings.append(f"{abandoned} comparisons of answers ran out of time and counted as unequal.")
+            context.warnings.append(f"{abandoned} comparisons of answers were abandoned and counted as unequal.")
         if too_long := context.usage.prompts_too_long:
             context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
         for warning in context.warnings:
@@ -99,7 +100,7 @@ class Runner:
 
     def write_metrics(self, number: int) -> dict[str, Any]:
         """`metrics.json` only gathers the stages' records, so it can be written again at any time."""
-        records = {s.name: self._run.record(number, s.name) for s in STAGES if (number, s) in self._complete}
+        records = {s.name: self.directory.record(number, s.name) for s in STAGES if (number, s) in self._complete}
         metrics = {"round": number, "stages": {name: record.stats for name, record in records.items() if record}}
-        write_json(self._run.path(number, METRICS), metrics)
+        write_json(self.directory.path(number, METRICS), metrics)
         return metrics

@@ -45,6 +45,18 @@ class RunDirectory:
     def path(self, number: int, name: str) -> Path:
         return self.root / round_name(number) / name
 
+    def exists(self) -> bool:
+        return (self.root / MARKER).is_file()
+
+    @property
+    def evaluations(self) -> Path:
+        return self.root / "eval"
+
+    @staticmethod
+    def scores_name(number: int) -> str:
+        """The folder, among the evaluations, of a round's solver. Round 0 is the untrained model."""
+        return round_name(number) if number else "untrained"
+
     def rounds(self) -> list[int]:
         names = (re.fullmatch(r"round-([0-9]+)", path.name) for path in self.root.glob("round-*"))
         return sorted(int(name[1]) for name in names if name)

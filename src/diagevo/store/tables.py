@@ -39,7 +39,7 @@ _ATTEMPTS = {"question_id": _TEXT, "update": pa.int64(), "response": _TEXT, "rew
 _DIAGNOSES = dict.fromkeys(("question_id", "failed_response", "reply", "outcome", "cause_id"), _TEXT)
 
 
-def _write(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
+def write_table(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
     schema = pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
     pq.write_table(pa.Table.from_pylist(list(rows), schema), path, compression="zstd")
 
@@ -81,7 +81,7 @@ def _candidate(row: dict[str, Any]) -> Candidate:
 
 
 def write_proposals(path: Path, proposals: Iterable[Proposal]) -> None:
-    _write(path, _PROPOSALS, map(_proposal_row, proposals))
+    write_table(path, _PROPOSALS, map(_proposal_row, proposals))
 
 
 def read_proposals(path: Path) -> list[Proposal]:
@@ -89,7 +89,7 @@ def read_proposals(path: Path) -> list[Proposal]:
 
 
 def write_candidates(path: Path, candidates: Iterable[Candidate]) -> None:
-    _write(path, _CANDIDATES, map(_candidate_row, candidates))
+    write_table(path, _CANDIDATES, map(_candidate_row, candidates))
 
 
 def read_candidates(path: Path) -> list[Candidate]:
@@ -98,11 +98,13 @@ def read_candidates(path: Path) -> list[Candidate]:
 
 def write_curriculum(path: Path, kept: Sequence[Candidate], prompts: Sequence[list[Message] | str]) -> None:
     columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else _MESSAGES}
-    _write(path, columns, ({**_candidate_row(c), "prompt": prompt} for c, prompt in zip(kept, prompts, strict=True)))
+    write_table(
+        path, columns, ({**_candidate_row(c), "prompt": prompt} for c, prompt in zip(kept, prompts, strict=True))
+    )
 
 
 def write_attempts(path: Path, attempts: Iterable[Attempt]) -> None:
-    _write(path, _ATTEMPTS, map(asdict, attempts))
+    write_table(path, _ATTEMPTS, map(asdict, attempts))
 
 
 def read_attempts(path: Path) -> list[Attempt]:
@@ -110,4 +112,4 @@ def read_attempts(path: Path) -> list[Attempt]:
 
 
 def write_diagnoses(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
-    _write(path, _DIAGNOSES, map(asdict, diagnoses))
+    write_table(path, _DIAGNOSES, map(asdict, diagnoses))

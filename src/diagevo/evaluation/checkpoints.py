@@ -1,0 +1,74 @@
+"""Finds the model that is to be scored, and tells when it has changed."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from diagevo.errors import InputError
+from diagevo.store.files import sha256
+
+_ADAPTER_CONFIG, _CONFIG = "adapter_config.json", "config.json"
+_MODEL_FILES = ("*.safetensors", "*.json", "*.jinja", "*.model", "*.txt")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Whole weights, in a folder or at a commit on the Hub, and perhaps a LoRA adapter on top of them."""
+
+    name: str
+    revision: str | None
+    adapter: Path | None
+    fingerprint: str
+
+
+def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        folder = _snapshot(name, revision)
+        if (folder / _CONFIG).exists() and not (folder / _ADAPTER_CONFIG).exists():
+            return Checkpoint(name, folder.name, None, folder.name)  # a snapshot is named by its commit
+    if (folder / _ADAPTER_CONFIG).exists():
+        return _adapted(folder)
+    if not (folder / _CONFIG).exists():
+        raise InputError(f"{name} is not a run directory or a model: it has no {_CONFIG} or {_ADAPTER_CONFIG}.")
+    if not any(folder.glob("*.safetensors")):
+        raise InputError(f"{name} has no weights in safetensors format.")
+    return Checkpoint(str(folder.resolve()), None, None, _fingerprint(folder))
+
+
+def _adapted(folder: Path) -> Checkpoint:
+    try:
+        config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
+        base_name = str(config["base_model_name_or_path"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder / _ADAPTER_CONFIG} does not name a base model.") from None
+    if not (folder / "adapter_model.safetensors").exists():
+        raise InputError(f"{folder} has no adapter_model.safetensors.")
+    if (Path(base_name) / _ADAPTER_CONFIG).exists():
+        raise InputError(f"The base model of {folder} is itself an adapter. Merge it first.")
+    base = find_checkpoint(base_name, config.get("revision"))
+    return Checkpoint(base.name, base.revision, folder.resolve(), f"{base.fingerprint}+{_fingerprint(folder)}")
+
+
+def _snapshot(repo: str, revision: str | None) -> Path:
+    """The folder with a Hub model's configuration, and with an adapter's weights. Without a network, the cached one."""
+    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError, HFValidationError
+
+    try:
+        try:
+            return Path(hf_hub_download(repo, _CONFIG, revision=revision)).parent
+        except EntryNotFoundError:
+            hf_hub_download(repo, _ADAPTER_CONFIG, revision=revision)
+            return Path(snapshot_download(repo, revision=revision, allow_patterns=list(_MODEL_FILES)))
+    except HFValidationError:
+        raise InputError(f"{repo} is neither a folder nor a model id.") from None
+    except (OSError, EntryNotFoundError) as error:
+        raise InputError(f"{repo} is not a folder, and cannot be loaded from the Hub: {error}") from None
+
+
+def _fingerprint(folder: Path) -> str:
+    files = sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern)})
+    listing = "".join(f"{file.name} {sha256(file)}\n" for file in files if file.name != "scores.json")
+    return hashlib.sha256(listing.encode()).hexdigest()[:40]

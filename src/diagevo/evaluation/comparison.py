@@ -1,0 +1,94 @@
+"""The paired difference between two checkpoints' scores."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+from diagevo.errors import InputError
+from diagevo.evaluation.details import Detail, read_details
+from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores, group_averages, question_scores, read_scores
+from diagevo.evaluation.statistics import Estimate, paired_difference
+from diagevo.report.console import warn
+
+
+@dataclass(frozen=True)
+class Difference:
+    task: str
+    grader: str  # "rules" or "judge"
+    questions: int
+    a: float
+    b: float
+    b_minus_a: Estimate
+
+
+def compare(folder_a: Path, folder_b: Path) -> list[Difference]:
+    a, b = _scores(folder_a), _scores(folder_b)
+    shared = [name for name in a.tasks if name in b.tasks]
+    if not shared:
+        raise InputError(f"{folder_a} ({', '.join(a.tasks)}) and {folder_b} ({', '.join(b.tasks)}) share no task.")
+    if lone := sorted(set(a.tasks) ^ set(b.tasks)):
+        warn(f"Only one of the two has {', '.join(lone)}.")
+    rows = []
+    for name in shared:
+        task_a, task_b = a.tasks[name], b.tasks[name]
+        pairs = _paired(name, read_details(folder_a / task_a.details), read_details(folder_b / task_b.details))
+        if changed := [
+            key for key in task_a.protocol | task_b.protocol if task_a.protocol.get(key) != task_b.protocol.get(key)
+        ]:
+            warn(f"{name}: the two were scored with different settings: {', '.join(changed)}.")
+        rows.append(_difference(name, pairs, judged=False))
+        if _have_one_judge(name, task_a, task_b):
+            rows.append(_difference(name, pairs, judged=True))
+    return rows + _averages(rows, "rules") + _averages(rows, "judge")
+
+
+def _scores(folder: Path) -> Scores:
+    if scores := read_scores(folder):
+        return scores
+    raise InputError(f"{folder} has no scores. Give a folder that `diagevo eval` wrote.")
+
+
+def _paired(name: str, a: Sequence[Detail], b: Sequence[Detail]) -> list[tuple[Detail, Detail]]:
+    """By the question's text and gold answer, because its position depends on the copy of the data."""
+    left, right = _by_question(a), _by_question(b)
+    pairs = [(detail, right[key]) for key, detail in left.items() if key in right]
+    if not pairs:
+        raise InputError(f"{name}: the two were scored on different questions, so there is nothing to pair.")
+    if len(pairs) < max(len(a), len(b)):
+        warn(f"{name}: of {len(a):,} and {len(b):,} questions, only the {len(pairs):,} in both are compared.")
+    return pairs
+
+
+def _by_question(details: Sequence[Detail]) -> dict[tuple[str, str, int], Detail]:
+    seen: Counter[tuple[str, str]] = Counter()
+    keyed = {}
+    for detail in details:
+        seen[detail.question, detail.answer] += 1
+        keyed[detail.question, detail.answer, seen[detail.question, detail.answer]] = detail
+    return keyed
+
+
+def _have_one_judge(name: str, a: TaskScores, b: TaskScores) -> bool:
+    is_comparable = a.judge == b.judge and not a.unjudged_responses and not b.unjudged_responses
+    if not is_comparable:
+        warn(f"{name}: judged scores are left out, because the same judge has not ruled on all answers of both.")
+    return is_comparable and a.judge is not None
+
+
+def _difference(name: str, pairs: Sequence[tuple[Detail, Detail]], judged: bool) -> Difference:
+    a, b = (question_scores(side, judged) for side in zip(*pairs, strict=True))
+    responses = min(len(detail.responses) for detail in pairs[0])
+    grader = "judge" if judged else "rules"
+    return Difference(name, grader, len(pairs), fmean(a), fmean(b), paired_difference(a, b, responses))
+
+
+def _averages(rows: Sequence[Difference], grader: str) -> list[Difference]:
+    by_task = {row.task: row for row in rows if row.grader == grader}
+    averages = []
+    for group, change in group_averages({name: row.b_minus_a for name, row in by_task.items()}).items():
+        members = [by_task[name] for name in AVERAGES[group]]
+        a, b = fmean(row.a for row in members), fmean(row.b for row in members)
+        averages.append(Difference(f"{group} average", grader, sum(row.questions for row in members), a, b, change))
+    return averages

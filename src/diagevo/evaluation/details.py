@@ -1,0 +1,45 @@
+"""The table of a task's questions, responses and marks."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from diagevo.store.files import replacing
+from diagevo.store.tables import read_table, write_table
+
+_TEXTS, _MARKS = pa.list_(pa.string()), pa.list_(pa.bool_())
+_COLUMNS = {
+    "id": pa.int64(),
+    **dict.fromkeys(("question", "answer", "kind"), pa.string()),
+    **dict.fromkeys(("responses", "finishes", "extracted"), _TEXTS),
+    "correct": _MARKS,
+    "majority_correct": pa.bool_(),
+    "judge": pa.string(),
+    "judged_correct": _MARKS,
+}
+
+
+@dataclass(frozen=True)
+class Detail:
+    id: int  # the question's position in its source, from 0
+    question: str
+    answer: str
+    kind: str
+    responses: list[str]
+    finishes: list[str]
+    extracted: list[str | None]
+    correct: list[bool]
+    majority_correct: bool
+    judge: str | None = None
+    judged_correct: list[bool | None] | None = None  # None in it: the judge gave no verdict
+
+
+def write_details(path: Path, details: Sequence[Detail]) -> None:
+    with replacing(path) as partial:
+        write_table(partial, _COLUMNS, map(asdict, details))
+
+
+def read_details(path: Path) -> list[Detail]:
+    return [Detail(**row) for row in read_table(path).to_pylist()]

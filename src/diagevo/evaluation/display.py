@@ -1,0 +1,59 @@
+"""Scores and differences as text."""
+
+from collections.abc import Collection, Sequence
+
+from diagevo.evaluation.comparison import Difference
+from diagevo.evaluation.scores import Scores, TaskScores
+from diagevo.evaluation.statistics import Estimate
+from diagevo.report.summary import table
+
+
+def _percent(estimate: Estimate | None, sign: str = "") -> str:
+    if estimate is None:
+        return "-"
+    value, low, high = (f"{100 * number:{sign}.1f}" for number in (estimate.value, estimate.low, estimate.high))
+    return f"{value} ({low} to {high})"
+
+
+def _judged(task: TaskScores) -> str:
+    return ("at least " if task.unjudged_responses else "") + _percent(task.judged_accuracy)
+
+
+def _notes(name: str, task: TaskScores) -> list[str]:
+    notes = [
+        f"{name}: pass@{k} {_percent(task.pass_at_k[k])}, maj@{k} {_percent(majority)}"
+        for k, majority in task.maj_at_k.items()
+    ]
+    if task.unjudged_responses:
+        notes.append(f"{name}: {task.unjudged_responses:,} responses have no verdict. The same command asks again.")
+    if task.prompts_too_long:
+        notes.append(f"{name}: {task.prompts_too_long:,} questions fill the model's context, and count as wrong.")
+    return notes
+
+
+def describe_scores(scores: Scores) -> str:
+    rows: list[list[object]] = [["task", "questions", "accuracy %", "judged %", "no answer %", "truncated %"]]
+    for name, task in scores.tasks.items():
+        count = f"{task.questions:,}" + f" of {task.questions_available:,}" * (
+            task.questions < task.questions_available
+        )
+        shares = [f"{100 * share:.1f}" for share in (task.no_answer, task.truncated)]
+        rows.append([name, count, _percent(task.accuracy), _judged(task), *shares])
+    for name, mean in scores.averages.items():
+        rows.append([f"{name} average", "", _percent(mean.accuracy), _percent(mean.judged_accuracy), "", ""])
+    lines = table(_without(rows, [] if any(task.judge for task in scores.tasks.values()) else [3]))
+    notes = [f"  {note}" for name, task in scores.tasks.items() for note in _notes(name, task)]
+    return "\n".join([f"\n{scores.model}, with 95 % intervals", *map(str.rstrip, lines), *notes, ""])
+
+
+def describe_differences(differences: Sequence[Difference]) -> str:
+    rows: list[list[object]] = [["task", "grader", "questions", "A %", "B %", "B - A, with its 95 % interval"]]
+    rows += [
+        [row.task, row.grader, row.questions, f"{100 * row.a:.1f}", f"{100 * row.b:.1f}", _percent(row.b_minus_a, "+")]
+        for row in differences
+    ]
+    return "\n".join(table(_without(rows, [] if any(row.grader == "judge" for row in differences) else [1])))
+
+
+def _without(rows: Sequence[Sequence[object]], columns: Collection[int]) -> list[list[object]]:
+    return [[cell for index, cell in enumerate(row) if index not in columns] for row in rows]

@@ -1,0 +1,84 @@
+"""How each kind of question is asked, and how its responses are marked."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+from diagevo.evaluation.questions import Kind, Question
+from diagevo.method.grading.equality import answers_equal
+from diagevo.method.grading.extraction import extract_answer, final_box
+from diagevo.method.grading.spelling import MAX_CHARACTERS, respell, unmarked
+from diagevo.method.voting import count_votes
+
+_INSTRUCTIONS: dict[Kind, str] = {
+    "math": "Reason step by step, then put your final answer in \\boxed{}.",
+    "choice": "Reason step by step, then put the letter of the correct option in \\boxed{}.",
+    "exact": "Reason step by step, then put only your final answer in \\boxed{}.",
+}
+_LETTER = re.compile(r"(?i:option |choice )?(?:\((\w)\)|(\w)\)?)|(?:\(([A-Z])\)|([A-Z])[.):]) .+")
+_ANOTHER_LETTER = re.compile(r"\([A-Z]\)|\b(?:or|and) [A-Z]\b")
+_STATEMENT = re.compile(r"(?i)answer(?: is\b:?|\**:)[\s*]*(.*)")
+
+
+@dataclass(frozen=True)
+class Marks:
+    answers: list[str | None]  # None where a response has no answer
+    correct: list[bool]
+    majority_correct: bool
+
+
+def protocol_prompt(question: Question) -> str:
+    return f"{question.asked}\n\n{_INSTRUCTIONS[question.kind]}"
+
+
+def solver_question(question: Question) -> str:
+    """For a solver's own prompt, which asks for a box and knows nothing of letters."""
+    return protocol_prompt(question) if question.kind == "choice" else question.asked
+
+
+def mark(question: Question, responses: Sequence[str]) -> Marks:
+    equal: Callable[[str, str], bool] = answers_equal if question.kind == "math" else _same_text
+    answers = [_answer(question, response) for response in responses]
+    majority = count_votes(answers, equal).label
+    correct = [answer is not None and equal(answer, question.answer) for answer in (*answers, majority)]
+    return Marks(answers, correct[:-1], correct[-1])
+
+
+def _answer(question: Question, response: str) -> str | None:
+    if question.kind == "math":
+        return extract_answer(response)
+    # Without a box, a response may still state its answer outright. A box that is cut off states nothing.
+    statements = [] if "\\boxed" in response else _STATEMENT.findall(response)
+    answer = statements[-1].strip() if statements else final_box(response)
+    if not answer or len(answer) > MAX_CHARACTERS:
+        return None
+    return _letter(_plain(answer), question.options) if question.kind == "choice" else answer
+
+
+def _letter(answer: str, options: Sequence[str]) -> str | None:
+    """The one option that the answer names. Anything else is no answer, never a guess."""
+    letters = ascii_uppercase[: len(options)]
+    spelled_out = [letter for letter, option in zip(letters, options, strict=True) if _same_text(option, answer)]
+    match = _LETTER.fullmatch(answer)
+    if match and (letter := match[match.lastindex or 0].upper()) in letters:
+        rest = answer[match.end(match.lastindex or 0) + 1 :].strip()
+        quotes_option = _same_text(rest, options[letters.index(letter)])
+        return letter if quotes_option or not _ANOTHER_LETTER.search(rest) else None
+    return spelled_out[0] if len(spelled_out) == 1 else None
+
+
+def _plain(text: str) -> str:
+    return unmarked(respell(text.strip("* "))) if len(text) <= MAX_CHARACTERS else text
+
+
+def _same_text(a: str, b: str) -> bool:
+    """An exact match, but for case, spacing, LaTeX wrappers, and quotes or brackets around the whole."""
+    x, y = (_exact_form(text) for text in (a, b))
+    return bool(x) and x == y
+
+
+def _exact_form(text: str) -> str:
+    text = re.sub(r" ?, ?", ",", _plain(text).casefold()).strip("\"'`")
+    text = re.sub(r"^\(([^()]*)\)$|^\[([^\[\]]*)\]$", r"\1\2", text)
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)

@@ -1,0 +1,105 @@
+"""A lighteval model on our samplers. Unlike lighteval's own, it follows each task's protocol and loads adapters."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from types import SimpleNamespace
+from typing import Any
+
+from lighteval.models.abstract_model import LightevalModel, ModelConfig
+from lighteval.models.model_output import ModelResponse
+from lighteval.tasks.prompt_manager import PromptManager
+from safetensors import SafetensorError
+from transformers.utils.logging import disable_progress_bar
+
+from diagevo.backends.models import load_format, load_sampler
+from diagevo.backends.prompt_format import PromptFormat
+from diagevo.backends.vllm_sampler import load_vllm_sampler
+from diagevo.errors import InputError
+from diagevo.evaluation.checkpoints import Checkpoint
+from diagevo.evaluation.marking import solver_question
+from diagevo.evaluation.task_configs import question_of
+from diagevo.method.protocols import Prompt, Sampling
+from diagevo.method.records import Usage
+from diagevo.recipe import LanguageModel, Recipe
+
+
+class _LightevalFormat(PromptFormat):
+    """As lighteval's own back ends do, gives a model without a chat template the bare text."""
+
+    def __init__(self, tokenizer: Any, settings: LanguageModel) -> None:
+        super().__init__(tokenizer, settings)
+        self.turn_stops = ()
+
+    def text(self, prompt: Prompt) -> str:
+        return super().text(prompt) if self.is_chat else "\n\n".join(turn["content"] for turn in prompt.messages)
+
+
+class SamplerModel(LightevalModel):
+    def __init__(self, checkpoint: Checkpoint, recipe: Recipe, label: str) -> None:
+        self.config = ModelConfig(model_name=label)
+        self._cache = SimpleNamespace(_init_registry=lambda _: None)  # the pipeline expects one
+        self._recipe, self._label = recipe, label
+        self._asks_as_solver = recipe.evaluation.prompts == "solver"
+        disable_progress_bar()
+        try:
+            self._sampler = self._load(checkpoint)
+        except (OSError, ValueError, SafetensorError) as error:
+            raise InputError(f"{label} cannot be loaded: {error}") from error
+
+    def _load(self, checkpoint: Checkpoint) -> Any:
+        recipe, adapter = self._recipe, checkpoint.adapter
+        template = recipe.model if self._asks_as_solver else LanguageModel(name=checkpoint.name)
+        weights = template.model_copy(update={"name": checkpoint.name, "revision": checkpoint.revision})
+        has_tokenizer = adapter and (adapter / "tokenizer_config.json").exists()
+        words = template.model_copy(update={"name": str(adapter), "revision": None}) if has_tokenizer else weights
+        prompt_format = load_format(words)
+        if not self._asks_as_solver:
+            prompt_format = _LightevalFormat(prompt_format.tokenizer, words)
+        load = load_vllm_sampler if recipe.evaluation.backend == "vllm" else load_sampler
+        return load(weights, adapter, recipe.runtime, seed=0, usage=Usage(), label="", prompt_format=prompt_format)
+
+    def greedy_until(self, docs: Sequence[Any]) -> list[Any]:
+        """lighteval's name for generating, greedy or not. The docs of a task are adjacent."""
+        return [
+            response for _, task in groupby(docs, lambda doc: doc.task_name) for response in self._answer(list(task))
+        ]
+
+    def _answer(self, docs: Sequence[Any]) -> list[Any]:
+        first = docs[0]
+        if "question" not in (first.specific or {}):
+            raise InputError(f"{first.task_name} is not one of diagevo's tasks. Use one of lighteval's own back ends.")
+        stop = tuple(self._recipe.solver.stop) if self._asks_as_solver else ()
+        sampling = Sampling(first.generation_size, first.specific["temperature"], first.specific["top_p"], stop)
+        prompts = [self._prompt(doc) for doc in docs]
+        # A task's responses must not depend on the tasks before it.
+        self._sampler.restart(self._recipe.seed, f"{self._label} {first.task_name.partition(':')[2].partition('|')[0]}")
+        responses = []
+        for doc, prompt, completions in zip(
+            docs, prompts, self._sampler.sample(prompts, sampling, first.num_samples), strict=True
+        ):
+            doc.specific["finishes"] = [completion.finish for completion in completions]
+            texts = [completion.text for completion in completions]
+            responses.append(ModelResponse(input=self._sampler.format.text(prompt), text=texts))
+        return responses
+
+    def _prompt(self, doc: Any) -> Prompt:
+        if self._asks_as_solver:
+            return self._recipe.solver.prompts.build(self._recipe.subject, solver_question(question_of(doc)))
+        return Prompt(PromptManager().prepare_prompt_api(doc))
+
+    @property
+    def tokenizer(self) -> Any:
+        return self._sampler.format.tokenizer
+
+    @property
+    def add_special_tokens(self) -> bool:
+        return not self._sampler.format.is_chat
+
+    @property
+    def max_length(self) -> int:
+        return int(self.tokenizer.model_max_length)
+
+    def loglikelihood(self, docs: Sequence[Any]) -> list[Any]:
+        raise InputError("This model only generates. Use one of lighteval's own back ends for this task.")
+
+    loglikelihood_rolling = loglikelihood

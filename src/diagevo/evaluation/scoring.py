@@ -1,0 +1,72 @@
+"""Scores one checkpoint: samples what is not stored yet, asks the judge, and writes the scores."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from diagevo.errors import InputError
+from diagevo.evaluation.benchmarks import PROTOCOL_VERSION
+from diagevo.evaluation.checkpoints import Checkpoint
+from diagevo.evaluation.details import read_details, write_details
+from diagevo.evaluation.job import Assignment, Job, run_job
+from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
+from diagevo.evaluation.tasks import Task
+from diagevo.recipe import Recipe
+from diagevo.report.console import say
+
+
+def score_checkpoint(checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path) -> Scores:
+    """Of `recipe`, this reads `evaluation`, `runtime`, `seed`, and how the solver is asked."""
+    try:
+        (folder / "details").mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be used as the output directory: {error.strerror}.") from None
+    read_scores(folder)  # a file that is not ours is refused before the work, not after it
+    paths = [folder / _details_name(checkpoint, task, recipe) for task in tasks]
+    missing = [
+        Assignment(task.name, task.questions, task.protocol, path.resolve())
+        for task, path in zip(tasks, paths, strict=True)
+        if not path.exists()
+    ]
+    if len(missing) < len(tasks):
+        say(f"{label}: {len(tasks) - len(missing)} of {len(tasks)} tasks have stored responses from this checkpoint")
+    if missing:
+        run_job(Job(checkpoint, recipe, label, missing))
+    scores = {task.name: _task_scores(task, path, recipe, label) for task, path in zip(tasks, paths, strict=True)}
+    return add_scores(folder, label, checkpoint.fingerprint, scores)
+
+
+def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
+    settings = recipe.evaluation
+    sampled = {"seed": recipe.seed} if task.protocol.temperature else {}
+    engine = {"backend": settings.backend, "precision": recipe.runtime.precision}
+    return {"version": PROTOCOL_VERSION, **asdict(task.protocol), **sampled, "prompts": settings.prompts, **engine}
+
+
+def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
+    """Named by all that decides the responses, so that nothing stale is reused and nothing is overwritten."""
+    asking = {"subject": True, "solver": {"prompts", "stop"}, "model": {"prompt_format", "chat_template_kwargs"}}
+    decisive = [
+        checkpoint.fingerprint,
+        _protocol(task, recipe),
+        recipe.model_dump(include=asking) if recipe.evaluation.prompts == "solver" else None,  # type: ignore[arg-type]
+        min(recipe.evaluation.max_questions or len(task.questions), len(task.questions)),
+        [asdict(question) for question in task.questions],
+    ]
+    return f"details/{task.name}-{hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]}.parquet"
+
+
+def _task_scores(task: Task, path: Path, recipe: Recipe, label: str) -> TaskScores:
+    try:
+        details = read_details(path)
+    except InputError as error:
+        raise InputError(f"{str(error).rstrip('.')}. Delete it to sample its responses again.") from None
+    if judge := recipe.evaluation.judge:
+        from diagevo.evaluation.judge import rejudge  # the client is slow to import
+
+        details = rejudge(details, judge, f"{label} {task.name}")
+        write_details(path, details)
+    return summarise(details, f"details/{path.name}", len(task.questions), _protocol(task, recipe))

@@ -1,0 +1,115 @@
+"""Works out which tasks the settings name and where each one's questions are, and loads them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from diagevo.errors import InputError
+from diagevo.evaluation.benchmarks import BENCHMARKS, Benchmark, Protocol
+from diagevo.evaluation.questions import Columns, Question, read_question
+from diagevo.evaluation_settings import Evaluation, benchmark_named
+from diagevo.store.user_rows import SUFFIXES, Row, read_rows
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    benchmark: Benchmark | None  # None for a user's own questions
+    file: Path | None  # None for the benchmark's copy on the Hub
+    protocol: Protocol
+    columns: Columns
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return read_rows(self.file, self.columns.is_header) if self.file else self._hub_rows()
+
+    @cached_property
+    def _found(self) -> Columns:
+        return self.columns.found_in(self._rows, self._source)
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        return [read_question(row, self._found, self.benchmark.kind if self.benchmark else None) for row in self._rows]
+
+    @property
+    def _source(self) -> str:
+        return str(self.file or (self.benchmark and self.benchmark.repo))
+
+    def describe(self) -> str:
+        count, found = len(self.questions), self._found
+        columns = f"question: {' + '.join(found.question)}; answer: {found.answer}"
+        return f"{self.name}: {count:,} questions from {self._source} ({columns})"
+
+    def _hub_rows(self) -> list[Row]:
+        from datasets import load_dataset
+        from datasets.exceptions import DatasetsError
+
+        assert self.benchmark
+        try:
+            dataset = load_dataset(self.benchmark.repo, self.benchmark.subset, split=self.benchmark.split)
+        except (OSError, ValueError, DatasetsError) as error:
+            raise InputError(
+                f"{self.name}: {self._source} cannot be loaded from the Hub: {str(error).rstrip('.')}. "
+                f"To use a local copy, give it as data: {self.name}=FILE."
+            ) from None
+        return [Row.of(f"{self._source}, row {number}", row) for number, row in enumerate(dataset, 1)]
+
+
+def resolve(settings: Evaluation) -> list[Task]:
+    """An entry of `data` is a folder of copies, TASK=FILE, or a file: a named task's copy, or a task of its own."""
+    folders, named, loose = _sort_entries(settings.data)
+    benchmarks = list(settings.tasks)
+    for file in loose:
+        if benchmark_named(file.stem) in benchmarks:
+            _add(named, benchmark_named(file.stem), file)
+        elif len(benchmarks) == len(settings.data) == 1:
+            _add(named, benchmarks[0], file)
+        else:  # a file that only bears a benchmark's name is scored as that benchmark
+            _add(named, benchmark_named(file.stem) or file.stem, file)
+    for folder in folders:
+        copies = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES]
+        wanted = [name for name in settings.tasks or BENCHMARKS if name not in named]
+        found = [(name, file) for file in copies if (name := benchmark_named(file.stem)) in wanted]
+        if not found and wanted:
+            names = ", ".join(f"{name}.jsonl" for name in wanted)
+            raise InputError(f"{folder} holds none of {names}. To use another file, give it as TASK=FILE.")
+        for name, file in found:
+            _add(named, name, file)
+    columns = Columns(settings.question_columns, settings.answer_column)
+    # Columns that the user names are those of the user's own files, if there are any.
+    has_own = any(name not in BENCHMARKS for name in named)
+    return [
+        Task(
+            name,
+            benchmark := BENCHMARKS.get(name),
+            named.get(name),
+            (benchmark.protocol if benchmark else Protocol()).with_changes(settings),
+            Columns() if benchmark and (has_own or name not in named) else columns,
+        )
+        for name in dict.fromkeys([*benchmarks, *named])
+    ]
+
+
+def _sort_entries(entries: Sequence[str]) -> tuple[list[Path], dict[str, Path], list[Path]]:
+    folders: list[Path] = []
+    named: dict[str, Path] = {}
+    loose: list[Path] = []
+    for entry in entries:
+        path = Path(entry).expanduser()
+        if path.is_dir():
+            folders.append(path)
+        elif not path.exists() and (match := re.fullmatch(r"([\w-]+)=(.+)", entry)):
+            _add(named, benchmark_named(match[1]) or match[1], Path(match[2]).expanduser())
+        elif path.exists() or path.suffix:
+            loose.append(path)
+        else:
+            raise InputError(f"{path} is neither a file nor a folder.")
+    return folders, named, loose
+
+
+def _add(files: dict[str, Path], name: str | None, file: Path) -> None:
+    name = re.sub(r"[^\w-]+", "_", name or "")  # it names a file, and lighteval gives , | : and @ a meaning
+    if files.setdefault(name, file) != file:
+        raise InputError(f"{files[name]} and {file} are both the task {name!r}. Give each as NAME=FILE.")

@@ -1,0 +1,153 @@
+"""Compares expressions, with math-verify's parser and checker.
+
+Values at sample points come first. They refute most pairs in milliseconds, and they keep the checker from taking
+small numbers for zero.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import sympy
+from antlr4 import Token
+from latex2sympy2_extended.latex2sympy2 import _Latex2Sympy
+from math_verify import verify
+
+from diagevo.method.grading.spelling import FUNCTIONS, compact, unmarked
+
+_GREEK = (
+    r"\\(?:var)?(?i:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|rho|sigma|tau|upsilon"
+    r"|phi|chi|psi|omega|ell|hbar)(?![a-zA-Z])"
+)
+_SCRIPT = r"(?: ?_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[a-zA-Z]+|\w)|\d+)?'*"
+_TOKEN = re.compile(
+    r"(?P<variable>(?<![a-zA-Z])(?:[fg]'*|\\(?:Gamma|zeta|delta|(?:var)?phi))\((?:[^()]|\([^()]*\))*\)"  # f(x + 1)
+    r"|(?<![a-zA-Z])[a-zA-Z]\(\d+\)"  # I(0)
+    rf"|(?:\\(?:vec|hat|bar|overline|tilde|d?dot)\{{[^{{}}]*\}}|{_GREEK}|[a-zA-Z]){_SCRIPT})|\\[a-zA-Z]+"
+)
+# The parser would multiply numbers that stand side by side, drop a number's base, and take 5!! for (5!)!.
+_MISREAD = re.compile(r"(?<![\^_\d.])[\d.]+ [\d.]|\.\d*\.|\d ?_|! ?!")
+_CALCULUS = re.compile(r"\\(?:int|lim|sum|prod)")
+_STEPWISE = (sympy.floor, sympy.ceiling, sympy.Abs, sympy.Mod, sympy.Max, sympy.Min, sympy.Piecewise, sympy.sign)
+# The size of each sample point's values; 0 mixes signs.
+_SCALES = (1, 3, 7, 1, 40, 3, -2, 0, 0)
+_POINTS_TO_CONFIRM = 3
+
+
+class _Parser(_Latex2Sympy):
+    def parse_number(self, text: str) -> Any:
+        return sympy.Rational(text)  # exact, and without SymPy's eval
+
+    def convert_postfix_list(self, factors: Sequence[Any], i: int = 0) -> Any:
+        """Factors side by side are a product. The stock parser adds them if they are numbers, so that 2(3) is 5."""
+        return sympy.Mul(*map(self.convert_postfix, factors), evaluate=False)
+
+    def expression(self, text: str) -> Any:
+        parser = self.create_parser(text)
+        tree = parser.expr()
+        return self.convert_expr(tree) if parser.getCurrentToken().type == Token.EOF else None
+
+
+def _as_variable(token: re.Match[str]) -> str:
+    """Hides a variable's name: the parser reads "dx" as a differential, "^T" as a transpose, and drops primes."""
+    name = compact(token[0]).replace(r"\var", "\\")
+    if not token["variable"] or name == "e":
+        return token[0] + " " * (name == "e")
+    return "I " if name == "i" else rf"\variable{{v{name.encode().hex()}}}"
+
+
+def _real_root(power: Any) -> Any:
+    base, exponent = power.base.doit(), power.exp.doit()
+    is_odd_root = base.is_negative and exponent.is_Rational and exponent.q % 2 == 1 and exponent.q > 1
+    return (-1) ** exponent.p * (-base) ** exponent if is_odd_root else power
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> Any:
+    """None for what is no expression, or has no value."""
+    if _MISREAD.search(text):
+        return None
+    if re.search(FUNCTIONS, text):
+        text = re.sub(r"([\d.]+) ?°", r"(\1\\cdot\\pi/180)", text)
+    text = re.sub(rf"\\cdot ?(?=\\(?:{FUNCTIONS}))", "", text)  # or it would extend the argument of a \cos t before it
+    text = text.replace("°", "").replace("%", r"\%")
+    try:
+        parsed = _Parser(is_real=True).expression(text if _CALCULUS.search(text) else _TOKEN.sub(_as_variable, text))
+        value = parsed.replace(lambda part: part.is_Pow, _real_root).doit()
+    except (MemoryError, RecursionError):
+        raise
+    except Exception:  # the parser raises plain exceptions
+        return None
+    return value if isinstance(value, sympy.Expr) and not value.has(sympy.nan, sympy.zoo) else None
+
+
+def _points(symbols: set[Any]) -> list[dict[Any, Any]]:
+    rng, ordered = random.Random(0), sorted(symbols, key=str)
+    return [
+        {symbol: sympy.Rational(rng.randrange(101, 997), 1009) * (scale or rng.choice((-3, 3))) for symbol in ordered}
+        for scale in (_SCALES if ordered else (1,))
+    ]
+
+
+def _value(expression: Any, point: dict[Any, Any], digits: int) -> Any:
+    at_point = expression.xreplace({symbol: value.evalf(digits) for symbol, value in point.items()})
+    return at_point.evalf(digits, maxn=3 * digits)
+
+
+def _differ_at(a: Any, b: Any, point: dict[Any, Any]) -> bool | None:
+    """None where a side has no value: a real formula must not be refuted outside of its domain."""
+    may_be_complex = not point or a.has(sympy.I) or b.has(sympy.I)
+    try:
+        values = [_value(side, point, 30) for side in (a, b)]
+        if not all(value.is_number and value.is_finite and (may_be_complex or value.is_real) for value in values):
+            return None
+        # A true difference is the same at any precision. Rounding noise is not.
+        rough, fine = (_value(a - b, point, digits) for digits in (100, 200))
+        return bool(fine != 0 and abs(rough - fine).evalf() < abs(fine).evalf() / 10**10)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a == b:
+        return True
+    if (a - b).is_Number or a.has(sympy.oo, -sympy.oo) or b.has(sympy.oo, -sympy.oo):
+        return bool(a - b == 0)
+    points, agreements = _points(a.free_symbols | b.free_symbols), 0
+    for point in points:
+        if differ := _differ_at(a, b, point):
+            return False
+        agreements += differ is not None
+    # Functions with steps or corners can agree at all sample points and differ between them.
+    if agreements >= min(_POINTS_TO_CONFIRM, len(points)) and not a.has(*_STEPWISE) and not b.has(*_STEPWISE):
+        return True
+    return bool(verify(a, b, timeout_seconds=0) and verify(b, a, timeout_seconds=0))
+
+
+def same_value(a: str, b: str) -> bool:
+    x, y = _parsed(a), _parsed(b)
+    return x is not None and y is not None and _same(x, y)
+
+
+def same_zero_set(a: Sequence[str], b: Sequence[str], keep_sign: bool) -> bool:
+    """Whether left minus right of one relation is a constant multiple of the other's."""
+    sides = [_parsed(unmarked(side)) for side in (*a, *b)]
+    if any(side is None for side in sides):
+        return False
+    x, y = sides[0] - sides[1], sides[2] - sides[3]
+    if not x.free_symbols or x.free_symbols != y.free_symbols:
+        return False
+    factor = (x / y).subs(_points(x.free_symbols)[0])
+    return bool(factor.is_positive or (factor.is_negative and not keep_sign)) and _same(x, factor * y)
+
+
+def constant(text: str) -> tuple[Fraction, bool] | None:
+    """A real constant's value, and whether that is exact."""
+    value = _parsed(text)
+    if value is None or not value.is_number or not value.is_real:
+        return None
+    rational = value if value.is_Rational else value.evalf(60)
+    return (Fraction(str(sympy.Rational(rational))), bool(value.is_Rational)) if rational.is_Number else None

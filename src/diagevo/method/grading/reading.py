@@ -1,0 +1,256 @@
+"""Reads a respelled answer into its form, from the loosest notation (lists) to the tightest (brackets)."""
+
+import re
+from dataclasses import replace
+
+from diagevo.method.grading import ranges
+from diagevo.method.grading.forms import Choice, Form, Matrix, Named, Ordered, Qualified, Relation, Unordered
+from diagevo.method.grading.spelling import FUNCTIONS, TEXT_MARK, compact, unmarked
+from diagevo.method.grading.syntax import enclosed, outermost, split
+from diagevo.method.grading.units import looks_like_word
+
+
+def _phrase(pattern: str) -> str:
+    r"""Matches the words of `pattern` whether or not they stood in a \text{}."""
+    return rf"(?<![\\\w]){TEXT_MARK}?(?i:{pattern.replace(' ', f' {TEXT_MARK}?')})(?!\w)"
+
+
+_END = r"(?![a-zA-Z])"
+_FILLER = re.compile(
+    rf"(?:{_phrase('(?:the )?(?:final )?answer(?: is)?|only|exactly|about|approximately')}:?|\\approx|=) ?"
+)
+_CHOICE = re.compile(
+    r"(?i:option |choice )?(?:\((?P<a>[A-Ja-j])\)|\[(?P<b>[A-J])\]|(?P<c>[A-J])\))"
+    r"|(?i:option|choice) (?P<d>[A-J])"
+    r"|(?:\((?P<e>[A-J])\)[.:]?|(?P<f>[A-J])[.)]) (?![-+/=^] |(?:and|or) )(?P<content>.+)"
+)
+_INTEGER_PARAMETER = re.compile(
+    rf",? ?\(?(?:{_phrase('where|with|for(?: any| some| all)?')} )?"
+    rf"(?:(?:[kmn]|\\xi) *\\in ?\\mathbb\{{Z\}}|{_phrase('(?:an )?integers? [kmnt]|[kmnt] is (?:an|any) integer')})\)?$"
+)
+_QUANTIFIER = rf"{_phrase('for (?:all|any|every)')}|\\forall"
+_QUANTIFIED = re.compile(rf", ?(?={_QUANTIFIER})")
+_SIGN = rf"[=<>]|\\(?:le|ge|ne|approx){_END}"
+_TURNED = {">": "<", r"\ge": r"\le"}
+_SYMBOL = rf"(?:\\(?!(?:pi|infty|{FUNCTIONS}){_END})[a-zA-Z]+|[a-zA-Z])(?:_(?:\w|\{{[^=]*?\}}))?'*"
+_VARIABLE = re.compile(_SYMBOL)
+_NAME = re.compile(
+    rf"{_SYMBOL}(?:\((?:\w+|\\[a-z]+)(?:,\w+)*\))?"  # x, a_n, f(x), T(10)
+    r"|m?\\angle[\w{}]+|[A-Z]{2,4}|\\(?:vec|hat|bar|overline)\{\w+\}"
+)
+_REALS = re.compile(r"\\mathbb\{R\}|(?i:(?:the )?(?:set of )?(?:all|any) real(?: number)?s?)")
+_MATRIX = re.compile(
+    r"(?P<factor>.*?)[(\[]? ?\\begin\{(?:[pb]?matrix\}|array\}\{[clr ]+\})(?P<body>.*?)\\end\{\w+\} ?[)\]]?"
+)
+
+
+def read(text: str) -> Form:
+    text = text.strip()
+    while (filler := _FILLER.match(text)) and filler.end() < len(text):
+        text = text[filler.end() :]
+    readers = (
+        _choice,
+        _declared,
+        _several,
+        _qualified,
+        _membership,
+        _relation,
+        _labelled,
+        _combined,
+        _matrix,
+        _bracketed,
+    )
+    return next((form for reader in (*readers, _both_signs) if (form := reader(text)) is not None), text)
+
+
+def _choice(text: str) -> Form | None:
+    match = _CHOICE.fullmatch(unmarked(text))
+    if not match or len(re.findall(r"\(?\b[A-J]\)", match[0])) > 1:  # several choices are a list
+        return None
+    letter = next(match[group] for group in "abcdef" if match[group])
+    # From the marked text, where a unit is still one. The content follows the first space.
+    return Choice(letter.upper(), read(text.partition(" ")[2]) if match["content"] else None)
+
+
+def _declared(text: str) -> Form | None:
+    """That k is an integer goes without saying."""
+    match = _INTEGER_PARAMETER.search(text)
+    return read(text[: match.start()]) if match and match.start() > 0 and text[match.start() - 1] != "(" else None
+
+
+def _several(text: str) -> Form | None:
+    text = _QUANTIFIED.sub(" ", text)
+    either, both = rf",? ?{_phrase('or')}|\\(?:lor|vee){_END}", rf",? ?{_phrase('and')}|\\(?:land|wedge){_END}|,|&"
+    for pattern in (";", either, both):
+        parts, _ = split(pattern, text)
+        if len(parts) > 1 and all(parts):
+            items = [read(part) for part in parts]
+            if pattern == ";":  # it parts solutions, whose own items keep their order
+                items = [Ordered("()", _expanded(item)) if _is_list(item) else item for item in items]
+            return _gather(items, alternatives=pattern != both)
+    return None
+
+
+def _is_list(form: Form) -> bool:
+    return isinstance(form, Unordered) and form.kind == "list"
+
+
+def _gather(items: list[Form], alternatives: bool) -> Form:
+    if remarks := [item.remark for item in items if isinstance(item, Qualified)]:
+        bare = [item.value if isinstance(item, Qualified) else item for item in items]
+        return Qualified(_gather(bare, alternatives), ",".join(dict.fromkeys(remarks)))
+    named = [item for item in items if isinstance(item, Named)]
+    values = [item.value if isinstance(item, Named) else item for item in items]
+    names = [name for item in named for name in item.names]
+    if isinstance(items[0], Named) and len({item.names for item in named}) == 1:  # x = 1, x = 2; or x = 1, 2
+        return Named(items[0].names, _gather(values, alternatives))
+    if len(named) == len(items) == len(set(names)) == len(names) and not alternatives:  # x = 1, y = 2
+        order = sorted(names) if set(names) <= set("xyz") else names  # coordinates have an order of their own
+        return Named(tuple(order), Ordered("()", tuple(values[names.index(name)] for name in order)))
+    if any(map(ranges.is_range, items)):
+        return ranges.union(items) if alternatives else ranges.intersection(items)
+    return Unordered("list", tuple(part for item in items for part in _expanded(item)))
+
+
+def _qualified(text: str) -> Form | None:
+    remark = next(outermost(_QUANTIFIER, text), None)
+    if remark is None or remark.start() == 0:
+        return None
+    return Qualified(read(text[: remark.start()]), compact(re.sub(r"\b[a-z]\b", "", text[remark.end() :])))
+
+
+def _names(text: str) -> tuple[str, ...] | None:
+    whole = enclosed(text)
+    parts = [compact(part) for part in (split(",", whole[1])[0] if whole and whole[0] == "(" else [text])]
+    is_name = (_NAME.fullmatch(part) or (part.isalpha() and looks_like_word(part)) for part in parts)
+    return tuple(parts) if all(is_name) else None
+
+
+def _membership(text: str) -> Form | None:
+    parts, signs = split(rf"\\(?:not)?in{_END}", text)
+    if len(parts) != 2 or not (names := _names(parts[0])):
+        return None
+    value = read(parts[1])
+    if isinstance(value, Ordered) and len(value.items) == 2 and len(names) == 1:
+        value = replace(value, is_interval=True)
+    return Named(names, value if signs == [r"\in"] else Unordered("excluded", ranges.members(value)))
+
+
+def _relation(text: str) -> Form | None:
+    sides, signs = split(_SIGN, text)
+    if len(sides) < 2 or not all(sides):
+        return None
+    if signs[-1] == r"\approx" and not _names(sides[-2]):  # the exact value stands before its approximation
+        return read(text[: text.rindex(r"\approx")])
+    signs = ["=" if sign == r"\approx" else sign for sign in signs]
+    if all(sign in _TURNED for sign in signs):
+        relation = Relation(tuple(_TURNED[sign] for sign in reversed(signs)), tuple(reversed(sides)))
+    else:
+        relation = Relation(tuple(signs), tuple(sides))
+    if set(signs) == {"="}:
+        return _assignment(relation) or relation
+    return _range(relation, sides[0]) or relation
+
+
+def _assignment(relation: Relation) -> Named | None:
+    *left, value = relation.sides
+    names = [_names(side) for side in left]
+    if not names[0]:
+        return None
+    if all(names):  # x = y = 1 names one value twice
+        return Named(names[0] if len(names) == 1 else ("=".join(sorted(map(compact, left))),), read(value), relation)
+    return Named(names[0], Relation(relation.signs[1:], relation.sides[1:]), relation)
+
+
+def _range(relation: Relation, written_first: str) -> Named | None:
+    signs, sides = relation.signs, relation.sides
+    variables = [side for side in sides if _VARIABLE.fullmatch(compact(side)) and compact(side) != "e"]
+    name = sides[1] if len(sides) == 3 else written_first if written_first in variables else next(iter(variables), "")
+    if name not in variables or len(sides) > 3:
+        return None
+    position = sides.index(name)
+    if any(compact(name) in _VARIABLE.findall(side) for side in (*sides[:position], *sides[position + 1 :])):
+        return None
+    if signs == (r"\ne",):
+        return Named((compact(name),), Unordered("excluded", ranges.members(read(sides[1 - position]))), relation)
+    if not set(signs) <= {"<", r"\le"}:
+        return None
+    low, opener = (sides[position - 1], signs[position - 1]) if position else (ranges.LOWEST, "<")
+    high, closer = (sides[position + 1], signs[position]) if position < len(signs) else (ranges.HIGHEST, "<")
+    brackets = ("(" if opener == "<" else "[") + (")" if closer == "<" else "]")
+    return Named((compact(name),), ranges.interval(low, high, brackets), relation)
+
+
+def _labelled(text: str) -> Form | None:
+    """ "Ana: 7", and the ratio 1 : 2 : 3. A ratio of two is a quantity."""
+    parts, _ = split(":", text)
+    if len(parts) == 2 and re.fullmatch(r"[^\W\d]{3}[\w ]*", unmarked(parts[0])) and parts[1]:
+        return Named((compact(parts[0]).casefold(),), read(parts[1]))
+    return Ordered(":", tuple(parts)) if len(parts) > 2 else None
+
+
+def _combined(text: str) -> Form | None:
+    if _REALS.fullmatch(unmarked(text)):
+        return ranges.REALS
+    parts, _ = split(rf"\\cup{_END}", text)
+    if len(parts) > 1:
+        return ranges.union([read(part) for part in parts])
+    parts, _ = split(rf"\\setminus{_END}|-(?= ?\\\{{)", text)
+    if len(parts) == 2 and read(parts[0]) == ranges.REALS:
+        return Unordered("excluded", ranges.members(read(parts[1])))
+    return None
+
+
+def _matrix(text: str) -> Form | None:
+    match = _MATRIX.fullmatch(text)
+    if not match or text.count(r"\begin") > 1 or re.search(r"\|$|\\det$|.[-+]$", match["factor"].strip()):
+        return None
+    factor = match["factor"].strip().removesuffix(r"\cdot")
+    rows = [split("&", row)[0] for row in split(r"\\\\", match["body"])[0] if row]
+    if factor:
+        rows = [[rf"({'-1' if factor == '-' else factor})\cdot({entry})" for entry in row] for row in rows]
+    return Matrix(tuple(map(tuple, rows)))
+
+
+def _bracketed(text: str) -> Form | None:
+    opener, content, closer = enclosed(text) or ("", "", "")
+    if not content:
+        return None
+    if opener in ("{", r"\{"):
+        return _set(content, is_certain=opener != "{")
+    parts, _ = split("[,;]", content)
+    brackets = {r"\langle\rangle": "()"}.get(opener + closer, opener + closer)
+    if len(parts) == 1 or brackets not in ("()", "[]", "(]", "[)") or r"\pm" in content:
+        return None
+    items = [read(part) for part in parts]
+    if all(isinstance(item, Named) for item in items):
+        return _gather(items, alternatives=False)
+    if brackets == "[]" and all(part.startswith("[") for part in parts):  # rows, as code writes them
+        return Matrix(tuple(tuple(split(",", part[1:-1])[0]) for part in parts))
+    if len(items) == 2:
+        return ranges.pair(items[0], items[1], brackets)
+    return Ordered("()" if brackets == "[]" else brackets, tuple(items))
+
+
+def _set(content: str, is_certain: bool) -> Form:
+    builder = re.fullmatch(rf"({_SYMBOL}) ?(?:\\in ?\\mathbb\{{R\}})? ?(?:\||:|\\mid{_END})(.+)", content)
+    if builder:
+        condition = read(re.sub(rf", ?{re.escape(builder[1])} ?\\in ?\\mathbb\{{R\}}$", "", builder[2]))
+        if isinstance(condition, Named) and condition.names == (compact(builder[1]),):
+            return condition.value
+        return rf"\{{{content}\}}"
+    parts, _ = split("[,;]", content)
+    if len(parts) == 1 and not is_certain:  # LaTeX's own braces
+        return read(content)
+    return Unordered("set", tuple(item for part in parts for item in _expanded(read(part))))
+
+
+def _expanded(form: Form) -> tuple[Form, ...]:
+    return ranges.members(form) if _is_list(form) else (form,)
+
+
+def _both_signs(text: str) -> Form | None:
+    """With two of them, it is open whether there are two values or four."""
+    if len(re.findall(rf"\\(?:pm|mp){_END}", text)) != 1:
+        return None
+    return Unordered("list", tuple(read(re.sub(rf"\\(?:pm|mp){_END} ?", sign, text)) for sign in "+-"))

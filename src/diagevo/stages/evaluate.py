@@ -1,0 +1,65 @@
+"""Scores a run's untrained model (round 0) and its solvers. No other stage depends on this one."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from diagevo.errors import DiagevoError, InputError
+from diagevo.evaluation.checkpoints import find_checkpoint
+from diagevo.evaluation.display import describe_scores
+from diagevo.evaluation.scores import SCORES, Scores
+from diagevo.evaluation.scoring import score_checkpoint
+from diagevo.evaluation.tasks import Task, resolve
+from diagevo.recipe import Recipe
+from diagevo.report.console import say, warn
+from diagevo.store.run_directory import SOLVER, RunDirectory, round_name
+
+
+def score_round(recipe: Recipe, run: RunDirectory, number: int, tasks: Sequence[Task], into: Path) -> Scores:
+    if number and not run.path(number, SOLVER).is_dir():
+        raise InputError(f"{run.path(number, SOLVER)} does not exist, so round {number} cannot be scored.")
+    name, revision = (str(run.path(number, SOLVER)), None) if number else (recipe.model.name, recipe.model.revision)
+    label = f"{round_name(number)} solver" if number else "untrained model"
+    scores = score_checkpoint(find_checkpoint(name, revision), label, tasks, recipe, into / run.scores_name(number))
+    say(describe_scores(scores))
+    return scores
+
+
+class Evaluator:
+    """Evaluation during a run, where a failure is reported and training goes on."""
+
+    def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
+        self._recipe, self._run = recipe, run
+        self.faults: list[str] = []
+
+    @cached_property
+    def _tasks(self) -> list[Task]:
+        loaded = []
+        for task in resolve(self._recipe.evaluation):
+            try:
+                say(task.describe())
+                loaded.append(task)
+            except InputError as error:  # one gated benchmark must not cost the other eight
+                self._report(f"the task {task.name}", error)
+        return loaded
+
+    def score(self, number: int) -> None:
+        subject = f"round {number}" if number else "the untrained model"
+        if (
+            number
+            and not self._run.path(number, SOLVER).is_dir()
+            and (self._run.evaluations / self._run.scores_name(number) / SCORES).is_file()
+        ):
+            return  # scored, and then deleted to save disk
+        try:
+            if self._tasks:
+                scores = score_round(self._recipe, self._run, number, self._tasks, self._run.evaluations)
+                if any(task.unjudged_responses for task in scores.tasks.values()):
+                    self.faults.append(f"{subject} by the judge")
+        except Exception as error:  # whatever it is, it must not cost a round
+            self._report(subject, error)
+
+    def _report(self, subject: str, error: Exception) -> None:
+        self.faults.append(subject)
+        cause = str(error) if isinstance(error, DiagevoError) else repr(error)
+        warn(f"Training goes on, but {subject} was not scored: {cause}")

@@ -1,0 +1,35 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from diagevo import extract_answer
+from diagevo.method.questions import extract_question
+
+
+@pytest.mark.parametrize(
+    ("output", "question"),
+    [
+        ("<question> What is 2 + 2? </question>", "What is 2 + 2?"),
+        ("Here is one:\n<question>Line one.\nLine two?</question>", "Line one.\nLine two?"),
+        (r"<question>Put 1 + 1 in \boxed{}.</question>", r"Put 1 + 1 in \boxed{}."),
+        ("What is 2 + 2?", None),
+        ("<question>What is", None),
+        ("<question>...</question>", None),
+        ("</question>Why?<question>", None),
+        ("<question>One?</question><question>Two?</question>", None),
+        (r"<question>2 + 2?</question> \boxed{4}", None),
+    ],
+)
+def test_extract_question(output, question):
+    assert extract_question(output) == question
+
+
+def test_a_question_must_match_the_recipes_pattern():
+    assert extract_question("<question>Add 1\nand 2?</question>", r"\d.*\?$") == "Add 1\nand 2?"
+    assert extract_question("<question>1 + 2? Answer: 3</question>", r"\d.*\?$") is None
+
+
+@given(st.lists(st.sampled_from([r"\boxed{", "{", "}", "\\", "7", " ", "<question>", "</question>"])).map("".join))
+def test_extraction_returns_part_of_its_input_or_nothing(text):
+    for found in (extract_answer(text), extract_question(text)):
+        assert found is None or (found.strip() and found in text)
