@@ -1,7 +1,7 @@
 """Make a language model improve itself without labelled data.
 
-The names in `__all__` are the public Python surface. Every submodule but the two that lighteval loads is
-private and may change in any release.
+The names in `__all__` are the public Python surface. Every submodule but `lighteval_tasks` is private
+and may change in any release.
 """
 
 from importlib import import_module as _import_module

@@ -10,6 +10,7 @@ from typing import Any
 from datasets.config import HF_DATASETS_CACHE
 
 from diagevo.errors import InputError
+from diagevo.evaluation import lighteval_backends
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.task_configs import hub_config, local_config, store_questions
 from diagevo.evaluation.tasks import resolve
@@ -32,3 +33,4 @@ def _table() -> list[Any]:
 
 
 TASKS_TABLE = _table()
+lighteval_backends.install()

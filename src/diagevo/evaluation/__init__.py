@@ -1,7 +1,7 @@
 """Scores a model on benchmarks through lighteval, and compares scores.
 
-Only `worker`, `task_configs` and `sampler_model` import lighteval. That import is slow and turns PyTorch's gradients
-off, so a run never makes it in its own process.
+Only `worker`, `task_configs`, `sampler_model` and `lighteval_backends` import lighteval. That import is slow and turns
+PyTorch's gradients off, so a run never makes it in its own process.
 """
 
 from pathlib import Path

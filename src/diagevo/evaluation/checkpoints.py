@@ -22,14 +22,15 @@ class Checkpoint:
     fingerprint: str
 
 
-def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
+def find_checkpoint(name: str, revision: str | None = None, base: str | None = None) -> Checkpoint:
+    """`base` replaces the base model that an adapter names."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
         folder = _snapshot(name, revision)
         if (folder / _CONFIG).exists() and not (folder / _ADAPTER_CONFIG).exists():
             return Checkpoint(name, folder.name, None, folder.name)  # a snapshot is named by its commit
     if (folder / _ADAPTER_CONFIG).exists():
-        return _adapted(folder)
+        return _adapted(folder, base)
     if not (folder / _CONFIG).exists():
         raise InputError(f"{name} is not a run directory or a model: it has no {_CONFIG} or {_ADAPTER_CONFIG}.")
     if not any(folder.glob("*.safetensors")):
@@ -37,17 +38,17 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     return Checkpoint(str(folder.resolve()), None, None, _fingerprint(folder))
 
 
-def _adapted(folder: Path) -> Checkpoint:
+def _adapted(folder: Path, other_base: str | None) -> Checkpoint:
     try:
         config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
-        base_name = str(config["base_model_name_or_path"])
+        base_name = other_base or str(config["base_model_name_or_path"])
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{folder / _ADAPTER_CONFIG} does not name a base model.") from None
     if not (folder / "adapter_model.safetensors").exists():
         raise InputError(f"{folder} has no adapter_model.safetensors.")
     if (Path(base_name) / _ADAPTER_CONFIG).exists():
         raise InputError(f"The base model of {folder} is itself an adapter. Merge it first.")
-    base = find_checkpoint(base_name, config.get("revision"))
+    base = find_checkpoint(base_name, None if other_base else config.get("revision"))
     return Checkpoint(base.name, base.revision, folder.resolve(), f"{base.fingerprint}+{_fingerprint(folder)}")
 
 

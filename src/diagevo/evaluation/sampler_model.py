@@ -17,7 +17,7 @@ from diagevo.backends.vllm_sampler import load_vllm_sampler
 from diagevo.errors import InputError
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.marking import solver_question
-from diagevo.evaluation.task_configs import question_of
+from diagevo.evaluation.task_configs import is_ours, question_of
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Recipe
@@ -66,8 +66,8 @@ class SamplerModel(LightevalModel):
 
     def _answer(self, docs: Sequence[Any]) -> list[Any]:
         first = docs[0]
-        if "question" not in (first.specific or {}):
-            raise InputError(f"{first.task_name} is not one of diagevo's tasks. Use one of lighteval's own back ends.")
+        if not is_ours(first):
+            raise InputError(f"{first.task_name} is not one of diagevo's tasks. Run it without --custom-tasks.")
         stop = tuple(self._recipe.solver.stop) if self._asks_as_solver else ()
         sampling = Sampling(first.generation_size, first.specific["temperature"], first.specific["top_p"], stop)
         prompts = [self._prompt(doc) for doc in docs]
@@ -100,6 +100,6 @@ class SamplerModel(LightevalModel):
         return int(self.tokenizer.model_max_length)
 
     def loglikelihood(self, docs: Sequence[Any]) -> list[Any]:
-        raise InputError("This model only generates. Use one of lighteval's own back ends for this task.")
+        raise InputError("This model only generates. Run other tasks without --custom-tasks.")
 
     loglikelihood_rolling = loglikelihood

@@ -46,6 +46,10 @@ class Marker(SamplingMetric, SampleLevelComputation):
         return dict(zip(_METRICS, map(float, scores), strict=True))
 
 
+def is_ours(doc: Any) -> bool:
+    return bool(doc.task_name.startswith("diagevo_"))
+
+
 def question_of(doc: Any) -> Question:
     return _from_json(doc.specific["question"])
 

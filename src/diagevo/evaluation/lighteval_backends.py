@@ -1,0 +1,76 @@
+"""Mends the back ends of lighteval's command line, where they cannot run our tasks.
+
+Its transformers back end has one temperature for all tasks and never turns sampling on, its adapter back end fails on
+a missing attribute, and its vLLM back end refuses every release that TRL accepts.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import lighteval.pipeline
+from lighteval.models.model_loader import load_model
+from lighteval.models.transformers.adapter_model import AdapterModelConfig
+from lighteval.models.transformers.transformers_model import TransformersModel, TransformersModelConfig
+from lighteval.models.vllm.vllm_model import VLLMModelConfig
+from transformers.utils import find_adapter_config_file
+
+from diagevo.errors import InputError
+from diagevo.evaluation.checkpoints import find_checkpoint
+from diagevo.evaluation.sampler_model import SamplerModel
+from diagevo.evaluation.task_configs import is_ours
+from diagevo.recipe_file import load_recipe
+
+_PRECISIONS = {"auto": "auto", "float32": "fp32", "bfloat16": "bf16"}
+_OUR_ARGUMENTS = ("model_name", "revision", "dtype", "batch_size", "base_model")
+
+
+class _TransformersModel(TransformersModel):
+    def _padded_greedy_until(self, docs: Sequence[Any]) -> list[Any]:
+        given = self.generation_config_dict, self._add_special_tokens
+        responses = []
+        for _, adjacent in groupby(docs, lambda doc: doc.task_name):
+            task = list(adjacent)
+            if is_ours(task[0]):
+                self._follow_protocol(task[0])
+            responses += super()._padded_greedy_until(task)
+            self.generation_config_dict, self._add_special_tokens = given
+        return responses
+
+    def _follow_protocol(self, doc: Any) -> None:
+        """What the user's model arguments say still holds. What the model's own generation file says does not."""
+        given = dict(self.generation_config_dict)
+        temperature = given.pop("temperature") or doc.specific["temperature"]
+        sampling = {"do_sample": True, "top_p": doc.specific["top_p"], "top_k": 0} if temperature else {}
+        self.generation_config_dict = {"temperature": temperature, "repetition_penalty": 1.0, **sampling, **given}
+        self.generation_config_dict["output_scores"] = False  # unused, and a vocabulary's worth for every token
+        if "add_special_tokens" not in self.config.model_fields_set:
+            self._add_special_tokens = not self.use_chat_template  # a chat template writes its own
+
+
+def _sampler_model(config: Any, backend: str) -> SamplerModel:
+    given = {name: getattr(config, name) for name in config.model_fields_set - {"base_model"}}
+    if others := sorted(set(given) - set(_OUR_ARGUMENTS)):
+        raise InputError(f"With vLLM or an adapter, the model arguments are {', '.join(_OUR_ARGUMENTS)}; not {others}.")
+    if given.get("dtype", "auto") not in _PRECISIONS:
+        raise InputError(f"With vLLM or an adapter, dtype is one of {', '.join(_PRECISIONS)}.")
+    runtime = {"precision": _PRECISIONS[given.get("dtype", "auto")]}
+    runtime |= {"completions_per_sampling_batch": given["batch_size"]} if "batch_size" in given else {}
+    recipe = load_recipe({"model": {"name": config.model_name}, "evaluation": {"backend": backend}, "runtime": runtime})
+    checkpoint = find_checkpoint(config.model_name, given.get("revision"), getattr(config, "base_model", None))
+    return SamplerModel(checkpoint, recipe, config.model_name)
+
+
+def _load_model(config: Any) -> Any:
+    if isinstance(config, VLLMModelConfig):
+        return _sampler_model(config, "vllm")
+    if type(config) not in (TransformersModelConfig, AdapterModelConfig):
+        return load_model(config)
+    if find_adapter_config_file(config.model_name, revision=config.revision):
+        return _sampler_model(config, "transformers")
+    return _TransformersModel(config)
+
+
+def install() -> None:
+    """lighteval imports the custom tasks before it loads the model."""
+    lighteval.pipeline.load_model = _load_model
