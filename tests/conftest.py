@@ -1,4 +1,12 @@
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
 import pytest
+from helpers import INSTRUCT_MODEL, REPOSITORY, diagevo_command
 from hypothesis import settings
 
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
@@ -9,9 +17,38 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def smoke_run(tmp_path_factory):
     """The shipped smoke recipe, run once from the command line."""
-    from helpers import diagevo_command
-
     root = tmp_path_factory.mktemp("smoke") / "run"
     result = diagevo_command("run", "smoke", "--output-dir", root)
     assert result.returncode == 0, result.stderr
     return root, result
+
+
+@pytest.fixture
+def lighteval_offline_step():
+    """The step as the manual gives it."""
+    placeholder = Path(find_spec("lighteval").origin).parent / "tasks/tasks/tinyBenchmarks.pkl"
+    was_there = placeholder.exists()
+    [step] = re.findall(r"^touch .*", (REPOSITORY / "docs/evaluation.md").read_text(), re.MULTILINE)
+    subprocess.run(
+        step,
+        shell=True,
+        check=True,
+        env=os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"},
+    )
+    yield
+    if not was_there:
+        placeholder.unlink()
+
+
+@pytest.fixture(scope="session")
+def adapter(tmp_path_factory):
+    """Large and random, so that it changes every response."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    folder = tmp_path_factory.mktemp("adapter")
+    torch.manual_seed(0)
+    lora = LoraConfig(r=2, lora_alpha=4, target_modules="all-linear", init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(INSTRUCT_MODEL), lora).save_pretrained(folder)
+    return folder

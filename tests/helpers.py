@@ -46,11 +46,31 @@ def memory_of(*nodes, reference=None):
     )
 
 
-def shared_rows(name):
+def shared_file(name):
     path = REPOSITORY.parent / "shared" / "data" / name
     if not path.exists():
         pytest.skip(f"the public data set {name} is not beside the repository")
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return path
+
+
+def shared_rows(name):
+    return [json.loads(line) for line in shared_file(name).read_text(encoding="utf-8").splitlines()]
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def read_scores(folder):
+    return json.loads((folder / "scores.json").read_text())
+
+
+def read_details(folder, task):
+    import pyarrow.parquet as pq
+
+    return pq.read_table(folder / read_scores(folder)["tasks"][task]["details"]).to_pylist()
 
 
 def stage_stats(root, number):

@@ -19,7 +19,9 @@ finally:
 """
 
 
-@pytest.mark.parametrize("arguments", ["--help", "run smoke --set nonsense=1", "run qwen3-8b --dry-run"])
+@pytest.mark.parametrize(
+    "arguments", ["--help", "eval m --tasks gsm9k", "run smoke --set nonsense=1", "run qwen3-8b --dry-run"]
+)
 def test_help_recipe_errors_and_dry_runs_load_no_heavy_library(arguments, tmp_path):
     command = [sys.executable, "-c", LIST_HEAVY_IMPORTS, *arguments.split()]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import BASE_MODEL, INSTRUCT_MODEL, diagevo_command, largest_change, stage_stats
+from helpers import BASE_MODEL, INSTRUCT_MODEL, diagevo_command, largest_change, read_scores, stage_stats, write_rows
 from huggingface_hub import hf_hub_download
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -140,7 +140,11 @@ def test_a_stock_trainer_trains_on_the_curriculum_with_the_solver_reward(smoke_r
     assert trainer.state.log_history[0]["rewards/solver_reward/mean"] == -1  # one token holds no box
 
 
-def test_a_base_model_trains_with_lora(tmp_path):
+def test_a_base_model_trains_with_lora_and_is_scored_before_and_after(tmp_path, capfd):
+    rows = [
+        {"question": f"Ada has {n} pens and buys 2 more. How many has she now?", "answer": n + 2} for n in range(3, 7)
+    ]
+    data = [str(write_rows(tmp_path / "pens.jsonl", rows)), str(tmp_path / "absent.csv")]
     recipe = {
         "extends": "smoke",
         "rounds": 1,
@@ -150,8 +154,9 @@ def test_a_base_model_trains_with_lora(tmp_path):
         "solver": {"prompts_per_update": 2, "learning_rate": 1e-4},
         "curriculum": {"candidates": 6, "min_questions": 2},
         "diagnosis": {"max_failures": 1},
+        "evaluation": {"data": data, "prompts": "solver", "max_completion_tokens": 24},
     }
-    root = diagevo.run(recipe, output_dir=tmp_path)
+    root = diagevo.run(recipe, output_dir=tmp_path / "run")
     for role in ("challenger", "solver"):
         model = AutoPeftModelForCausalLM.from_pretrained(root / "round-001" / role)
         # These start at zero.
@@ -160,3 +165,14 @@ def test_a_base_model_trains_with_lora(tmp_path):
     first = diagevo.load_curriculum(root)[0]
     assert first["prompt"].endswith(f"User: {first['question']}\n\nAssistant:")
     assert diagevo.load_memory(root).causes
+
+    # A task that cannot be read costs neither the round nor the other task.
+    warnings = capfd.readouterr().err
+    assert "Training goes on, but the task absent was not scored" in warnings
+    assert "the same command catches up" in warnings
+    untrained, trained = (read_scores(root / "eval" / name) for name in ("untrained", "round-001"))
+    assert trained["checkpoint"].startswith(untrained["checkpoint"] + "+")
+    assert all(scores["tasks"]["pens"]["accuracy"]["value"] > 0 for scores in (untrained, trained))
+    assert main(["compare", str(root / "eval/untrained"), str(root / "round-001")]) == 0
+    assert main(["eval", str(root), "--data", data[0], "--prompts", str(root), "--max-tokens", "24"]) == 0
+    assert capfd.readouterr().out.count("1 of 1 tasks have stored responses") == 2

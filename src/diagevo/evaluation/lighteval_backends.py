@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any
 
 import lighteval.pipeline
-from lighteval.models.model_loader import load_model
+from lighteval.models import model_loader
 from lighteval.models.transformers.adapter_model import AdapterModelConfig
 from lighteval.models.transformers.transformers_model import TransformersModel, TransformersModelConfig
 from lighteval.models.vllm.vllm_model import VLLMModelConfig
@@ -61,11 +61,11 @@ def _sampler_model(config: Any, backend: str) -> SamplerModel:
     return SamplerModel(checkpoint, recipe, config.model_name)
 
 
-def _load_model(config: Any) -> Any:
+def load_model(config: Any) -> Any:
     if isinstance(config, VLLMModelConfig):
         return _sampler_model(config, "vllm")
     if type(config) not in (TransformersModelConfig, AdapterModelConfig):
-        return load_model(config)
+        return model_loader.load_model(config)
     if find_adapter_config_file(config.model_name, revision=config.revision):
         return _sampler_model(config, "transformers")
     return _TransformersModel(config)
@@ -73,4 +73,4 @@ def _load_model(config: Any) -> Any:
 
 def install() -> None:
     """lighteval imports the custom tasks before it loads the model."""
-    lighteval.pipeline.load_model = _load_model
+    lighteval.pipeline.load_model = load_model

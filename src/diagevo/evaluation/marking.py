@@ -69,7 +69,7 @@ def _letter(answer: str, options: Sequence[str]) -> str | None:
 
 
 def _plain(text: str) -> str:
-    return unmarked(respell(text.strip("* "))) if len(text) <= MAX_CHARACTERS else text
+    return unmarked(respell(text.rstrip(". ").strip("* "))) if len(text) <= MAX_CHARACTERS else text
 
 
 def _same_text(a: str, b: str) -> bool:

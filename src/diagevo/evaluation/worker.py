@@ -1,6 +1,7 @@
 """The child process of `job`: runs lighteval's pipeline on each task, and writes the task's details."""
 
 import logging
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
@@ -65,15 +66,15 @@ def _detail(doc: Any, response: Any) -> Detail:
     )
 
 
-def _work(scratch: Path) -> None:
+def work(job: Job) -> None:
     logging.getLogger("lighteval").setLevel(logging.ERROR)
     datasets.disable_progress_bars()
-    datasets.config.HF_DATASETS_CACHE = scratch / "datasets"
-    job = JOB_FORMAT.validate_json((scratch / JOB).read_bytes())
     try:
         model = SamplerModel(job.checkpoint, job.recipe, job.label)
-        for task in job.assignments:
-            _score(job, task, model, scratch)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            datasets.config.HF_DATASETS_CACHE = Path(scratch, "datasets")
+            for task in job.assignments:
+                _score(job, task, model, Path(scratch))
     except torch.OutOfMemoryError:
         raise DiagevoError(
             f"{job.label} ran out of GPU memory. Lower --batch-size (runtime.completions_per_sampling_batch)."
@@ -84,7 +85,7 @@ def _work(scratch: Path) -> None:
 
 def main(scratch: Path) -> int:
     try:
-        _work(scratch)
+        work(JOB_FORMAT.validate_json((scratch / JOB).read_bytes()))
     except DiagevoError as error:
         (scratch / FAULT).write_text(str(error), encoding="utf-8")
         return 2 if isinstance(error, InputError) else 1
