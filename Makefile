@@ -1,9 +1,10 @@
 PYTHON ?= python3
+DATA ?= ../shared/data
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench
 
 setup: $(READY)
 
@@ -12,6 +13,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest
+
+bench: $(READY)
+	$(BIN)/python benchmarks/grader.py $(DATA)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from importlib.util import find_spec
-from os.path import commonprefix
 
 import pytest
 import torch
@@ -30,7 +29,7 @@ def scored(model, folder, *flags):
 
 def alike(a, b):
     """The share of greedy responses that start alike. In bf16, two engines part sooner or later."""
-    return sum(len(commonprefix([x, y])) >= min(len(x), 12) for [x], [y] in zip(a, b, strict=True)) / len(a)
+    return sum(x[:12] == y[:12] for [x], [y] in zip(a, b, strict=True)) / len(a)
 
 
 def test_two_rounds_train_in_bf16(smoke_run):

@@ -114,6 +114,7 @@ TABLES = {
         5 \text{ is wrong} =/= 5
         \text{not } 5 =/= 5
         at least 5 =/= 5
+        n \text{ even} =/= n
         2 hours 30 minutes =/= 2
     """,
     "currency and percent": r"""
@@ -173,6 +174,8 @@ TABLES = {
         \frac{dx}{dt} =/= \frac{dy}{dt}
         \infty =/= -\infty
         x_1 =/= x_2
+        a_12 =/= 2a_1
+        (x+1)' =/= x+1
     """,
     "ratios and times": r"""
         3:4 == 3/4 == 6:8 == 0.75

@@ -22,14 +22,14 @@ _GREEK = (
     r"\\(?:var)?(?i:alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|rho|sigma|tau|upsilon"
     r"|phi|chi|psi|omega|ell|hbar)(?![a-zA-Z])"
 )
-_SCRIPT = r"(?: ?_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[a-zA-Z]+|\w)|\d+)?'*"
+_SCRIPT = r"(?: ?_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[a-zA-Z]+|\d+|\w)|\d+)?'*"
 _TOKEN = re.compile(
     r"(?P<variable>(?<![a-zA-Z])(?:[fg]'*|\\(?:Gamma|zeta|delta|(?:var)?phi))\((?:[^()]|\([^()]*\))*\)"  # f(x + 1)
     r"|(?<![a-zA-Z])[a-zA-Z]\(\d+\)"  # I(0)
     rf"|(?:\\(?:vec|hat|bar|overline|tilde|d?dot)\{{[^{{}}]*\}}|{_GREEK}|[a-zA-Z]){_SCRIPT})|\\[a-zA-Z]+"
 )
-# The parser would multiply numbers that stand side by side, drop a number's base, and take 5!! for (5!)!.
-_MISREAD = re.compile(r"(?<![\^_\d.])[\d.]+ [\d.]|\.\d*\.|\d ?_|! ?!")
+# The parser would multiply numbers that stand side by side, drop a base or a prime, and take 5!! for (5!)!.
+_MISREAD = re.compile(r"(?<![\^_\d.])[\d.]+ [\d.]|\.\d*\.|\d ?_|! ?!|\) ?'")
 _CALCULUS = re.compile(r"\\(?:int|lim|sum|prod)")
 _STEPWISE = (sympy.floor, sympy.ceiling, sympy.Abs, sympy.Mod, sympy.Max, sympy.Min, sympy.Piecewise, sympy.sign)
 # The size of each sample point's values; 0 mixes signs.

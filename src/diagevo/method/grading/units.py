@@ -24,12 +24,13 @@ _POWER_WORDS = {"square": "2", "sq": "2", "cubic": "3", "cu": "3", "squared": "2
 # Words that change the value before them, or that withdraw it.
 _NO_UNIT = re.compile(
     r"(?:hundred|thousand|[a-z]+illion|dozen|half|halve|third|quarter|(?:four|fif|six|seven|eigh|nin|ten)th)(?:th)?s?"
+    r"|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|(?:twen|thir|for|fif|six)ty"
     r"|or|and|not|no|nor|more|less|fewer|least|most|than|plus|minus|over|under|above|below|root|factorial|choose"
     r"|mod|modulo|if|unless|when|except|is|isn|are|wrong|false|incorrect|negative|power|divided|multiplied"
 )
 _UNIT_TOKEN = re.compile(
     rf"\s*(?:(?P<word>{TEXT_MARK}?(?:[a-z]-(?=[a-z]{{4}}))?[^\W\d_]+)|\^(?P<power>\d|\{{-?\d\}})|(?P<sign>[°%¤¢€£¥/]|\\(?:mu|Omega|AA)\b)"
-    r"|\\cdot|[-.(){}\[\]]|\\frac)"
+    r"|\\cdot|[-.(){}\[\]])"
 )
 _UNIT_START = r"(?<=[\d})\]!a-zA-Z])(?=[ °%¤¢€£¥" + TEXT_MARK + r"])|(?<=\d)(?=[a-zA-Z])"
 _UNIT_FRACTION = re.compile(rf"\\frac\{{ ?({TEXT_MARK}[^{{}}]+)\}}\{{ ?({TEXT_MARK}(?:[^{{}}]|\{{\d\}})+)\}}")
@@ -61,7 +62,9 @@ def split_unit(text: str, single_letters: bool = False) -> tuple[str, Unit]:
         if rest.strip() == "°" and re.search(FUNCTIONS, magnitude.replace("sqrt", "")):  # the angle of \sin 30°
             break
         is_number = bool(re.search(r"\d$|\\frac\{\d+\}\{\d+\}$|[\d}] ?\\pi$|\\sqrt\{\d+\}$", magnitude))
-        if (is_number or rest.lstrip()[0] in TEXT_MARK + "°%") and (found := _unit(rest, single_letters)):
+        found = _unit(rest, single_letters) if is_number or rest.lstrip()[0] in TEXT_MARK + "°%" else None
+        # After a variable, any other word says something about it: "n even".
+        if found and (not re.fullmatch(r"[a-zA-Z]", magnitude) or found[0] in _MEASURES):
             return magnitude, found
     return text, ()
 
