@@ -86,7 +86,7 @@ def test_every_public_name_has_a_docstring():
     assert [name for name in diagevo.__all__ if not getattr(diagevo, name).__doc__] == []
 
 
-def test_the_wheel_carries_the_recipes(tmp_path):
+def test_the_wheel_carries_the_recipes_the_cards_and_the_metric(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, REPOSITORY]
     subprocess.run(build, capture_output=True, check=True)
     [wheel] = tmp_path.glob("*.whl")
@@ -94,6 +94,8 @@ def test_the_wheel_carries_the_recipes(tmp_path):
     script = "import diagevo.recipe_file as r; print(r.locate('smoke'), *r.bundled_names(), sep='\\n')"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path / "site")
     assert result.stdout.splitlines() == [str(tmp_path / "site/diagevo/recipes/smoke.yaml"), *bundled_names()]
+    for name in ("hub_cards/_card.md", "hub_cards/solver.md", "evaluation/answer_accuracy/answer_accuracy.py"):
+        assert (tmp_path / "site/diagevo" / name).is_file()
 
 
 @pytest.mark.models

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from diagevo import InputError
 from diagevo.recipe_errors import valid_keys
 from diagevo.recipe_file import bundled_names, dump_recipe, load_recipe
-from diagevo.stages.catalog import STAGES
+from diagevo.stages.catalog import FETCH_STAGE, STAGES
 
 
 @pytest.fixture
@@ -160,9 +160,9 @@ def leaf_keys():
 
 
 def test_only_harmless_settings_can_change_under_a_finished_round():
-    watched = [key for stage in STAGES for key in stage.settings]
+    watched = [key for stage in (*STAGES, FETCH_STAGE) for key in stage.settings]
     free = {key for key in leaf_keys() if not any(key == name or key.startswith(f"{name}.") for name in watched)}
-    assert {key for key in free if not key.startswith(("runtime.", "evaluation."))} == {
+    assert {key for key in free if not key.startswith(("runtime.", "evaluation.", "publish."))} == {
         "rounds",
         "report_to",
         "curriculum.max_candidates",

@@ -7,7 +7,8 @@ import pytest
 from diagevo import InputError
 from diagevo.recipe_file import load_recipe
 from diagevo.stages.catalog import BY_NAME
-from diagevo.stages.resume import completed_steps, settings_of, steps, verified_inputs
+from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
+from diagevo.stages.schedule import Schedule
 from diagevo.store.run_directory import RunDirectory
 
 OUTPUTS = {
@@ -18,6 +19,7 @@ OUTPUTS = {
     "diagnose": ["memory.json"],
 }
 SMOKE = load_recipe("smoke")
+steps = Schedule().steps
 
 
 def run_with(root, complete, content="data"):

@@ -10,7 +10,7 @@ from diagevo.recipe import Recipe
 from diagevo.recipe_file import RecipeSource, load_recipe, locate
 from diagevo.report.console import say, warn
 from diagevo.report.summary import round_summary
-from diagevo.stages.catalog import BY_NAME, STAGES
+from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.runner import Runner, open_run
 from diagevo.store.run_directory import MARKER, RECIPE
 
@@ -28,13 +28,39 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
 
 
 def run_rounds(recipe: Recipe, root: Path) -> None:
-    with open_run(recipe, root) as runner, _evaluation(recipe, runner) as evaluate:
+    with (
+        open_run(recipe, root) as runner,
+        _publishing(recipe, runner) as publish,
+        _evaluation(recipe, runner) as evaluate,
+    ):
+        rounds = runner.schedule.trained_rounds(recipe.rounds)
+        if runner.schedule.solver_only:
+            say("With start.curriculum, the run is one round that only trains the solver.")
         evaluate(0)  # the untrained model
-        for number in range(1, recipe.rounds + 1):
-            for stage in STAGES:  # train_challenger, generate, vote, train_solver, diagnose
+        for number in rounds:
+            for stage in runner.schedule.stages(number):  # train_challenger, generate, vote, train_solver, diagnose
                 runner.run(number, stage)
-            say(round_summary(runner.write_metrics(number), recipe.rounds))
+            say(round_summary(runner.write_metrics(number), rounds[-1]))
             evaluate(number)
+            publish(number)
+
+
+@contextmanager
+def _publishing(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None]]:
+    if not recipe.publish.repo:
+        yield lambda number: None
+        return
+    from diagevo.publishing.background import Publisher
+
+    publisher = Publisher(recipe, runner.directory)
+    publisher.check_access()
+    runner.store_recipe()  # for `diagevo publish`, also when no stage is left to run
+    try:
+        yield publisher.publish
+    except Exception:  # the rounds before the failure still go up; after Ctrl-C they do not
+        publisher.finish()
+        raise
+    publisher.finish()
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 from diagevo.backends.model_size import count_parameters
 from diagevo.method.batching import solver_updates
 from diagevo.recipe import Recipe
+from diagevo.release_settings import Publish
 from diagevo.report.summary import table
 
 _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
@@ -43,6 +44,11 @@ def round_plan(recipe: Recipe) -> list[Work]:
     attempts = trained_on * solver.completions_per_prompt
     failures = min(attempts, recipe.diagnosis.max_failures or attempts)
     group = challenger.completions_per_prompt
+    if recipe.start.curriculum:  # its size is unknown until it is read
+        trained_on = solver.max_updates * solver.prompts_per_update
+        return [
+            Work("train_solver", trained_on, solver.completions_per_prompt, solving, solver.max_updates, True, True)
+        ]
     return [
         Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
         Work("  solver's votes", asked * group, votes, solving, stores_text=False),
@@ -76,7 +82,9 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
         for work in round_plan(recipe)
     ]
     totals = [sum(column) for column in list(zip(*rows, strict=True))[1:]]
-    rows += [("one round", *totals), (f"all {recipe.rounds} rounds", *(total * recipe.rounds for total in totals))]
+    earlier = (recipe.start.round or 1) if recipe.start.run else 0
+    rounds = 1 if recipe.start.curriculum else max(recipe.rounds - earlier, 0)
+    rows += [("one round", *totals), (f"all {rounds} rounds", *(total * rounds for total in totals))]
     header = ("stage", "prompts", "completions", "updates", "token ceiling", "disk")
     training = f"LoRA of rank {recipe.lora.rank}" if recipe.lora else "full fine-tuning"
     disk = (
@@ -91,6 +99,8 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
             f"  diagnostician  {recipe.diagnostician.name}",
             f"  embedder       {recipe.embedder.name}",
             f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
+            *(f"  starts from    the {kind} in {source}" for kind, source in recipe.start.sources.items()),
+            f"  published      {_publication(recipe.publish)}",
             f"  output         {root}\n",
             *table([header, *((*row[:-1], _size(row[-1])) for row in rows)]),
             "\nEach figure is an upper bound. The token ceiling counts completion tokens, not prompt tokens.",
@@ -99,6 +109,11 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
             disk,
         ]
     )
+
+
+def _publication(settings: Publish) -> str:
+    visibility = "private" if settings.private else "public"
+    return f"to {settings.repo}-* on the Hub; new repositories are {visibility}" if settings.repo else "nowhere"
 
 
 def _disk(work: Work, checkpoint_bytes: float) -> float:

@@ -13,6 +13,7 @@ from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverProm
 from diagevo.method.protocols import Sampling
 from diagevo.method.settings import Count, Settings, Share, Text
 from diagevo.method.targeting import Targeting
+from diagevo.release_settings import Publish, Start
 
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -140,6 +141,7 @@ class Recipe(Settings):
     seed: Annotated[int, Field(ge=0)] = 0
     subject: Text = "competition mathematics"
     lora: Lora | None = None
+    start: Start = Start()
     challenger: Challenger = Challenger()
     solver: Solver = Solver()
     voting: Voting = Voting()
@@ -151,6 +153,7 @@ class Recipe(Settings):
     diagnosis: DiagnosisSettings = DiagnosisSettings()
     memory: MemorySettings = MemorySettings()
     evaluation: Evaluation = Evaluation()
+    publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []  # noqa: RUF012
 

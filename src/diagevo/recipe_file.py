@@ -13,6 +13,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
+from diagevo.bundled import bundled_folder
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.recipe_errors import explain, takes_text
@@ -20,9 +21,7 @@ from diagevo.recipe_errors import explain, takes_text
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _SUFFIXES = (".yaml", ".yml")
-_HERE = Path(__file__).parent
-# Inside the package in a wheel; at the root of the repository in an editable install.
-_BUNDLED = _HERE / "recipes" if (_HERE / "recipes").is_dir() else _HERE.parent.parent / "recipes"
+_BUNDLED = bundled_folder("recipes")
 
 
 def bundled_names() -> list[str]:
@@ -61,6 +60,11 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[s
     """The settings of the file and of its ancestors, each with its origin, the oldest first."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself: {' -> '.join(file.name for file in (*children, path))}.")
+    return _inherit(str(path), read_settings(path), path.parent, (*children, path.resolve()))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One file as it stands: `extends` is not followed, and nothing is validated."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -68,7 +72,7 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[s
     settings = _parse(_decode(content, path), str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold 'key: value' lines, but " + ("is empty." if not settings else "does not."))
-    return _inherit(str(path), settings, path.parent, (*children, path.resolve()))
+    return settings
 
 
 def _inherit(

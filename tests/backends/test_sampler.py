@@ -104,8 +104,7 @@ def test_a_template_without_a_system_role_still_gets_the_instructions():
 def test_a_base_model_with_a_chat_template_stops_at_the_end_of_its_turn():
     tokenizer = load_format(LanguageModel(name=BASE_MODEL)).tokenizer
     tokenizer.chat_template = load_format(LanguageModel(name=INSTRUCT_MODEL)).tokenizer.chat_template
-    model = AutoModelForCausalLM.from_pretrained(BASE_MODEL)
-    ends = PromptFormat(tokenizer, LanguageModel(name="any")).end_tokens(model)
+    ends = PromptFormat(tokenizer, LanguageModel(name="any")).end_tokens(tokenizer.eos_token_id)
     assert set(tokenizer.convert_ids_to_tokens(list(ends))) == {"<|endoftext|>", "<|im_end|>"}
 
 

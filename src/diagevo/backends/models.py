@@ -63,6 +63,12 @@ def load_sampler(
     return TransformersSampler(model, prompt_format, seed=seed, batch_size=batch_size, usage=usage, label=label)
 
 
+def save_merged(settings: LanguageModel, adapter: Path, destination: Path) -> None:
+    """On the CPU, and in fp32, where the small updates survive."""
+    load_model(settings, adapter, torch.float32).merge_and_unload().save_pretrained(destination)
+    load_format(settings).tokenizer.save_pretrained(destination)
+
+
 def release_memory() -> None:
     """Give back what the models of a finished stage held."""
     gc.collect()

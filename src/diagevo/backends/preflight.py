@@ -1,12 +1,18 @@
 """Finds, before any training, what would otherwise stop a run hours in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
 from transformers import AutoConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, find_adapter_config_file, has_file
+from transformers.utils import (
+    SAFE_WEIGHTS_INDEX_NAME,
+    SAFE_WEIGHTS_NAME,
+    cached_file,
+    find_adapter_config_file,
+    has_file,
+)
 from transformers.utils.logging import disable_progress_bar
 
 from diagevo.backends.embedding import SentenceEmbedder
@@ -22,6 +28,10 @@ def check(recipe: Recipe) -> None:
         if find_spec(tracker) is None:
             raise InputError(f"report_to names {tracker}, which is not installed. Run: pip install {tracker}")
     _check_language_model("model", recipe.model)
+    with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
+        cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
+    if recipe.start.curriculum:
+        return  # only the solver is trained
     _check_language_model("diagnostician", recipe.diagnostician)
     with _naming("embedder", recipe.embedder):
         SentenceEmbedder(recipe.embedder, "cpu")

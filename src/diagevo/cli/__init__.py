@@ -5,13 +5,13 @@ import sys
 from collections.abc import Sequence
 
 from diagevo import __version__
-from diagevo.cli import assess
+from diagevo.cli import assess, publish
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
 from diagevo.stages.catalog import BY_NAME
 from diagevo.store.run_directory import RunDirectory
 
-_STAGES = [*BY_NAME, "evaluate"]
+_STAGES = [*BY_NAME, "evaluate", "publish"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,6 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in (run, stage):
         command.set_defaults(handler=_train)
     assess.add_commands(commands)
+    publish.add_command(commands)
     return parser
 
 
@@ -60,6 +61,8 @@ def _train(arguments: argparse.Namespace) -> None:
         from diagevo.assess import score_run
 
         score_run(recipe, RunDirectory(root), arguments.round, None)
+    elif arguments.command == "stage" and arguments.name == "publish":
+        publish.publish_run(RunDirectory(root), recipe, recipe.publish, arguments.round, None)
     elif arguments.command == "stage":
         loop.run_stage(recipe, root, arguments.round, arguments.name)
     elif arguments.dry_run:

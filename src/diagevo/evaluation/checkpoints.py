@@ -35,7 +35,7 @@ def find_checkpoint(name: str, revision: str | None = None, base: str | None = N
         raise InputError(f"{name} is not a run directory or a model: it has no {_CONFIG} or {_ADAPTER_CONFIG}.")
     if not any(folder.glob("*.safetensors")):
         raise InputError(f"{name} has no weights in safetensors format.")
-    return Checkpoint(str(folder.resolve()), None, None, _fingerprint(folder))
+    return Checkpoint(str(folder.resolve()), None, None, folder_fingerprint(folder))
 
 
 def _adapted(folder: Path, other_base: str | None) -> Checkpoint:
@@ -49,7 +49,7 @@ def _adapted(folder: Path, other_base: str | None) -> Checkpoint:
     if (Path(base_name) / _ADAPTER_CONFIG).exists():
         raise InputError(f"The base model of {folder} is itself an adapter. Merge it first.")
     base = find_checkpoint(base_name, None if other_base else config.get("revision"))
-    return Checkpoint(base.name, base.revision, folder.resolve(), f"{base.fingerprint}+{_fingerprint(folder)}")
+    return Checkpoint(base.name, base.revision, folder.resolve(), f"{base.fingerprint}+{folder_fingerprint(folder)}")
 
 
 def _snapshot(repo: str, revision: str | None) -> Path:
@@ -69,7 +69,7 @@ def _snapshot(repo: str, revision: str | None) -> Path:
         raise InputError(f"{repo} is not a folder, and cannot be loaded from the Hub: {error}") from None
 
 
-def _fingerprint(folder: Path) -> str:
+def folder_fingerprint(folder: Path) -> str:
     files = sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern)})
     listing = "".join(f"{file.name} {sha256(file)}\n" for file in files if file.name != "scores.json")
     return hashlib.sha256(listing.encode()).hexdigest()[:40]

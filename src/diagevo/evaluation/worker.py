@@ -14,9 +14,9 @@ from lighteval.pipeline import ParallelismManager, Pipeline, PipelineParameters
 from lighteval.tasks.lighteval_task import LightevalTask
 from lighteval.tasks.requests import SamplingMethod
 
-from diagevo.errors import DiagevoError, InputError
+from diagevo.errors import DiagevoError
 from diagevo.evaluation.details import Detail, write_details
-from diagevo.evaluation.job import FAULT, JOB, JOB_FORMAT, Assignment, Job
+from diagevo.evaluation.job import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.sampler_model import SamplerModel
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
 from diagevo.method.grading.sandbox import abandoned_comparisons
@@ -66,7 +66,8 @@ def _detail(doc: Any, response: Any) -> Detail:
     )
 
 
-def work(job: Job) -> None:
+def main(job_json: bytes) -> None:
+    job = JOB_FORMAT.validate_json(job_json)
     logging.getLogger("lighteval").setLevel(logging.ERROR)
     datasets.disable_progress_bars()
     try:
@@ -81,12 +82,3 @@ def work(job: Job) -> None:
         ) from None
     if abandoned := abandoned_comparisons():
         warn(f"{job.label}: {abandoned} comparisons of answers were abandoned and counted as unequal.")
-
-
-def main(scratch: Path) -> int:
-    try:
-        work(JOB_FORMAT.validate_json((scratch / JOB).read_bytes()))
-    except DiagevoError as error:
-        (scratch / FAULT).write_text(str(error), encoding="utf-8")
-        return 2 if isinstance(error, InputError) else 1
-    return 0

@@ -30,10 +30,11 @@ def _training(stats: Mapping[str, Any]) -> str:
     )
 
 
-def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:
-    stages = metrics["stages"]
+def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
+    if "vote" not in stages:  # a run on a released curriculum
+        return {"solver": _training(stages["train_solver"])}
     vote, diagnose = stages["vote"], stages["diagnose"]
-    facts = {
+    return {
         "epsilon": f"{stages['generate']['epsilon']:.2f}",
         "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); top-up {vote['topped_up']:,}",
         "kept": f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})",
@@ -44,6 +45,10 @@ def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:
         "causes": f"active {diagnose['causes']['active']}, mastered {diagnose['causes']['mastered']}; "
         f"skill nodes {diagnose['nodes']}",
     }
+
+
+def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:
+    stages = metrics["stages"]
     columns = ("completions", "truncated", "prompt_tokens", "completion_tokens")
     costs = [(name, stats["seconds"], [stats["usage"][key] for key in columns]) for name, stats in stages.items()]
     totals = [sum(column) for column in zip(*(counts for _, _, counts in costs), strict=True)]
@@ -52,7 +57,7 @@ def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:
     return "\n".join(
         [
             f"\nRound {metrics['round']} of {rounds}",
-            *(f"  {name:<12}{text}" for name, text in facts.items()),
+            *(f"  {name:<12}{text}" for name, text in round_facts(stages).items()),
             "",
             *table([header, *([name, duration(seconds), *counts] for name, seconds, counts in costs)]),
             *(f"  warning: {name}: {text}" for name, stats in stages.items() for text in stats["warnings"]),

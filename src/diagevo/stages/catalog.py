@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SOLVER
+from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, CHALLENGER, CURRICULUM, FETCH, MEMORY, PROPOSALS, SOLVER
 
 
 @dataclass(frozen=True)
@@ -37,4 +37,5 @@ STAGES = (
         (MEMORY,),
     ),
 )
+FETCH_STAGE = Stage(FETCH, ("start", "model", "lora"))  # only in a run that starts from something
 BY_NAME = {stage.name: stage for stage in STAGES}

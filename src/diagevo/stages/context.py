@@ -37,7 +37,8 @@ class Context:
         return self.run.path(self.round, name)
 
     def previous(self, name: str) -> Path | None:
-        return self.run.path(self.round - 1, name) if self.round > 1 else None
+        exists = self.round > 1 or (name == MEMORY and self.recipe.start.memory is not None)
+        return self.run.path(self.round - 1, name) if exists else None
 
     @cached_property
     def memory(self) -> Memory:

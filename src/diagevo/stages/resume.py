@@ -1,25 +1,20 @@
 """Decides what is complete, and refuses to build on results that no longer fit the recipe or each other."""
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import Any
 
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.report.console import warn
-from diagevo.stages.catalog import STAGES, Stage
+from diagevo.stages.catalog import Stage
+from diagevo.stages.schedule import Schedule, Step
 from diagevo.store.files import sha256
 from diagevo.store.run_directory import RECIPE, RunDirectory, StageRecord, StoredFile, round_name
 
-Step = tuple[int, Stage]
-
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 100
-
-
-def steps(rounds: int) -> list[Step]:
-    return [(number, stage) for number in range(1, rounds + 1) for stage in STAGES]
 
 
 def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
@@ -27,9 +22,9 @@ def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
     return {key: reduce(lambda section, name: section[name], key.split("."), everything) for key in stage.settings}
 
 
-def completed_steps(run: RunDirectory, recipe: Recipe) -> list[Step]:
+def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], None] = warn) -> list[Step]:
     """Every step up to the last one whose results are all there."""
-    order = steps(max(run.rounds(), default=0))
+    order = Schedule.of(run).steps(max(run.rounds(), default=0))
     records = [run.record(number, stage.name) for number, stage in order]
     missing = [_missing_outputs(run, record) if record else [] for record in records]
     done = max((index + 1 for index, record in enumerate(records) if record and not missing[index]), default=0)
@@ -42,7 +37,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe) -> list[Step]:
                 f"from another run. Restore it, or delete {round_name(number)} and the rounds after it."
             )
         produced.update(record.outputs)
-        changes.update(dict.fromkeys(_differences(record.settings, settings_of(recipe, stage))))
+        changes.update(dict.fromkeys(differences(record.settings, settings_of(recipe, stage))))
     if changes:
         raise InputError(
             f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -62,12 +57,12 @@ def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
     return [name for name in record.outputs if not (run.root / name).is_file()]
 
 
-def _differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
+def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
     # A key that only a later release has is not in `used`, and is no difference. Template arguments are free-form.
     for key, before in used.items():
         after = now.get(key)
         if isinstance(before, dict) and isinstance(after, dict) and key != "chat_template_kwargs":
-            yield from _differences(before, after, f"{prefix}{key}.")
+            yield from differences(before, after, f"{prefix}{key}.")
         elif before != after:
             yield f"{prefix}{key}: was {_SHORT.repr(before)}, is now {_SHORT.repr(after)}"
 
@@ -76,7 +71,8 @@ def verified_inputs(run: RunDirectory, number: int, stage: Stage) -> dict[str, S
     """The files that a stage is about to read, after checking that each is what an earlier stage wrote."""
     wanted = [f"{round_name(number)}/{name}" for name in stage.reads]
     wanted += [f"{round_name(number - 1)}/{name}" for name in stage.reads_previous]
-    records = [run.record(earlier, made_by.name) for earlier, made_by in steps(number) if earlier >= number - 1]
+    steps = Schedule.of(run).steps(number)
+    records = [run.record(earlier, made_by.name) for earlier, made_by in steps if earlier >= number - 1]
     inputs = {
         name: file
         for record in records

@@ -12,14 +12,16 @@ from typing import Any
 
 from diagevo.errors import InputError
 from diagevo.method.grading.sandbox import abandoned_comparisons
+from diagevo.method.records import Usage
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
 from diagevo.report.console import say, warn
 from diagevo.report.summary import duration
-from diagevo.stages.catalog import STAGES, Stage
-from diagevo.stages.resume import completed_steps, settings_of, steps, verified_inputs
+from diagevo.stages.catalog import FETCH_STAGE, Stage
+from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
+from diagevo.stages.schedule import Schedule
 from diagevo.store.files import write_json, write_text
-from diagevo.store.run_directory import METRICS, RECIPE, RunDirectory
+from diagevo.store.run_directory import FETCH, METRICS, RECIPE, RunDirectory, StoredFile
 
 _LIBRARIES = ("diagevo", "torch", "transformers", "trl", "peft", "math-verify", "sentence-transformers", "llguidance")
 
@@ -32,7 +34,9 @@ def open_run(recipe: Recipe, root: Path) -> Iterator["Runner"]:
         )
     run = RunDirectory(root)
     with run.claim():
-        yield Runner(recipe, run)
+        runner = Runner(recipe, run)
+        runner.fetch_start()
+        yield runner
 
 
 class Runner:
@@ -40,6 +44,27 @@ class Runner:
         self._recipe, self.directory = recipe, run
         self._complete = completed_steps(run, recipe)
         self._checked = False
+        self.schedule = Schedule.of(run)
+
+    def fetch_start(self) -> None:
+        """Bring in what the recipe starts from, unless the run has it."""
+        start, run, earlier = self._recipe.start, self.directory, self.schedule.fetched_into
+        if earlier is None and start.sources and self._complete:
+            raise InputError(f"{run.root} began without a `start` section. Choose another --output-dir.")
+        if earlier is not None and not start.sources:
+            raise InputError(
+                f"{run.root} began with a `start` section. Resume with the settings in {run.root / RECIPE}."
+            )
+        if not start.sources or self._complete:
+            return
+        from diagevo.stages.fetch import plan
+
+        record = None if earlier is None else run.record(earlier, FETCH)  # its files were deleted
+        started, fetch = time.monotonic(), plan(self._recipe, record.stats["round"] if record else start.round)
+        self.check()  # the models cannot change afterwards
+        fetch.write(run.begin(fetch.into, FETCH))
+        stats = {"seconds": round(time.monotonic() - started, 2), "usage": asdict(Usage()), "warnings": []}
+        self._commit(fetch.into, FETCH_STAGE, {}, stats | fetch.stats)
 
     def run(self, number: int, stage: Stage) -> None:
         """Run the stage, unless it is complete."""
@@ -47,12 +72,16 @@ class Runner:
         if (number, stage) in self._complete:
             say(f"{label}: already complete")
             return
-        next_number, next_stage = steps(number)[len(self._complete)]
+        if stage not in self.schedule.stages(number):
+            raise InputError(f"This run has no {label}, because of what its recipe starts from.")
+        next_number, next_stage = self.schedule.steps(number)[len(self._complete)]
         if (next_number, next_stage) != (number, stage):
             raise InputError(f"{label} cannot run before round {next_number} {next_stage.name} is complete.")
         inputs = verified_inputs(self.directory, number, stage)
         self.check()
-        stats = self._execute(number, stage)
+        self._commit(number, stage, inputs, self._execute(number, stage))
+
+    def _commit(self, number: int, stage: Stage, inputs: dict[str, StoredFile], stats: dict[str, Any]) -> None:
         self.directory.commit(
             number,
             stage.name,
@@ -62,8 +91,9 @@ class Runner:
             stats=stats,
         )
         self._complete.append((number, stage))
+        self.schedule = Schedule.of(self.directory)
         self.write_metrics(number)
-        say(f"{label}: done in {duration(stats['seconds'])}")
+        say(f"round {number} {stage.name}: done in {duration(stats['seconds'])}")
 
     def check(self) -> None:
         """Check the recipe's models and store the recipe, once."""
@@ -72,8 +102,11 @@ class Runner:
             from diagevo.backends import preflight  # the first import of torch: a finished run never needs it
 
             preflight.check(self._recipe)
-            write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
+            self.store_recipe()
             self._checked = True
+
+    def store_recipe(self) -> None:
+        write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
 
     def _execute(self, number: int, stage: Stage) -> dict[str, Any]:
         from diagevo.backends.models import release_memory
@@ -100,7 +133,7 @@ class Runner:
 
     def write_metrics(self, number: int) -> dict[str, Any]:
         """`metrics.json` only gathers the stages' records, so it can be written again at any time."""
-        records = {s.name: self.directory.record(number, s.name) for s in STAGES if (number, s) in self._complete}
+        records = {s.name: self.directory.record(number, s.name) for each, s in self._complete if each == number}
         metrics = {"round": number, "stages": {name: record.stats for name, record in records.items() if record}}
         write_json(self.directory.path(number, METRICS), metrics)
         return metrics

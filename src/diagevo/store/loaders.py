@@ -1,21 +1,25 @@
-"""Opens what a run has stored."""
+"""Opens what a run has stored or released."""
 
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from diagevo.errors import InputError
 from diagevo.method.memory import Memory
 from diagevo.store.memory_file import read_memory
-from diagevo.store.run_directory import CURRICULUM, MEMORY, RunDirectory
+from diagevo.store.release import IN_ROUND, Kind
+from diagevo.store.release_sources import Source, chosen_round, find_artifact, is_exported, local_folder, rounds_with
+from diagevo.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 
 def load_curriculum(repo_id_or_run_dir: str | os.PathLike[str], round: int | None = None) -> "Dataset":
-    """The kept questions of a round of a run directory; of the latest round that has them when `round` is None."""
-    path = _find(repo_id_or_run_dir, round, CURRICULUM)
+    """The kept questions of a round; of the latest round that has them when `round` is None.
+
+    The source is a run directory, a release on the Hub (`ORG/NAME`), or folders from `diagevo publish --to-dir`.
+    """
+    path = _find(repo_id_or_run_dir, round, "curriculum")
     from datasets import Dataset
 
     from diagevo.store.tables import read_table
@@ -24,17 +28,12 @@ def load_curriculum(repo_id_or_run_dir: str | os.PathLike[str], round: int | Non
 
 
 def load_memory(repo_id_or_run_dir: str | os.PathLike[str], round: int | None = None) -> Memory:
-    """The memory after a round of a run directory; after the latest round that has one when `round` is None."""
-    return read_memory(_find(repo_id_or_run_dir, round, MEMORY))
+    """The memory after a round; after the latest when `round` is None. Takes the sources of `load_curriculum`."""
+    return read_memory(_find(repo_id_or_run_dir, round, "memory"))
 
 
-def _find(source: str | os.PathLike[str], number: int | None, name: str) -> Path:
-    run = RunDirectory(Path(source).expanduser())
-    if not run.root.is_dir():
-        raise InputError(f"{source} is not a directory. This release loads from run directories, not from the Hub.")
-    available = [found for found in run.rounds() if run.path(found, name).is_file()]
-    if not available:
-        raise InputError(f"No round in {source} has a {name}.")
-    if number is not None and number not in available:
-        raise InputError(f"Round {number!r} of {source} has no {name}. These rounds have one: {available}.")
-    return run.path(available[-1] if number is None else number, name)
+def _find(source: Source, number: int | None, kind: Kind) -> Path:
+    name, folder = IN_ROUND[kind], local_folder(source)
+    if folder and not is_exported(folder):  # a run's own file opens without its stage record
+        return RunDirectory(folder).path(chosen_round(source, name, number, rounds_with(source, kind)), name)
+    return find_artifact(source, kind, number).verified(name)

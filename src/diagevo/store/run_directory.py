@@ -17,6 +17,7 @@ PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "
 ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
 MEMORY, METRICS = "memory.json", "metrics.json"
 RECIPE, MARKER = "recipe.yaml", "run.json"
+FETCH = "fetch"  # the record of what a run started from
 
 
 class StoredFile(BaseModel):
@@ -100,6 +101,10 @@ class RunDirectory:
             return StageRecord.model_validate(read_json(path)) if path.exists() else None
         except ValidationError:
             raise InputError(f"{path} is not a stage record. Restore it, or delete it to redo the stage.") from None
+
+    def records(self, number: int) -> dict[str, StageRecord]:
+        names = sorted(path.stem for path in self._record_path(number, "").parent.glob("[!.]*.json"))
+        return {name: record for name in names if (record := self.record(number, name))}
 
     def _partial(self, number: int, stage: str) -> Path:
         return self.path(number, f"{stage}.partial")

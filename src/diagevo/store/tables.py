@@ -12,6 +12,7 @@ from diagevo.errors import InputError
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.diagnosis import Diagnosis
 from diagevo.method.failures import Attempt
+from diagevo.method.memory import Memory
 from diagevo.method.protocols import Message
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
@@ -37,6 +38,14 @@ _CANDIDATES = {
 }
 _ATTEMPTS = {"question_id": _TEXT, "update": pa.int64(), "response": _TEXT, "reward": pa.float64()}
 _DIAGNOSES = dict.fromkeys(("question_id", "failed_response", "reply", "outcome", "cause_id"), _TEXT)
+_EXAMPLE = ("question", "pseudo_label", "agreeing_response", "failed_response", "divergence")
+_CAUSES = {
+    **dict.fromkeys(("id", "skill", "description", "state"), _TEXT),
+    **dict.fromkeys(("frequency", "failures", "first_round"), pa.int64()),
+    "accuracy": pa.float64(),
+    "node_id": _TEXT,
+    **{f"example_{name}": _TEXT for name in _EXAMPLE},
+}
 
 
 def write_table(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
@@ -113,3 +122,20 @@ def read_attempts(path: Path) -> list[Attempt]:
 
 def write_diagnoses(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
     write_table(path, _DIAGNOSES, map(asdict, diagnoses))
+
+
+def write_causes(path: Path, memory: Memory) -> None:
+    """The memory as a flat table, with the latest measured accuracy and the latest example of each cause."""
+    skills = {node.id: node.label for node in memory.nodes}
+    rows = (
+        {
+            **cause.model_dump(exclude={"evidence", "history"}),
+            "skill": skills[cause.node_id],
+            "failures": sum(record.failures for record in cause.history),
+            "first_round": min((record.round for record in cause.history), default=None),
+            "accuracy": next((each.accuracy for each in reversed(cause.history) if each.accuracy is not None), None),
+            **{f"example_{name}": getattr(last, name) for last in cause.evidence[-1:] for name in _EXAMPLE},
+        }
+        for cause in memory.causes
+    )
+    write_table(path, _CAUSES, rows)

@@ -1,0 +1,65 @@
+"""`diagevo publish`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from diagevo.errors import InputError
+from diagevo.recipe import Recipe
+from diagevo.recipe_errors import complaint
+from diagevo.release_settings import Publish
+from diagevo.store.run_directory import RunDirectory
+
+
+def add_command(commands: Any) -> None:
+    command = commands.add_parser(
+        "publish", help="release a run's rounds on the Hub, or as folders", allow_abbrev=False
+    )
+    command.add_argument("run", metavar="RUN", help="a run directory")
+    target = command.add_mutually_exclusive_group()
+    target.add_argument(
+        "--repo", metavar="ORG/NAME", help="the start of the four repositories' names (default: publish.repo)"
+    )
+    target.add_argument("--to-dir", metavar="DIR", help="write folders here, and upload nothing")
+    command.add_argument("--public", action="store_true", help="make new repositories public")
+    command.add_argument("--license", metavar="ID", help="the cards' licence (default: the base model's)")
+    command.add_argument("--round", type=int, metavar="T", help="stop after this round")
+    command.set_defaults(handler=_publish)
+
+
+def _publish(arguments: argparse.Namespace) -> None:
+    from diagevo.publishing.rounds import stored_recipe
+
+    run = RunDirectory(Path(arguments.run).expanduser())
+    recipe = stored_recipe(run)
+    # A recipe that makes its own repositories public has not said so of others.
+    elsewhere = arguments.repo not in (None, recipe.publish.repo)
+    try:
+        settings = Publish(
+            repo=recipe.publish.repo if arguments.repo is None else arguments.repo,
+            private=not arguments.public and (elsewhere or recipe.publish.private),
+            license=arguments.license or recipe.publish.license,
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"--{problem['loc'][0]} {problem['input']!r}: {complaint(problem, 'publish')}.") from None
+    folder = None if arguments.to_dir is None else Path(arguments.to_dir).expanduser()
+    publish_run(run, recipe, settings, arguments.round, folder)
+
+
+def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int | None, folder: Path | None) -> None:
+    if not settings.repo and folder is None:
+        raise InputError("Name where to publish: --repo ORG/NAME, --to-dir DIR, or publish.repo in the recipe.")
+    from diagevo.publishing.folders import publish_to_folder
+    from diagevo.publishing.hub import publish_to_hub
+    from diagevo.publishing.rounds import Releasable
+
+    source = Releasable(run, recipe, settings, up_to, patient=folder is None)
+    if not source.rounds or up_to not in (None, *source.rounds):
+        raise InputError(f"{run.root} has no complete round{'' if up_to is None else f' {up_to}'} to publish.")
+    if folder is None:
+        publish_to_hub(source)
+    else:
+        publish_to_folder(source, folder)

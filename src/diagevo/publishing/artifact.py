@@ -1,0 +1,65 @@
+"""Assembles the files of one artifact of one round."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from diagevo.publishing.cards import Sibling, render_card
+from diagevo.publishing.privacy import public_config, public_recipe
+from diagevo.publishing.rounds import Releasable
+from diagevo.recipe_file import dump_recipe
+from diagevo.store.files import sha256, write_json, write_text
+from diagevo.store.memory_file import read_memory
+from diagevo.store.release import ADAPTER, CARD, CAUSES, MANIFEST, Kind, Manifest, repo_type
+from diagevo.store.release_sources import find_artifact
+from diagevo.store.run_directory import FETCH, MEMORY, RECIPE, StoredFile
+from diagevo.store.tables import write_causes
+
+
+def assemble(
+    source: Releasable, number: int, kind: Kind, siblings: Mapping[Kind, Sibling], scratch: Path
+) -> dict[str, Path]:
+    """Each file by its name in the artifact. What is not in the run directory already is written to `scratch`."""
+    stored = find_artifact(source.run.root, kind, number)
+    files = {name: stored.verified(name) for name in stored.files}
+    known = {files[name]: file for name, file in stored.files.items()}  # weights take minutes to hash
+    scratch.mkdir(parents=True)
+    if kind == "memory":
+        files[CAUSES] = scratch / CAUSES
+        write_causes(files[CAUSES], read_memory(files[MEMORY]))
+    if repo_type(kind) == "model":
+        if source.recipe.lora:
+            adapter = {ADAPTER + name: path for name, path in files.items()}
+            files = {**_merged(source, source.run.path(number, kind), scratch), **adapter}
+        for name, path in files.items():
+            if name.endswith("config.json"):
+                files[name] = _public_json(path, scratch / name, source.base.repo)
+
+    fetched = next(filter(None, (source.run.record(each, FETCH) for each in source.run.rounds())), None)
+    recipe = public_recipe(source.recipe, source.run.root, bool(fetched and fetched.stats["repo"]), source.patient)
+    files[RECIPE] = scratch / RECIPE
+    write_text(files[RECIPE], dump_recipe(recipe))
+    listed = {
+        name: known.get(path) or StoredFile(sha256=sha256(path), size=path.stat().st_size)
+        for name, path in sorted(files.items())
+    }
+    manifest = Manifest(kind=kind, round=number, lineage=dict(stored.lineage), files=listed)
+    write_json(scratch / MANIFEST, manifest.model_dump(mode="json"))
+    write_text(scratch / CARD, render_card(source, manifest, recipe, siblings, fetched))
+    return {**files, MANIFEST: scratch / MANIFEST, CARD: scratch / CARD}
+
+
+def _merged(source: Releasable, adapter: Path, scratch: Path) -> dict[str, Path]:
+    """transformers cannot load an adapter by tag, because it looks for the same tag in the base model."""
+    from diagevo.backends.models import save_merged
+
+    save_merged(source.recipe.model, adapter, scratch)
+    return {path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
+
+
+def _public_json(path: Path, rewritten: Path, base_repo: str | None) -> Path:
+    config = json.loads(path.read_bytes())
+    if (public := public_config(config, base_repo)) == config:
+        return path
+    write_text(rewritten, json.dumps(public, indent=2, ensure_ascii=False) + "\n")
+    return rewritten

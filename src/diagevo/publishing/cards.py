@@ -1,0 +1,158 @@
+"""Fills the templates in `hub_cards/`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from diagevo.bundled import bundled_folder
+from diagevo.errors import InputError
+from diagevo.evaluation.benchmarks import BENCHMARKS
+from diagevo.evaluation.checkpoints import folder_fingerprint
+from diagevo.evaluation.scores import TaskScores, read_scores
+from diagevo.publishing.privacy import without_secrets
+from diagevo.publishing.rounds import Releasable
+from diagevo.recipe import Recipe
+from diagevo.recipe_file import dump_recipe
+from diagevo.report.console import warn
+from diagevo.report.summary import round_facts
+from diagevo.store.memory_file import read_memory
+from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
+from diagevo.store.run_directory import CURRICULUM, MEMORY, SOLVER, StageRecord, round_name
+from diagevo.store.tables import read_table
+
+_ROWS_SHOWN, _LONGEST_TEXT = 5, 400
+
+
+@dataclass(frozen=True)
+class Sibling:
+    """An artifact of the round. A commit cannot name one that is made after it, so later ones have only the tag."""
+
+    location: str
+    on_hub: bool
+    commit: str | None = None
+
+
+class _Markup(str):
+    """Ours, and so not to be escaped."""
+
+
+def as_text(value: object) -> str:
+    """One line that Markdown, HTML, KaTeX and autolinking all leave alone."""
+    if isinstance(value, _Markup):
+        return value
+    text = " ".join("".join(c if c.isprintable() else " " for c in without_secrets(str(value))).split())
+    text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+    return re.sub(r"[&<>\\`*_\[\]{}|$~#@!]|:(?=\S)|\.(?=[^\W\d])", lambda found: f"&#{ord(found[0])};", text)
+
+
+def fenced(text: str, language: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return _Markup(f"{fence}{language}\n{text.rstrip()}\n{fence}")
+
+
+def _identifier(value: object) -> str:
+    """For names inside code, where entities do not work."""
+    return re.sub(r"[^\w./+-]", "-", str(value))
+
+
+def render_card(
+    source: Releasable,
+    manifest: Manifest,
+    recipe: Recipe,
+    siblings: Mapping[Kind, Sibling],
+    fetched: StageRecord | None,
+) -> str:
+    run, number, kind = source.run, manifest.round, manifest.kind
+    records = run.records(number)
+    scores = _scores(source, number) if kind == "solver" else {}
+    started = fetched.stats if fetched else None
+    if "curriculum" in siblings:
+        curriculum = siblings["curriculum"].location if siblings["curriculum"].on_hub else None
+    else:
+        curriculum = started["repo"] if started and started["start"] == "curriculum" else None
+    questions = read_table(run.path(number, CURRICULUM)).to_pylist() if kind == "curriculum" else []
+    memory = read_memory(run.path(number, MEMORY)) if kind == "memory" else None
+    versions = {name: version for record in records.values() for name, version in record.versions.items()}
+    environment = Environment(
+        loader=FileSystemLoader(bundled_folder("hub_cards")),
+        undefined=StrictUndefined,
+        finalize=as_text,  # whatever a template prints is escaped, unless it is marked as ours
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(code=lambda name: _Markup(_identifier(name)), fenced=fenced, verbatim=_Markup)
+    body = environment.get_template(f"{kind}.md").render(
+        kind=kind,
+        number=number,
+        tag=round_name(number),
+        this=siblings[kind],
+        siblings=siblings,
+        fingerprint=manifest.fingerprint,
+        base=source.base.repo,
+        licence=source.base.licence.get("license_name") or source.base.licence["license"],
+        started=started,
+        recipe=recipe,
+        recipe_yaml=dump_recipe(recipe),
+        facts=round_facts({name: record.stats for name, record in records.items()}),
+        versions=dict(sorted(versions.items())),
+        scores=scores,
+        questions=questions[:_ROWS_SHOWN],
+        skills={node.id: node.label for node in memory.nodes} if memory else {},
+        causes=sorted(memory.causes, key=lambda cause: -cause.frequency)[:_ROWS_SHOWN] if memory else [],
+    )
+    return f"---\n{_metadata(source, kind, number, scores, curriculum).to_yaml()}\n---\n\n{body}"
+
+
+def _scores(source: Releasable, number: int) -> dict[str, TaskScores]:
+    try:
+        scores = read_scores(source.run.evaluations / source.run.scores_name(number))
+    except InputError as error:
+        warn(f"The card of round {number} has no scores: {error}")
+        return {}
+    # An adapter's fingerprint follows that of its base model.
+    is_current = scores and scores.checkpoint.endswith(folder_fingerprint(source.run.path(number, SOLVER)))
+    return scores.tasks if scores and is_current else {}
+
+
+def _metadata(
+    source: Releasable, kind: Kind, number: int, scores: Mapping[str, TaskScores], curriculum: str | None
+) -> Any:
+    name = repo_id((source.settings.repo or "diagevo").rpartition("/")[2], kind)
+    shared: dict[str, Any] = {**source.base.licence, "tags": ["diagevo", f"diagevo-{kind}", "synthetic"]}
+    if repo_type(kind) == "dataset":
+        table = CURRICULUM if kind == "curriculum" else CAUSES
+        return DatasetCardData(
+            pretty_name=f"{name}, round {number}",
+            annotations_creators=["machine-generated"],
+            language_creators=["machine-generated"],
+            task_categories=["text-generation"],
+            configs=[{"config_name": "default", "data_files": [{"split": "train", "path": table}]}],
+            base_model=source.base.repo,
+            **shared,
+        )
+    results = [
+        EvalResult(
+            task_type="text-generation",
+            dataset_type=BENCHMARKS[task].repo if task in BENCHMARKS else _identifier(task),
+            dataset_name=_identifier(task),
+            metric_type="accuracy",
+            metric_name=f"accuracy (%) on {score.questions} of {score.questions_available} questions",
+            metric_value=round(100 * score.accuracy.value, 2),
+        )
+        for task, score in scores.items()
+    ]
+    return ModelCardData(
+        model_name=name,
+        library_name="transformers",
+        pipeline_tag="text-generation",
+        base_model=source.base.repo,
+        base_model_relation="finetune" if source.base.repo else None,
+        datasets=[curriculum] if curriculum and kind == "solver" else None,
+        eval_results=results or None,
+        **shared,
+    )

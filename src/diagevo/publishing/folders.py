@@ -1,0 +1,58 @@
+"""Writes a run's releases as folders: `DIR/round-001/solver` holds what the solver's repository does at that tag."""
+
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from diagevo.errors import InputError
+from diagevo.publishing.artifact import assemble
+from diagevo.publishing.cards import Sibling
+from diagevo.publishing.rounds import Releasable
+from diagevo.report.console import say, warn
+from diagevo.store.files import flush_to_disk
+from diagevo.store.release import KINDS, MANIFEST, read_manifest
+from diagevo.store.run_directory import RunDirectory, round_name
+
+
+def publish_to_folder(source: Releasable, root: Path) -> None:
+    if RunDirectory(root).exists():
+        raise InputError(f"{root} is a run directory. Choose another --to-dir.")
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / ".publishing.lock"):
+            _check_owner(source, root)
+            for number in source.rounds:
+                say(f"{round_name(number)}: {'written' if _write_round(source, number, root) else 'already written'}")
+    except OSError as error:
+        raise InputError(f"{error.filename or root} cannot be written: {error.strerror}.") from None
+    say(f"The folders are in {root}.")
+
+
+def _check_owner(source: Releasable, root: Path) -> None:
+    for folder in (folder for kind in KINDS for folder in root.glob(f"round-*/{kind}")):
+        manifest = read_manifest(folder / MANIFEST, str(folder)) if (folder / MANIFEST).is_file() else None
+        if not (manifest and source.owns(manifest, manifest.kind)):
+            raise InputError(f"{folder} does not come from this run, so nothing is written. Choose another --to-dir.")
+
+
+def _write_round(source: Releasable, number: int, root: Path) -> bool:
+    tag, on_disk, partial = round_name(number), source.kinds_on_disk(number), root / ".publishing"
+    due = [kind for kind in on_disk if not (root / tag / kind).exists()]
+    whole = [kind for kind in source.kinds if kind in due or (root / tag / kind).exists()]
+    if left_out := [kind for kind in source.kinds if kind not in whole]:
+        warn(f"{tag} has no {' and no '.join(left_out)}: deleted from the run.")
+    siblings = {kind: Sibling(f"{tag}/{kind}", on_hub=False) for kind in whole}
+    try:
+        for kind in due:
+            shutil.rmtree(partial, ignore_errors=True)
+            for name, path in assemble(source, number, kind, siblings, partial).items():
+                if path != partial / name:
+                    (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, partial / name)
+                flush_to_disk(partial / name)
+            (root / tag).mkdir(exist_ok=True)
+            partial.rename(root / tag / kind)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return bool(due)

@@ -1,0 +1,64 @@
+"""Takes tokens, local paths and private addresses out of what is published."""
+
+import re
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from huggingface_hub import get_token
+
+from diagevo.publishing.base_model import is_on_hub
+from diagevo.recipe import Recipe
+from diagevo.release_settings import Publish, Start
+from diagevo.store.release import LOCAL_NAME
+
+_TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{30,})")
+_CREDENTIALS = ("token", "use_auth_token")
+
+
+def without_secrets(text: str, root: Path | None = None) -> str:
+    """For free text, such as a prompt that a token or the run's folder was pasted into."""
+    token = get_token() or ""
+    text = _TOKEN.sub("[token]", text.replace(token, "[token]") if len(token) >= 8 else text)
+    for folder in (root.resolve(), Path.cwd(), Path.home()) if root else ():
+        if len(folder.parts) > 1:
+            text = re.sub(rf"(?<![\w.)}}]){re.escape(str(folder))}(?!\w)[^\s'\"]*", LOCAL_NAME, text)
+    return text
+
+
+def public_recipe(recipe: Recipe, root: Path, started_on_hub: bool, patient: bool) -> Recipe:
+    """It still loads. It has no `publish` section, so that running it uploads nothing."""
+    changes: dict[str, Any] = {
+        "publish": Publish(),
+        "evaluation": recipe.evaluation.model_copy(update={"data": [], "judge": None}),
+    }
+    if not started_on_hub:
+        changes["start"] = Start(**dict.fromkeys(recipe.start.sources, LOCAL_NAME), round=recipe.start.round)
+    for key in ("model", "diagnostician", "embedder"):
+        if not is_on_hub(getattr(recipe, key), patient):
+            changes[key] = getattr(recipe, key).model_copy(update={"name": LOCAL_NAME, "revision": None})
+    return Recipe.model_validate(_each_text(recipe.model_copy(update=changes).model_dump(), root))
+
+
+def _each_text(value: Any, root: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_text(item, root) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_text(item, root) for item in value]
+    return without_secrets(value, root) if isinstance(value, str) else value
+
+
+def public_config(config: Any, base_repo: str | None) -> Any:
+    """transformers and PEFT note in their JSON files where a model was loaded from."""
+    if not isinstance(config, dict):
+        return config
+    public = {}
+    for key, value in config.items():
+        if key.endswith("name_or_path"):
+            public[key] = base_repo
+        elif not (key.endswith(("_file", "_dir", "_path")) and _is_absolute(value)) and key not in _CREDENTIALS:
+            public[key] = public_config(value, base_repo)
+    return public
+
+
+def _is_absolute(value: object) -> bool:
+    return isinstance(value, str) and (PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute())

@@ -1,0 +1,60 @@
+"""The recipe's `publish` and `start` sections."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import field_validator, model_validator
+
+from diagevo.method.settings import Count, Settings, Text
+
+_PART = r"\w([\w.-]*\w)?"
+_LONGEST_NAME = 96 - len("-challenger")  # the Hub's limit, less the longest suffix
+
+
+class Publish(Settings):
+    repo: Text | None = None
+    private: bool = True
+    license: Text | None = None
+
+    @field_validator("repo")
+    @classmethod
+    def _names_repositories(cls, repo: str | None) -> str | None:
+        if repo is None:
+            return None
+        if not re.fullmatch(f"{_PART}/{_PART}", repo, re.ASCII) or "--" in repo or ".." in repo:
+            raise ValueError("must be ORG/NAME, in letters, digits and single '-', '_' or '.'")
+        if len(repo.partition("/")[2]) > _LONGEST_NAME:
+            raise ValueError(f"must have a NAME of at most {_LONGEST_NAME} characters")
+        if found := re.search("-(challenger|curriculum|solver|memory)$", repo):
+            raise ValueError(f"must not end in {found[0]}: each of the four repositories adds such a suffix to it")
+        return repo
+
+    @field_validator("license")
+    @classmethod
+    def _is_an_identifier(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.-]*", name):
+            raise ValueError("must be one of the Hub's licence identifiers, such as apache-2.0 or cc-by-4.0")
+        return name
+
+
+StartKind = Literal["run", "memory", "curriculum"]
+
+
+class Start(Settings):
+    """Each source is a release on the Hub, exported folders or a run directory."""
+
+    run: Text | None = None
+    memory: Text | None = None
+    curriculum: Text | None = None
+    round: Count | None = None
+
+    @property
+    def sources(self) -> dict[StartKind, str]:
+        named: dict[StartKind, str | None] = {"run": self.run, "memory": self.memory, "curriculum": self.curriculum}
+        return {kind: source for kind, source in named.items() if source}
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if len(self.sources) > 1 or (self.round and not self.sources):
+            raise ValueError("must set exactly one of start.run, start.memory and start.curriculum")
+        return self

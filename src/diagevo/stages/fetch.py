@@ -1,0 +1,134 @@
+"""Brings what a recipe starts from into the run directory, where later stages read it like any round's files."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from diagevo.errors import InputError
+from diagevo.method.memory import Memory
+from diagevo.recipe import Recipe
+from diagevo.recipe_file import read_settings
+from diagevo.report.console import warn
+from diagevo.stages.catalog import STAGES
+from diagevo.stages.resume import differences, settings_of
+from diagevo.store.memory_file import read_memory, write_memory
+from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
+from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, rounds_with
+from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, RECIPE, SOLVER
+from diagevo.store.tables import read_table
+
+_CONTINUED: tuple[Kind, ...] = ("challenger", "solver", "memory")
+_MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")  # no pickle and no code
+_ADAPTER_CONFIG, _INDEX = "adapter_config.json", "model.safetensors.index.json"
+
+
+@dataclass(frozen=True)
+class Fetch:
+    into: int  # the round of this run that receives the files
+    write: Callable[[Path], None]
+    stats: dict[str, Any]
+
+
+def plan(recipe: Recipe, number: int | None) -> Fetch:
+    """Finds the source's round, and makes the checks that need no large download."""
+    [(start, source)] = recipe.start.sources.items()
+    if start == "run":
+        return _continued(recipe, source, number)
+    found, path = None, Path(source).expanduser()
+    if not path.is_file():
+        found = find_artifact(source, start, number)
+        path = found.verified(IN_ROUND[start])
+    elif number is not None:
+        raise InputError(f"start.{start} names one file, so start.round has nothing to choose. Remove it.")
+    stats = {"start": start, "repo": found and found.repo, "round": found and found.round, "lineage": {}}
+    if start == "memory":
+        memory = _ending_at_round_zero(read_memory(path))
+        return Fetch(0, lambda folder: write_memory(folder / MEMORY, memory), stats)
+    _check_curriculum(path, source)
+
+    def write(folder: Path) -> None:
+        shutil.copyfile(path, folder / CURRICULUM)
+
+    return Fetch(1, write, stats)
+
+
+def _ending_at_round_zero(memory: Memory) -> Memory:
+    """So that its rounds are not taken for this run's."""
+    content = memory.model_dump()
+    for cause in content["causes"]:
+        for entry in (*cause["evidence"], *cause["history"]):
+            entry["round"] -= memory.round
+    return Memory.model_validate({**content, "round": 0})
+
+
+def _check_curriculum(path: Path, source: str) -> None:
+    table = read_table(path)
+    for column in ("id", "question", "pseudo_label"):
+        values = table[column].to_pylist() if column in table.column_names else []
+        if not values or not all(isinstance(value, str) and value for value in values):
+            raise InputError(f"{source} is not a curriculum: it needs rows, and each needs text as its {column}.")
+
+
+def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
+    if number is None:
+        whole = set.intersection(*(set(rounds_with(source, kind)) for kind in _CONTINUED))
+        number = chosen_round(source, "challenger, a solver and a memory", None, sorted(whole))
+    if recipe.rounds <= number:
+        raise InputError(
+            f"This run would continue after round {number} of {source}, but rounds is {recipe.rounds}. "
+            f"It counts the earlier rounds too: set rounds to {number + 1} or more."
+        )
+    challenger, solver, memory = (find_artifact(source, kind, number) for kind in _CONTINUED)
+    if not challenger.lineage == solver.lineage == memory.lineage:
+        raise InputError(f"The challenger, solver and memory of round {number} of {source} come from different runs.")
+    stored = memory.verified(RECIPE) if RECIPE in memory.files else (local_folder(source) or Path()) / RECIPE
+    _compare_settings(recipe, read_settings(stored), source)
+
+    def write(folder: Path) -> None:
+        shutil.copyfile(memory.verified(MEMORY), folder / MEMORY)
+        if read_memory(folder / MEMORY).round != number:
+            raise InputError(f"The memory in {memory.origin} is not that of round {number}.")
+        _copy_model(challenger, folder / CHALLENGER, recipe)
+        _copy_model(solver, folder / SOLVER, recipe)
+
+    return Fetch(number, write, {"start": "run", "repo": solver.repo, "round": number, "lineage": solver.lineage})
+
+
+def _compare_settings(recipe: Recipe, theirs: dict[str, Any], source: str) -> None:
+    watched = {key.partition(".")[0] for stage in STAGES for key in settings_of(recipe, stage)}
+    changes = list(differences({key: theirs[key] for key in theirs if key in watched}, recipe.model_dump(mode="json")))
+    # A folder's name says nothing about the model in it.
+    moved = Path(recipe.model.name).is_dir() or any(f"model.name: was {LOCAL_NAME!r}" in line for line in changes)
+    fixed = ("lora",) if moved else ("lora", "model.name")
+    if fatal := [line for line in changes if line.startswith(fixed)]:
+        raise InputError(f"The checkpoints of {source} do not fit this recipe:\n  " + "\n  ".join(fatal))
+    if changes:
+        warn(f"This recipe differs from the one that made {source}:\n  " + "\n  ".join(changes))
+
+
+def _copy_model(artifact: Artifact, folder: Path, recipe: Recipe) -> None:
+    """A released LoRA checkpoint has merged weights too; training goes on from its adapter."""
+    prefix = ADAPTER if ADAPTER + _ADAPTER_CONFIG in artifact.files else ""
+    names = [name.removeprefix(prefix) for name in artifact.files if name.startswith(prefix)]
+    names = [name for name in names if name.endswith(_MODEL_SUFFIXES)]
+    if not any(name.endswith(".safetensors") for name in names):
+        raise InputError(f"{artifact.origin} has no weights in safetensors format.")
+    if (_ADAPTER_CONFIG in names) != (recipe.lora is not None):
+        raise InputError(f"{artifact.origin} and this recipe disagree on whether lora is used.")
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(artifact.verified(prefix + name), folder / name)
+    try:
+        if _INDEX in names:
+            shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
+            if not all(shard in names and shard.endswith(".safetensors") for shard in shards):
+                raise InputError(f"The {_INDEX} of {artifact.origin} names files that are not among its weights.")
+        if recipe.lora:
+            config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
+            config.update(base_model_name_or_path=recipe.model.name, revision=recipe.model.revision)
+            (folder / _ADAPTER_CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"A configuration file of {artifact.origin} is not valid: {error!r}") from None

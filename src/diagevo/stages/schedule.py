@@ -1,0 +1,32 @@
+"""Which stages each round of a run has. That depends on what the run started from."""
+
+from dataclasses import dataclass
+
+from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, STAGES, Stage
+from diagevo.store.run_directory import FETCH, RunDirectory
+
+Step = tuple[int, Stage]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    fetched_into: int | None = None  # a continued run's last round; 0 for a memory; 1 for a curriculum
+    solver_only: bool = False
+
+    @classmethod
+    def of(cls, run: RunDirectory) -> "Schedule":
+        for number in run.rounds():
+            if record := run.record(number, FETCH):
+                return cls(number, solver_only=record.stats["start"] == "curriculum")
+        return cls()
+
+    def stages(self, number: int) -> tuple[Stage, ...]:
+        if number == self.fetched_into:
+            return (FETCH_STAGE, BY_NAME["train_solver"]) if self.solver_only else (FETCH_STAGE,)
+        return STAGES if number > (self.fetched_into or 0) and not self.solver_only else ()
+
+    def steps(self, rounds: int) -> list[Step]:
+        return [(number, stage) for number in range(rounds + 1) for stage in self.stages(number)]
+
+    def trained_rounds(self, rounds: int) -> list[int]:
+        return sorted({number for number, stage in self.steps(rounds) if stage != FETCH_STAGE})

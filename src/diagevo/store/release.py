@@ -1,0 +1,85 @@
+"""A released round: four artifacts, each a repository or a folder with a manifest."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from pydantic import BaseModel, Field, StringConstraints, ValidationError
+
+from diagevo.errors import InputError
+from diagevo.store.files import read_json
+from diagevo.store.run_directory import CHALLENGER, CURRICULUM, FETCH, MEMORY, SOLVER, RunDirectory, StoredFile
+
+# In the order of upload, so that the solver's card can name the commit of its curriculum.
+Kind = Literal["challenger", "curriculum", "solver", "memory"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+IN_ROUND: dict[Kind, str] = dict(zip(KINDS, (CHALLENGER, CURRICULUM, SOLVER, MEMORY), strict=True))
+MANIFEST, CARD, CAUSES, ADAPTER = "diagevo.json", "README.md", "causes.parquet", "adapter/"
+LOCAL_NAME = "local-folder"  # stands for a path in a published recipe
+
+# A manifest may come from anyone, and its names become paths on this machine.
+_FileName = Annotated[str, StringConstraints(pattern=r"^(\w[\w.-]*/)*\w[\w.-]*$")]
+
+
+class Manifest(BaseModel):
+    kind: Kind
+    round: int = Field(ge=1)
+    lineage: dict[int, str]  # the fingerprint of this round and of each that it was built on
+    files: dict[_FileName, StoredFile]
+
+    @property
+    def fingerprint(self) -> str | None:
+        return self.lineage.get(self.round)
+
+
+def read_manifest(path: Path, origin: str) -> Manifest:
+    try:
+        return Manifest.model_validate(read_json(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise InputError(f"The {MANIFEST} of {origin} is not valid: {where}: {problem['msg']}.") from None
+
+
+def repo_id(name: str, kind: Kind) -> str:
+    return f"{name}-{kind}"
+
+
+def repo_type(kind: Kind) -> str:
+    return "model" if kind in (CHALLENGER, SOLVER) else "dataset"
+
+
+def tagged_round(tag: str) -> int | None:
+    found = re.fullmatch(r"round-([0-9]{3,9})", tag)
+    return int(found[1]) if found else None
+
+
+def recorded_files(run: RunDirectory, number: int, kind: Kind) -> dict[str, StoredFile]:
+    """What the round's stages wrote for an artifact, by its name in the artifact. Not what was added by hand."""
+    files = {}
+    for record in run.records(number).values():
+        for name, file in record.outputs.items():
+            _, top, *below = name.split("/")
+            if top == IN_ROUND[kind] and below != [CARD]:  # PEFT's blank card
+                files["/".join(below) or top] = file
+    return files
+
+
+def path_in_run(run: RunDirectory, number: int, kind: Kind, name: str) -> Path:
+    return run.path(number, IN_ROUND[kind]) / name if repo_type(kind) == "model" else run.path(number, name)
+
+
+def lineage(run: RunDirectory) -> dict[int, str]:
+    """A fingerprint of each round's files. It tells runs apart, and a copy of a run is the same run."""
+    fingerprints: dict[int, str] = {}
+    for number in run.rounds():
+        records = run.records(number)
+        if list(records) == [FETCH]:
+            fingerprints.update({int(key): value for key, value in records[FETCH].stats["lineage"].items()})
+        elif records:
+            files = sorted(
+                f"{name} {file.sha256}\n" for each in records.values() for name, file in each.outputs.items()
+            )
+            fingerprints[number] = hashlib.sha256("".join(files).encode()).hexdigest()
+    return fingerprints

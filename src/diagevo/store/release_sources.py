@@ -1,0 +1,155 @@
+"""Finds one artifact of one round: in a run directory, in exported folders, or on the Hub."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from diagevo.errors import InputError
+from diagevo.store.files import sha256
+from diagevo.store.release import (
+    IN_ROUND,
+    KINDS,
+    MANIFEST,
+    Kind,
+    lineage,
+    path_in_run,
+    read_manifest,
+    recorded_files,
+    repo_id,
+    repo_type,
+    tagged_round,
+)
+from diagevo.store.run_directory import RunDirectory, StoredFile, round_name
+
+Source = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    origin: str  # for messages
+    round: int
+    lineage: Mapping[int, str]
+    files: Mapping[str, StoredFile]
+    locate: Callable[[str], Path]  # downloads the file, if it is on the Hub
+    repo: str | None = None
+
+    def verified(self, name: str) -> Path:
+        if name not in self.files:
+            raise InputError(f"{self.origin} lists no {name}.")
+        path = self.locate(name)
+        if not path.is_file():
+            raise InputError(f"{name} is missing from {self.origin}.")
+        if sha256(path) != self.files[name].sha256:
+            raise InputError(f"{name} of {self.origin} has changed since it was written. It was read from {path}.")
+        return path
+
+
+def local_folder(source: Source) -> Path | None:
+    """None for what can only be on the Hub. A folder comes before a repository of the same name."""
+    from huggingface_hub.utils import validate_repo_id
+
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        return folder
+    try:
+        validate_repo_id(source if isinstance(source, str) and "/" in source else "")
+    except ValueError:
+        raise InputError(f"{source} is not a directory, nor a Hub repository such as ORG/NAME.") from None
+    return None
+
+
+def is_exported(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() or any(folder.glob(f"round-*/*/{MANIFEST}"))
+
+
+def find_artifact(source: Source, kind: Kind, number: int | None) -> Artifact:
+    """`number` None is the latest round."""
+    folder = local_folder(source)
+    if folder is None:
+        return _on_hub(str(source), kind, number)
+    if (folder / MANIFEST).is_file():
+        return _released(str(source), kind, number, folder.joinpath)
+    number = chosen_round(source, IN_ROUND[kind], number, rounds_with(source, kind))
+    run = RunDirectory(folder)
+    if is_exported(folder):
+        return _released(str(run.path(number, kind)), kind, number, run.path(number, kind).joinpath)
+    earlier = {each: fingerprint for each, fingerprint in lineage(run).items() if each <= number}
+    files, origin = recorded_files(run, number, kind), str(folder / round_name(number))
+    return Artifact(origin, number, earlier, files, lambda name: path_in_run(run, number, kind, name))
+
+
+def rounds_with(source: Source, kind: Kind) -> list[int]:
+    if folder := local_folder(source):
+        run, name = RunDirectory(folder), kind if is_exported(folder) else IN_ROUND[kind]
+        return [number for number in run.rounds() if run.path(number, name).exists()]
+    from huggingface_hub import list_repo_refs
+
+    repo = _repo_of(str(source), kind)
+    with _explained(str(source), repo):
+        tags = list_repo_refs(repo, repo_type=repo_type(kind)).tags
+    return sorted(number for tag in tags if (number := tagged_round(tag.name)))
+
+
+def chosen_round(source: Source, what: str, number: int | None, available: list[int]) -> int:
+    if not available:
+        raise InputError(f"No round in {source} has a {what}.")
+    if number is not None and number not in available:
+        raise InputError(f"Round {number!r} of {source} has no {what}. These rounds have one: {available}.")
+    return available[-1] if number is None else number
+
+
+def _released(
+    origin: str, kind: Kind, number: int | None, locate: Callable[[str], Path], repo: str | None = None
+) -> Artifact:
+    manifest = read_manifest(locate(MANIFEST), origin)
+    if manifest.kind != kind or number not in (None, manifest.round):
+        wanted = f"a {kind}" if number is None else f"the {kind} of round {number}"
+        raise InputError(f"{origin} holds the {manifest.kind} of round {manifest.round}, not {wanted}.")
+    return Artifact(origin, manifest.round, manifest.lineage, manifest.files, locate, repo)
+
+
+def _repo_of(source: str, kind: Kind) -> str:
+    """Any of a release's four repositories stands for the release, and so does the name that they share."""
+    name, _, suffix = source.rpartition("-")
+    return repo_id(name if suffix in KINDS else source, kind)
+
+
+def _on_hub(source: str, kind: Kind, number: int | None) -> Artifact:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RevisionNotFoundError
+
+    if number is not None and (not isinstance(number, int) or number < 1):
+        raise InputError(f"{number!r} is not a round. Rounds count from 1.")
+    repo = _repo_of(source, kind)
+
+    def download(name: str, revision: str) -> Path:
+        with _explained(source, repo):
+            try:
+                return Path(hf_hub_download(repo, name, repo_type=repo_type(kind), revision=revision))
+            except RevisionNotFoundError:
+                chosen_round(source, kind, number, rounds_with(source, kind))
+                raise
+
+    # A snapshot is named by its commit. Keeping to it matters when `main` moves between two downloads.
+    commit = download(MANIFEST, round_name(number) if number else "main").parent.name
+    return _released(repo, kind, number, lambda name: download(name, commit), repo)
+
+
+@contextmanager
+def _explained(source: str, repo: str) -> Iterator[None]:
+    import httpx
+    from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
+
+    try:
+        yield
+    except RepositoryNotFoundError:
+        raise InputError(
+            f"{source} is not a directory, and the Hub has no {repo} that you may read. "
+            "If it is private, log in with `hf auth login`."
+        ) from None
+    except RemoteEntryNotFoundError:
+        raise InputError(f"{repo} holds no round that diagevo published, or lacks one of its files.") from None
+    except (OSError, httpx.HTTPError) as error:
+        raise InputError(f"{source} is not a directory, and {repo} cannot be read from the Hub: {error}") from None
