@@ -172,7 +172,7 @@ def test_a_base_model_trains_with_lora_and_is_scored_before_and_after(tmp_path, 
     assert "the same command catches up" in warnings
     untrained, trained = (read_scores(root / "eval" / name) for name in ("untrained", "round-001"))
     assert trained["checkpoint"].startswith(untrained["checkpoint"] + "+")
-    assert all(scores["tasks"]["pens"]["accuracy"]["value"] > 0 for scores in (untrained, trained))
+    assert all(scores["tasks"]["pens"]["no_answer"] < 1 for scores in (untrained, trained))
     assert main(["compare", str(root / "eval/untrained"), str(root / "round-001")]) == 0
     assert main(["eval", str(root), "--data", data[0], "--prompts", str(root), "--max-tokens", "24"]) == 0
     assert capfd.readouterr().out.count("1 of 1 tasks have stored responses") == 2

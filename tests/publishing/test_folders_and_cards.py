@@ -127,7 +127,10 @@ def test_model_text_changes_neither_a_cards_metadata_nor_its_structure(base, tmp
         out = export(small_run(tmp_path / name / "run", base, f"subject={text}", rounds=1, text=text))
         for kind in ("curriculum", "memory"):
             card = DatasetCard.load(out / "round-001" / kind / "README.md")
-            yield card.data.to_dict(), re.findall(r"<\w+", MARKDOWN.render(card.text))
+            yield (
+                card.data.to_dict() | {"configs": len(card.data["configs"])},
+                re.findall(r"<\w+", MARKDOWN.render(card.text)),
+            )
 
     assert list(cards("hostile", HOSTILE)) == list(cards("plain", "What is 2 + 2?"))
 

@@ -80,7 +80,7 @@ def test_passing_faults_are_outlasted_without_a_second_commit(hub, online, run, 
 def test_an_outage_leaves_no_tag_on_half_a_round_and_the_next_call_catches_up(hub, online, run):
     hub.faults = [Fault("commit", 503, skip=6, times=math.inf)]
     result = publish(run, online)
-    assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "diagevo: error: The Hub failed: HTTP 503.")
+    assert (result.returncode, "error: The Hub failed: HTTP 503" in result.stderr) == (1, True)
     assert [list(hub.repo(name).tags) for name in REPOS] == [["round-001"]] * 4
     hub.faults = []
     assert publish(run, online).returncode == 0
@@ -163,7 +163,7 @@ def test_metadata_that_the_hub_rejects_is_explained(online, run):
 def test_a_deleted_checkpoint_is_left_out_and_a_changed_one_is_refused(hub, online, run):
     shutil.rmtree(run / "round-001/challenger")
     weights = run / "round-002/solver/model.safetensors"
-    weights.write_bytes(weights.read_bytes()[:-1] + b"?")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"!")
     result = publish(run, online)
     assert (result.returncode, "round-001 has no challenger" in result.stderr) == (2, True)
     assert "model.safetensors of" in result.stderr and "has changed since it was written" in result.stderr

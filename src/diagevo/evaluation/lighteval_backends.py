@@ -26,6 +26,9 @@ _OUR_ARGUMENTS = ("model_name", "revision", "dtype", "batch_size", "base_model")
 
 
 class _TransformersModel(TransformersModel):
+    generation_config_dict: dict[str, Any]
+    _add_special_tokens: bool
+
     def _padded_greedy_until(self, docs: Sequence[Any]) -> list[Any]:
         given = self.generation_config_dict, self._add_special_tokens
         responses = []

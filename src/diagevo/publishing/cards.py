@@ -126,12 +126,16 @@ def _metadata(
     shared: dict[str, Any] = {**source.base.licence, "tags": ["diagevo", f"diagevo-{kind}", "synthetic"]}
     if repo_type(kind) == "dataset":
         table = CURRICULUM if kind == "curriculum" else CAUSES
+        # datasets caches a folder by its name and this configuration, and would serve one round's rows for another's.
+        version = f"Round {number}, fingerprint {source.lineage[number]}"
         return DatasetCardData(
             pretty_name=f"{name}, round {number}",
             annotations_creators=["machine-generated"],
             language_creators=["machine-generated"],
             task_categories=["text-generation"],
-            configs=[{"config_name": "default", "data_files": [{"split": "train", "path": table}]}],
+            configs=[
+                {"config_name": "default", "description": version, "data_files": [{"split": "train", "path": table}]}
+            ],
             base_model=source.base.repo,
             **shared,
         )

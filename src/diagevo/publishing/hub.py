@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard, constants
@@ -88,7 +89,7 @@ def _open(source: Releasable, api: HfApi) -> list[_Repo]:
 
 
 def _read(source: Releasable, api: HfApi, kind: Kind, name: str) -> _Repo:
-    info = api.repo_info(name, repo_type=repo_type(kind), files_metadata=True)
+    info: Any = api.repo_info(name, repo_type=repo_type(kind), files_metadata=True)
     sizes = {file.rfilename: file.size for file in info.siblings or []}
     refs = api.list_repo_refs(name, repo_type=repo_type(kind))
     tags = {number: tag.target_commit for tag in refs.tags if (number := tagged_round(tag.name))}

@@ -84,4 +84,4 @@ def _reason(error: BaseException, cause: BaseException, status: int | None) -> s
     # Not the request's URL, which for a large file holds a signature.
     said = error if isinstance(error, ValueError) and not isinstance(error, httpx.HTTPError) else None
     said = said or getattr(cause, "server_message", None)
-    return f"HTTP {status}: {' '.join(str(said).split())}".rstrip(". ") if said else f"HTTP {status}"
+    return f"HTTP {status}: {' '.join(str(said).split())[:300]}".rstrip(". ") if said else f"HTTP {status}"

@@ -43,7 +43,9 @@ def plan(recipe: Recipe, number: int | None) -> Fetch:
         path = found.verified(IN_ROUND[start])
     elif number is not None:
         raise InputError(f"start.{start} names one file, so start.round has nothing to choose. Remove it.")
-    stats = {"start": start, "repo": found and found.repo, "round": found and found.round, "lineage": {}}
+    stats: dict[str, Any] = {"start": start, "repo": None, "round": None, "lineage": {}}
+    if found:
+        stats.update(repo=found.repo, round=found.round)
     if start == "memory":
         memory = _ending_at_round_zero(read_memory(path))
         return Fetch(0, lambda folder: write_memory(folder / MEMORY, memory), stats)
