@@ -25,3 +25,6 @@ diagnosis:
 runtime:
   completions_per_sampling_batch: 16
   completions_per_backward_pass: 1
+  vllm:
+    training_memory_share: 0.55
+    max_context_tokens: 8192

@@ -56,3 +56,4 @@ memory:
 
 runtime:
   device: cuda
+  backend: vllm

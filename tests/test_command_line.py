@@ -76,9 +76,9 @@ def test_a_model_that_is_needed_late_is_checked_first(key, tmp_path, capsys):
     assert not list(tmp_path.glob("round-*"))
 
 
-def test_several_processes_are_refused(tmp_path, monkeypatch):
+def test_many_processes_need_a_launcher(tmp_path, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(diagevo.InputError, match="one process"):
+    with pytest.raises(diagevo.InputError, match="accelerate launch"):
         diagevo.run("smoke", output_dir=tmp_path)
 
 

@@ -3,10 +3,10 @@
 import re
 from difflib import get_close_matches
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
+from diagevo.endpoint_settings import EndpointSettings
 from diagevo.method.settings import Count, Settings, Text
 
 MATH = ("math500", "gsm8k", "olympiadbench", "minerva", "amc23")
@@ -39,23 +39,8 @@ def _expanded(text: str) -> tuple[str, ...]:
     return GROUPS.get(name, (name,))
 
 
-class Judge(Settings):
-    url: Text
+class Judge(EndpointSettings):
     model: Text
-    api_key_variable: Text = "OPENAI_API_KEY"
-    concurrency: Count = 8
-    timeout_seconds: Annotated[float, Field(gt=0)] = 60.0
-    retries: Annotated[int, Field(ge=0)] = 3
-
-    @field_validator("url")
-    @classmethod
-    def _is_a_base_url(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError("must be a URL such as http://localhost:8000/v1")
-        if "@" in parts.netloc or parts.query:  # the URL is stored with the scores
-            raise ValueError("must not hold a password or a query. The key comes from an environment variable")
-        return url.rstrip("/").removesuffix("/chat/completions")
 
 
 class Evaluation(Settings):

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
+from diagevo.backends import distributed
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import RecipeSource, load_recipe, locate
@@ -28,6 +30,10 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
 
 
 def run_rounds(recipe: Recipe, root: Path) -> None:
+    _lead_or_follow(recipe, lambda: _rounds(recipe, root))
+
+
+def _rounds(recipe: Recipe, root: Path) -> None:
     with (
         open_run(recipe, root) as runner,
         _publishing(recipe, runner) as publish,
@@ -80,8 +86,28 @@ def _evaluation(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None
 def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
     if not 1 <= number <= recipe.rounds:
         raise InputError(f"--round {number} is not one of the recipe's rounds, 1 to {recipe.rounds}.")
-    with open_run(recipe, root) as runner:
-        runner.run(number, BY_NAME[name])
+
+    def stage() -> None:
+        with open_run(recipe, root) as runner:
+            runner.run(number, BY_NAME[name])
+
+    _lead_or_follow(recipe, stage)
+
+
+def _lead_or_follow(recipe: Recipe, work: Callable[[], None]) -> None:
+    if distributed.launched_size() == 1:
+        return work()
+    from diagevo.backends.models import device, quiet_loading
+
+    with distributed.joined(device(recipe.runtime)):
+        if distributed.rank() == 0:
+            say(f"Running on {distributed.world_size()} processes.")
+            work()
+            distributed.dismiss()
+        else:
+            import_module("diagevo.stages.roles")  # now, while the leader imports the same
+            quiet_loading()
+            distributed.follow()
 
 
 def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from diagevo.endpoint_settings import EndpointSettings, Url
 from diagevo.evaluation_settings import Evaluation
 from diagevo.method.diagnosis import DiagnosisSettings
 from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
@@ -85,12 +86,14 @@ class Solver(Role):
 
 class Voting(Settings):
     responses_per_question: Annotated[int, Field(ge=2)] = 12
+    stop_early: bool = True
 
 
 class Curriculum(Settings):
     candidates: Count = 8000
     min_questions: Count = 256
     max_candidates: Count | None = None
+    enough_questions: Count | None = None
 
     @property
     def budget(self) -> int:
@@ -110,6 +113,7 @@ class Diagnostician(LanguageModel):
     max_completion_tokens: Count = 512
     temperature: NonNegative = 0.0
     prompts: DiagnosticianPrompts = DiagnosticianPrompts()
+    endpoint: EndpointSettings | None = None
 
     @property
     def sampling(self) -> Sampling:
@@ -118,11 +122,22 @@ class Diagnostician(LanguageModel):
 
 class EmbeddingModel(Pretrained):
     name: Text = "sentence-transformers/all-mpnet-base-v2"
+    endpoint: EndpointSettings | None = None
 
 
 class MemorySettings(Settings):
     theta_up: Share = 0.7
     examples_per_round: Count = 2
+
+
+class Vllm(Settings):
+    url: Url | None = None
+    memory_share: TopP = 0.85
+    training_memory_share: TopP = 0.4
+    max_context_tokens: Count | None = None
+    concurrency: Count = 512
+    timeout_seconds: Positive = 3600.0
+    arguments: list[Text] = []  # noqa: RUF012
 
 
 class Runtime(Settings):
@@ -133,6 +148,14 @@ class Runtime(Settings):
     completions_per_sampling_batch: Count = 64
     completions_per_backward_pass: Count = 4
     activation_checkpointing: bool = True
+    backend: Literal["transformers", "vllm"] = "transformers"
+    vllm: Vllm = Vllm()
+
+    @model_validator(mode="after")
+    def _uses_its_server(self) -> Self:
+        if self.vllm.url and self.backend != "vllm":
+            raise ValueError("runtime.vllm.url is set, so runtime.backend must be vllm")
+        return self
 
 
 class Recipe(Settings):
@@ -156,6 +179,12 @@ class Recipe(Settings):
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []  # noqa: RUF012
+
+    @property
+    def full_curriculum(self) -> int:
+        """Voting stops at this many kept questions: by default, as many as the solver's updates take."""
+        enough = self.curriculum.enough_questions or self.solver.max_updates * self.solver.prompts_per_update
+        return max(enough, self.curriculum.min_questions)
 
     @field_validator("report_to", mode="before")
     @classmethod

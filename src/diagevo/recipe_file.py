@@ -25,7 +25,8 @@ _BUNDLED = bundled_folder("recipes")
 
 
 def bundled_names() -> list[str]:
-    return sorted(path.relative_to(_BUNDLED).with_suffix("").as_posix() for path in _BUNDLED.rglob("*.yaml"))
+    paths = (path.relative_to(_BUNDLED) for path in _BUNDLED.rglob("*.yaml"))
+    return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "accelerate_configs")
 
 
 def locate(source: str | os.PathLike[str], folder: Path = Path()) -> Path:

@@ -8,7 +8,7 @@ from diagevo.recipe import LanguageModel, Runtime
 @pytest.fixture
 def load():
     """Loads a real model as a sampler, and returns it with the record of what it samples."""
-    from diagevo.backends.models import load_sampler
+    from diagevo.backends.hosting import load_sampler
 
     def load(name=INSTRUCT_MODEL, seed=0, **runtime):
         usage, runtime = Usage(), Runtime(device="cpu", **runtime)

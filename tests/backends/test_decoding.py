@@ -41,7 +41,7 @@ def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
         rows = [Row(prompt, length, np.random.default_rng(0)) for prompt, length in zip(prompts, lengths, strict=True)]
         done = []
         with onednn_linears(model):
-            decoder.complete(rows, Sampling(80, 0, 1), stops=lambda row: False, advance=done.append)
+            decoder.complete(rows, Sampling(80, 0, 1), stops=lambda row: False, advance=done.append, constraints={})
         assert sum(done) == pytest.approx(len(rows))
         for row in rows:
             with torch.no_grad():

@@ -8,14 +8,14 @@ from helpers import BASE_MODEL, EMBEDDER, INSTRUCT_MODEL
 from transformers import AutoModelForCausalLM
 
 from diagevo import InputError
-from diagevo.backends.embedding import SentenceEmbedder
+from diagevo.backends.embedding import load_embedder
 from diagevo.backends.json_constraint import JsonConstraint, read_vocabulary
 from diagevo.backends.models import load_format
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.method import diagnosis_prompts as schemas
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
-from diagevo.recipe import LanguageModel, Pretrained
+from diagevo.recipe import EmbeddingModel, LanguageModel
 
 pytestmark = pytest.mark.models
 
@@ -113,11 +113,12 @@ def test_chat_format_needs_a_template():
         load_format(LanguageModel(name=BASE_MODEL, prompt_format="chat"))
 
 
-def test_search_ranks_by_cosine():
-    embedder = SentenceEmbedder(Pretrained(name=EMBEDDER), "cpu")
+def test_the_embedder_gives_cosines():
+    embedder = load_embedder(EmbeddingModel(name=EMBEDDER), "cpu")
     query = "Add fractions with unlike denominators"
-    hits = embedder.search(query, ["Read a clock face", query, "Find a common denominator to sum fractions"])
-    assert [position for position, _ in hits] == [1, 2, 0]
-    assert hits[0][1] == pytest.approx(1, abs=1e-5)
-    assert hits[1][1] > 0.5 > hits[2][1]
-    assert embedder.search(query, []) == []
+    [[unlike, same, alike]] = embedder.cosines(
+        [query], ["Read a clock face", query, "Find a common denominator to sum fractions"]
+    )
+    assert same == pytest.approx(1, abs=1e-5)
+    assert alike > 0.5 > unlike
+    assert embedder.cosines([query], []) == [[]]

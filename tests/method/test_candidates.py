@@ -1,13 +1,16 @@
+import random
 from fractions import Fraction
+from statistics import fmean
 
 from helpers import boxed, responses_with
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagevo.method.batching import solver_updates
-from diagevo.method.candidates import Candidate, Pool, Proposal, drop_counts, p1_by_cause, top_up_size
+from diagevo.method.batching import prompt_multiple, solver_updates
+from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
 from diagevo.method.failures import Attempt, collect_failures
 from diagevo.method.filtering import Filter
+from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target
 
@@ -18,16 +21,16 @@ def pool_of(*batches):
     """Each batch is a list of (question, cause ids). Returns the pool and the questions that were voted on."""
     asked = []
 
-    def solve(questions):
-        asked.extend(questions)
+    def solve(wanted):
+        asked.extend(question for question, number in wanted if number == 0)
         return [
-            [Completion(text) for text in responses_with(*VOTES[question])]
+            Completion(responses_with(*VOTES[question])[number])
             if question in VOTES
-            else [Completion("", "prompt_too_long")] * 4
-            for question in questions
+            else Completion("", "prompt_too_long")
+            for question, number in wanted
         ]
 
-    pool = Pool(solve, Filter(), example_questions=["The example"])
+    pool = Pool(solve, Filter(), 4, example_questions=["The example"])
     for batch in batches:
         numbered = enumerate(batch, len(pool.candidates))
         pool.add([Proposal(f"q{number}", Target(ids), "output", question) for number, (question, ids) in numbered])
@@ -95,7 +98,83 @@ def test_a_failure_is_paired_with_an_agreeing_optimization_response():
 
 
 def test_without_one_it_is_paired_with_an_agreeing_construction_response():
-    pool = Pool(lambda _: [[Completion(text) for text in boxed("9", None, "4", "4")]], Filter(), [])
+    pool = Pool(lambda _: [Completion(text) for text in boxed("9", None, "4", "4")], Filter(), 4, [])
     pool.add([Proposal("q0", Target(), "", "?")])
     [failure] = collect_failures([Attempt("q0", 1, "wrong", -1)], pool.candidates)
     assert ([failure.agreeing_response], failure.agreeing_source) == (boxed("4"), "construction")
+
+
+@given(st.integers(1, 500), st.integers(1, 4), st.integers(2, 8), st.integers(1, 16))
+def test_the_ranks_can_share_every_update_equally(questions, size, group, ranks):
+    multiple = prompt_multiple(group, ranks)
+    _, prompts = solver_updates(questions, size * multiple, 12, multiple)
+    assert (prompts * group % ranks, prompts <= size * multiple) == (0, True)
+
+
+def voted(ballots, targets, rule, full=None, stop_early=True):
+    """`ballots` maps a question to its answers. Returns the candidates and the responses that were sampled."""
+    sampled = []
+
+    def solve(wanted):
+        sampled.extend(wanted)
+        return [Completion(*boxed(ballots[question][number])) for question, number in wanted]
+
+    pool = Pool(solve, rule, len(next(iter(ballots.values()))), [], stop_early)
+    proposals = [Proposal(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
+    pool.add_until_full(proposals, full or len(proposals))
+    assert len(set(sampled)) == len(sampled)
+    return pool.candidates, sampled
+
+
+@given(
+    st.lists(st.sampled_from([1, 1, 1, 1, 2, 2, 3, 4, 5, None]), min_size=2, max_size=12),
+    st.builds(
+        Filter,
+        p_low=st.sampled_from([0.0, 0.25, 0.4]),
+        p_high=st.sampled_from([0.5, 0.75, 1.0]),
+        tau=st.sampled_from([1.0, 1.6]),
+    ),
+)
+def test_stopping_early_never_changes_what_is_kept(answers, rule):
+    [early], _ = voted({"q": answers}, [("q", ())], rule)
+    [whole], _ = voted({"q": answers}, [("q", ())], rule, stop_early=False)
+    assert early == whole if whole.kept else not early.kept
+
+
+def test_only_a_free_question_stops_early_and_an_aimed_duplicate_finishes_its_vote():
+    ballots = {"easy": [1] * 10 + [2, 2], "hard": list(range(12)), "aimed": [1] * 10 + [2, 2]} | {
+        str(n): [1] * 12 for n in range(9)
+    }
+    targets = [("easy", ()), ("hard", ()), ("aimed", ("C1",)), *((str(n), ()) for n in range(9)), ("easy", ("C2",))]
+    candidates, _ = voted(ballots, targets, Filter(), full=1)
+    assert [(each.reason, each.tally.total) for each in candidates[:3]] == [
+        ("too_easy", 10),
+        ("too_hard", 11),
+        ("too_easy", 12),
+    ]
+    assert p1_by_cause(candidates) == {"C1": [Fraction(10, 12)], "C2": [Fraction(10, 12)]}
+
+
+def test_a_full_curriculum_ends_the_vote_except_for_causes_that_were_hardly_measured():
+    ballots = {str(n): [1, 1, 2, 3] for n in range(40)}
+    targets = [(str(n), ("common",) if n < 30 else ("rare",)) for n in range(40)]
+    candidates, sampled = voted(ballots, [*targets, (None, ())], Filter(), full=10)
+    assert [each.reason for each in candidates] == ["kept"] * 10 + ["surplus"] * 30 + ["malformed"]
+    assert ({cause: len(p1s) for cause, p1s in p1_by_cause(candidates).items()}, len(sampled)) == (
+        {"common": 10, "rare": 4},
+        56,
+    )
+
+
+def test_a_causes_accuracy_is_not_biased_by_either_saving():
+    rng, errors = random.Random(0), []
+    for _ in range(40):
+        skills = {str(n): rng.choice([0.5, 0.95]) for n in range(80)}
+        ballots = {
+            q: [1 if rng.random() < skill else rng.randrange(2, 9) for _ in range(12)] for q, skill in skills.items()
+        }
+        targets = [(question, rng.choice([(), ("C1",)])) for question in ballots]
+        saving, whole = (voted(ballots, targets, Filter(), *options)[0] for options in [(20, True), (None, False)])
+        errors.append(fmean(p1_by_cause(saving)["C1"]) - fmean(p1_by_cause(whole)["C1"]))
+    assert any(errors)
+    assert abs(fmean(errors)) < 0.015  # three standard errors; leaving out the easy questions would make it 0.2

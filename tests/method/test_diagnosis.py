@@ -1,12 +1,17 @@
 """The four steps, with a scripted diagnostician and embedder so that every branch can be reached."""
 
 import json
+import random
+import re
 
 import pytest
 from helpers import memory_of
+from hypothesis import given
+from hypothesis import strategies as st
 
 from diagevo.method.diagnosis import Diagnoser, DiagnosisSettings
 from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
+from diagevo.method.diagnostician import Diagnostician
 from diagevo.method.memory import Memory
 from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Completion, Sampling
@@ -31,7 +36,7 @@ def placed(node_id=None):
 
 class Script:
     def __init__(self, replies, cosines):
-        self.replies, self.cosines, self.requests, self.batch_sizes = list(replies), cosines, [], []
+        self.replies, self.table, self.requests, self.batch_sizes = list(replies), cosines, [], []
 
     def sample(self, prompts, sampling, n=1):
         self.batch_sizes.append(len(prompts))
@@ -39,20 +44,17 @@ class Script:
         replies = [self.replies.pop(0) for _ in prompts]
         return [[Completion(reply if isinstance(reply, str) else json.dumps(reply))] for reply in replies]
 
-    def search(self, query, texts):
-        scored = [(position, self.cosines.get((query, text), 0.0)) for position, text in enumerate(texts)]
-        return sorted(scored, key=lambda pair: -pair[1])
+    def cosines(self, queries, texts):
+        return [[self.table.get((query, text), 0.0) for text in texts] for query in queries]
 
 
 def diagnose(memory, replies, cosines=None, aimed=((),)):
     script, draft = Script(replies, cosines or {}), MemoryDraft(memory, 2)
-    diagnoser = Diagnoser(
-        draft, script, script, DiagnosticianPrompts(), Sampling(9, 0, 1), DiagnosisSettings(), "maths"
-    )
+    diagnostician = Diagnostician(script, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
     failures = [Failure("q", "QUESTION", "1", ids, "FAILED", "AGREEING", "optimization") for ids in aimed]
-    diagnoses = list(map(diagnoser.file, failures, diagnoser.extract(failures)))
+    diagnoses = Diagnoser(draft, diagnostician, script, DiagnosisSettings()).diagnose(failures)
     assert not script.replies
-    return draft.commit({}, 0.7), [diagnosis.outcome for diagnosis in diagnoses], script, diagnoser
+    return draft.commit({}, 0.7), [diagnosis.outcome for diagnosis in diagnoses], script, diagnostician
 
 
 def frequencies(memory):
@@ -79,8 +81,8 @@ def test_a_later_failure_sees_the_cause_that_an_earlier_one_added():
         extracted(signs),
         extracted(minus),
         extracted(signs),
+        duplicate("P1"),
         placed(),
-        duplicate("C1"),
     ]
     memory, outcomes, script, _ = diagnose(Memory(), replies, {(minus, signs): 0.9}, aimed=[(), (), ()])
     assert (outcomes, frequencies(memory)) == (["new", "duplicate", "duplicate"], [3])
@@ -112,10 +114,10 @@ def test_similar_nodes_merge_when_the_diagnostician_agrees_and_the_new_label_is_
     label, merged, widest = phrase("algebra"), phrase("symbols"), phrase("notation")
     cosines = {(label, "skill 1"): 0.9, (label, "skill 2"): 0.8, (merged, "skill 3"): 0.7, (widest, "skill 1"): 0.5}
     replies = [extracted(phrase("signs")), placed(), *({"merged_label": m} for m in (None, merged, widest))]
-    memory, _, _, diagnoser = diagnose(memory_of([1], [4], [0]), replies, cosines)
+    memory, _, _, diagnostician = diagnose(memory_of([1], [4], [0]), replies, cosines)
     assert [(node.id, node.label) for node in memory.nodes] == [("N1", "skill 1"), ("N2", widest)]
     assert [(cause.node_id, cause.frequency) for cause in memory.causes] == [("N1", 1), ("N2", 4), ("N2", 0), ("N2", 1)]
-    assert diagnoser.merges == 2
+    assert diagnostician.calls["merge"] == 3
 
 
 @pytest.mark.parametrize(
@@ -133,12 +135,54 @@ def test_similar_nodes_merge_when_the_diagnostician_agrees_and_the_new_label_is_
     ],
 )
 def test_an_unusable_reply_is_counted_and_adds_nothing(replies, step):
-    memory, outcomes, _, diagnoser = diagnose(memory_of([1]), replies, {(phrase("signs"), "cause 1"): 0.9})
+    memory, outcomes, _, diagnostician = diagnose(memory_of([1]), replies, {(phrase("signs"), "cause 1"): 0.9})
     assert (outcomes, frequencies(memory), len(memory.nodes)) == (["unusable"], [1], 1)
-    assert diagnoser.unusable_replies == {step: 1}
+    assert diagnostician.unusable_replies == {step: 1}
 
 
 def test_an_unusable_merge_reply_keeps_the_failure_and_both_nodes():
     replies = [extracted(phrase("signs")), placed(), "{"]
-    memory, outcomes, _, diagnoser = diagnose(memory_of([1]), replies, {(phrase("algebra"), "skill 1"): 0.9})
-    assert (outcomes, len(memory.nodes), diagnoser.unusable_replies) == (["new"], 2, {"merge": 1})
+    memory, outcomes, _, diagnostician = diagnose(memory_of([1]), replies, {(phrase("algebra"), "skill 1"): 0.9})
+    assert (outcomes, len(memory.nodes), diagnostician.unusable_replies) == (["new"], 2, {"merge": 1})
+
+
+class Oracle:
+    """Knows that descriptions with the same first letter are one cause. Every description is near every other."""
+
+    def __init__(self, rng, unusable_share):
+        self.rng, self.unusable_share = rng, unusable_share
+
+    def cosines(self, queries, texts):
+        return [[0.9] * len(texts) for _ in queries]
+
+    def sample(self, prompts, sampling, n=1):
+        return [
+            [Completion(json.dumps(self.reply(p.messages[-1]["content"], p.schema["properties"])))] for p in prompts
+        ]
+
+    def reply(self, request, fields):
+        topics = re.findall(r"(?:(\w+): )?Handle (\w+) with care", request)
+        if "cause" in fields:
+            return extracted(phrase(topics[0][1]))
+        if self.rng.random() < self.unusable_share:
+            return {}
+        if "duplicate_of" in fields:
+            return duplicate(next((name for name, topic in topics[1:] if topic[0] == topics[0][1][0]), None))
+        return {"skill": phrase(topics[0][1]), "node": None} if "skill" in fields else {"merged_label": None}
+
+
+@given(st.lists(st.text("abcdefghij", min_size=2, max_size=2), max_size=70), st.sampled_from([0, 0.2]))
+def test_waves_make_no_duplicate_cause_and_count_each_failure_once(topics, unusable_share):
+    oracle, draft, filed = Oracle(random.Random(0), unusable_share), MemoryDraft(Memory(), 2), []
+    diagnostician = Diagnostician(oracle, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
+    failures = [Failure("q", phrase(topic), "1", (), "F", "A", "optimization") for topic in topics]
+    diagnoses = Diagnoser(draft, diagnostician, oracle, DiagnosisSettings()).diagnose(failures, filed.append)
+    causes = {cause.id: cause for cause in draft.commit({}, 0.7).causes}
+    letters = {cause.id: cause.description.split()[1][0] for cause in causes.values()}
+    assert len(set(letters.values())) == len(causes) == sum(each.outcome == "new" for each in diagnoses)
+    assert all(
+        letters[each.cause_id] == topic[0] for each, topic in zip(diagnoses, topics, strict=True) if each.cause_id
+    )
+    assert all(cause.frequency == sum(each.cause_id == cause.id for each in diagnoses) for cause in causes.values())
+    assert sum(filed) == len(topics)
+    assert unusable_share or (all(each.cause_id for each in diagnoses) and diagnostician.batches <= 16)

@@ -11,6 +11,11 @@ from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.targeting import epsilon
 
 
+def add_cause(draft, description, node_id):
+    draft.assign(cause_id := draft.add_cause(description, node_id), EVIDENCE)
+    return cause_id
+
+
 def committed(memory, p1s=(), failures=0):
     draft = MemoryDraft(memory, examples_per_round=2)
     for _ in range(failures):
@@ -39,8 +44,8 @@ def test_state_changes(frequency, p1s, failures, expected):
 def test_a_new_cause_starts_at_one_and_counts_further_failures():
     draft = MemoryDraft(Memory(), examples_per_round=2)
     node = draft.add_node("skill")
-    draft.add_cause("once", node, EVIDENCE)
-    thrice = draft.add_cause("thrice", node, EVIDENCE)
+    add_cause(draft, "once", node)
+    thrice = add_cause(draft, "thrice", node)
     draft.assign(thrice, EVIDENCE)
     draft.assign(thrice, EVIDENCE)
     memory = draft.commit({}, 0.7)
@@ -50,7 +55,7 @@ def test_a_new_cause_starts_at_one_and_counts_further_failures():
 
 def test_the_reference_is_the_first_total_that_is_not_zero():
     draft = MemoryDraft(MemoryDraft(Memory(), 2).commit({}, 0.7), 2)
-    draft.add_cause("late", draft.add_node("skill"), EVIDENCE)
+    add_cause(draft, "late", draft.add_node("skill"))
     second = draft.commit({}, 0.7)
     assert (second.reference_frequency, epsilon(second, 0.5)) == (1, 1 / 3)
     assert committed(second, failures=5).reference_frequency == 1
@@ -94,9 +99,9 @@ def test_no_failure_and_no_cause_is_ever_lost(rounds, rng):
         draft, aced, failures = MemoryDraft(memory, 2), {}, 0
         for action in actions:
             if action == "new node" or not draft.nodes:
-                draft.add_cause("d", draft.add_node("l"), EVIDENCE)
+                add_cause(draft, "d", draft.add_node("l"))
             elif action == "new cause":
-                draft.add_cause("d", rng.choice(list(draft.nodes)), EVIDENCE)
+                add_cause(draft, "d", rng.choice(list(draft.nodes)))
             elif action == "fail":
                 draft.assign(rng.choice(list(draft.descriptions)), EVIDENCE)
             else:

@@ -1,6 +1,7 @@
 """Calls a function in a process of its own, which frees all its memory when it ends and cannot take a run down."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,7 +14,11 @@ from diagevo.errors import DiagevoError, InputError
 
 _JOB, _FAULT = "job.json", "fault.txt"
 # The child is one process, whatever launched its parent.
-_LAUNCHER_VARIABLES = ("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_LAUNCHER_VARIABLE = re.compile(r"((LOCAL|GROUP|ROLE)_)?(WORLD_SIZE|RANK)|(MASTER|TORCHELASTIC|ACCELERATE|FSDP)_.*")
+
+
+def child_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not _LAUNCHER_VARIABLE.fullmatch(name)}
 
 
 def run_child(module: str, job: bytes, purpose: str) -> None:
@@ -21,10 +26,9 @@ def run_child(module: str, job: bytes, purpose: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, _JOB).write_bytes(job)
         command = [sys.executable, "-P", "-m", __name__, module, scratch]
-        environment = {name: value for name, value in os.environ.items() if name not in _LAUNCHER_VARIABLES}
         # It ends when its standard input closes, so also when this process is killed. Its libraries' chatter must
         # stay out of the results on standard output.
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment) as child:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=child_environment()) as child:
             status = child.wait()
         if Path(scratch, _FAULT).exists():
             raise (InputError if status == 2 else DiagevoError)(Path(scratch, _FAULT).read_text(encoding="utf-8"))

@@ -1,7 +1,6 @@
 """The token loop. Unlike `generate`, it reads a shared prefix once and stops computing a row that has finished."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,9 @@ from transformers import DynamicCache
 
 from diagevo.backends.json_constraint import JsonConstraint
 from diagevo.backends.kv_cache import PrefixCache, keeps_plain_states, stack_rows
+from diagevo.backends.sampler import Row
 from diagevo.errors import DiagevoError
-from diagevo.method.protocols import Finish, Sampling
-
-
-@dataclass
-class Row:
-    """One completion in the making. It has its own random stream, so its batch mates do not change its draws."""
-
-    prompt: tuple[int, ...]
-    max_tokens: int
-    rng: np.random.Generator
-    constraint: JsonConstraint | None = None
-    tokens: list[int] = field(default_factory=list)
-    finish: Finish | None = None
+from diagevo.method.protocols import Sampling
 
 
 def draw_token(logits: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
@@ -49,16 +37,24 @@ class Decoder:
 
     @torch.no_grad()
     def complete(
-        self, rows: Sequence[Row], sampling: Sampling, stops: Callable[[Row], bool], advance: Callable[[float], object]
+        self,
+        rows: Sequence[Row],
+        sampling: Sampling,
+        stops: Callable[[Row], bool],
+        advance: Callable[[float], object],
+        constraints: Mapping[int, JsonConstraint],
     ) -> None:
-        """Fill in each row's `tokens` and `finish`, reporting to `advance` how many rows' worth of work is done."""
+        """Fill in each row's `tokens` and `finish`, reporting to `advance` how many rows' worth of work is done.
+
+        `constraints` are by the `id` of their row.
+        """
         live, device = list(rows), self._model.device
         width = max(len(row.prompt) for row in live)
         mask = torch.tensor([[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in live], device=device)
         cache, logits = self._read_prompts(live, mask)
         while True:
             for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
-                _extend(row, scores, sampling, stops)
+                _extend(row, scores, sampling, stops, constraints.get(id(row)))
             # A token is a share of its row, and a row that ends early gives up the rest. Counting only finished rows
             # would leave the bar at zero for most of a batch.
             advance(sum((row.max_tokens - len(row.tokens) + 1 if row.finish else 1) / row.max_tokens for row in live))
@@ -95,11 +91,13 @@ class Decoder:
         return output.logits[:, -1]
 
 
-def _extend(row: Row, logits: np.ndarray, sampling: Sampling, stops: Callable[[Row], bool]) -> None:
-    if row.constraint:
-        logits = row.constraint.mask(logits)
+def _extend(
+    row: Row, logits: np.ndarray, sampling: Sampling, stops: Callable[[Row], bool], constraint: JsonConstraint | None
+) -> None:
+    if constraint:
+        logits = constraint.mask(logits)
     row.tokens.append(draw_token(logits, sampling, row.rng))
-    if row.constraint.advance(row.tokens[-1]) if row.constraint else stops(row):
+    if constraint.advance(row.tokens[-1]) if constraint else stops(row):
         row.finish = "stop"
     elif len(row.tokens) >= row.max_tokens:
         row.finish = "length"

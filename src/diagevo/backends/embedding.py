@@ -1,31 +1,39 @@
-"""The `Embedder`: sentence-transformers for vectors, faiss for search."""
+"""The `Embedder`: sentence-transformers or an endpoint for vectors, faiss for their cosines."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import faiss
 import numpy as np
-from sentence_transformers import SentenceTransformer
 
-from diagevo.recipe import Pretrained
+from diagevo.recipe import EmbeddingModel
 
 
-class SentenceEmbedder:
-    def __init__(self, settings: Pretrained, device: str) -> None:
-        self._model = SentenceTransformer(
-            settings.name, revision=settings.revision, device=device, model_kwargs={"use_safetensors": True}
-        )
+class VectorEmbedder:
+    def __init__(self, encode: Callable[[list[str]], np.ndarray]) -> None:
+        self._encode = encode
         self._vectors: dict[str, np.ndarray] = {}
 
-    def search(self, query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
-        if not texts:
-            return []
-        vectors = self._embed([query, *texts])
-        # Exact search: the thresholds need true cosines, and a memory holds hundreds of causes.
-        cosines, positions = faiss.knn(vectors[:1], vectors[1:], len(texts), metric=faiss.METRIC_INNER_PRODUCT)
-        return list(zip(positions[0].tolist(), cosines[0].tolist(), strict=True))
-
-    def _embed(self, texts: Sequence[str]) -> np.ndarray:
-        if new := [text for text in dict.fromkeys(texts) if text not in self._vectors]:
-            vectors = self._model.encode(new, normalize_embeddings=True, show_progress_bar=False)
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> list[list[float]]:
+        if not queries or not texts:
+            return [[] for _ in queries]
+        if new := [text for text in dict.fromkeys([*queries, *texts]) if text not in self._vectors]:
+            vectors = np.ascontiguousarray(self._encode(new), dtype=np.float32)
+            faiss.normalize_L2(vectors)
             self._vectors.update(zip(new, vectors, strict=True))
-        return np.stack([self._vectors[text] for text in texts]).astype(np.float32)
+        # Exact: the thresholds need true cosines, and a memory holds hundreds of causes.
+        left, right = (np.stack([self._vectors[text] for text in side]) for side in (queries, texts))
+        return faiss.pairwise_distances(left, right, faiss.METRIC_INNER_PRODUCT).tolist()
+
+
+def load_embedder(settings: EmbeddingModel, device: str) -> VectorEmbedder:
+    if settings.endpoint:
+        from diagevo.backends.endpoint import Endpoint, embed_all
+
+        return VectorEmbedder(partial(embed_all, Endpoint(settings.endpoint, settings.name)))
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(
+        settings.name, revision=settings.revision, device=device, model_kwargs={"use_safetensors": True}
+    )
+    return VectorEmbedder(partial(model.encode, show_progress_bar=False))

@@ -1,30 +1,27 @@
 """Trains one role for one round with TRL's `GRPOTrainer`."""
 
 import math
+import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import GRPOConfig
-from trl.models import unwrap_model_for_generation
 
-from diagevo.backends.grpo_config import grpo_options
+from diagevo.backends import distributed
+from diagevo.backends.grpo_config import grpo_options, keep_deepspeed_weights_in_fp32
+from diagevo.backends.hosting import VllmUse
 from diagevo.backends.models import compute_dtype, load_format, load_model
 from diagevo.backends.packed_trainer import PackedGRPOTrainer
-from diagevo.backends.prompt_format import PromptFormat
-from diagevo.backends.sampler import TransformersSampler
+from diagevo.backends.rollouts import Rollouts
+from diagevo.backends.training import Training, save_policy
 from diagevo.errors import DiagevoError, InputError
-from diagevo.method.protocols import Prompt
-from diagevo.method.records import Usage
-from diagevo.recipe import Recipe, Role
+from diagevo.recipe import Recipe
 from diagevo.report.console import progress
 
 _KEPT_METRICS = {
@@ -41,26 +38,14 @@ _KEPT_METRICS = {
 }
 
 
-@dataclass(frozen=True)
-class Training:
-    label: str
-    role: Role
-    start: Path | None  # the previous round's checkpoint, which is also the KL reference; None for the base model
-    prompts: Sequence[Prompt]  # in order, the same number for every update
-    columns: Mapping[str, Sequence[Any]]  # a value for each prompt, handed to `reward`
-    updates: int
-    reward: Callable[..., list[float]]
-    seed: int
-    usage: Usage
-    log_dir: Path
-
-
-def train(recipe: Recipe, job: Training, destination: Path) -> list[dict[str, float]]:
-    """Save the trained model in `destination` and return each update's metrics."""
-    prompt_format = load_format(recipe.model)
+def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None = None) -> list[dict[str, float]]:
+    """Save the trained model in `destination` and return each update's metrics. All ranks call this."""
+    prompt_format, exports = load_format(recipe.model), destination.with_name("rollout-weights")
+    texts = [prompt_format.text(prompt) for prompt in job.prompts]
+    rollouts = Rollouts(recipe, job, prompt_format, dict(zip(texts, job.prompts, strict=True)), vllm, exports)
     with tempfile.TemporaryDirectory() as scratch, progress(job.label, job.updates, "update") as bar:
         monitor = _Monitor(job.label, bar)
-        trainer = _trainer(recipe, job, prompt_format, str(job.log_dir) if recipe.report_to else scratch)
+        trainer = _trainer(recipe, job, texts, rollouts, str(job.log_dir) if recipe.report_to else scratch)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(monitor)
         try:
@@ -70,21 +55,31 @@ def train(recipe: Recipe, job: Training, destination: Path) -> list[dict[str, fl
                 import_module("wandb").finish()  # or the next stage would log into this run, from step 1 again
     if len(monitor.updates) != job.updates:
         raise DiagevoError(f"{job.label} made {len(monitor.updates)} of {job.updates} updates.")
-    model = trainer.accelerator.unwrap_model(trainer.model)
-    # TRL keeps the KL reference of an adapter as a second adapter, which is not ours to save.
-    model.save_pretrained(destination, **({"selected_adapters": ["default"]} if recipe.lora else {}))
-    prompt_format.tokenizer.save_pretrained(destination)
+    save_policy(trainer, destination)
+    if distributed.rank() == 0:
+        prompt_format.tokenizer.save_pretrained(destination)
+        shutil.rmtree(exports, ignore_errors=True)
+    _dismantle(trainer)
     return monitor.updates
 
 
-def _trainer(recipe: Recipe, job: Training, prompt_format: PromptFormat, output_dir: str) -> Any:
+def _dismantle(trainer: Any) -> None:
+    """DeepSpeed's hooks and accelerate's state would keep the models alive, and their GPU memory."""
+    for engine in (trainer.model_wrapped, trainer.ref_model) if trainer.is_deepspeed_enabled else ():
+        if engine is not None:
+            engine.destroy()
+    trainer.accelerator.free_memory()
+
+
+def _trainer(recipe: Recipe, job: Training, texts: list[str], rollouts: Rollouts, output_dir: str) -> Any:
     options = grpo_options(
         recipe, job.role, updates=job.updates, prompts_per_update=len(job.prompts) // job.updates, seed=job.seed
     )
     model, init_kwargs = _policy(recipe, job)
     config = GRPOConfig(output_dir=output_dir, run_name=job.label, model_init_kwargs=init_kwargs, **options)
     config._n_gpu = min(config.n_gpu, 1)  # one process drives one GPU; TRL refuses DataParallel
-    texts = [prompt_format.text(prompt) for prompt in job.prompts]
+    if config.deepspeed_plugin:
+        keep_deepspeed_weights_in_fp32(config.deepspeed_plugin.deepspeed_config, recipe.runtime)
 
     def reward(completions: object, reply: list[str], cut_off: list[bool], **columns: Any) -> list[float]:
         # `reply` is the completion as every other stage reads it: with the prefill, and cut at its stop.
@@ -98,8 +93,8 @@ def _trainer(recipe: Recipe, job: Training, prompt_format: PromptFormat, output_
             args=config,
             reward_funcs=reward,
             train_dataset=Dataset.from_dict({"prompt": texts, **job.columns}),
-            processing_class=prompt_format.tokenizer,
-            rollout_func=_Rollouts(recipe, job, prompt_format, dict(zip(texts, job.prompts, strict=True))),
+            processing_class=rollouts.prompt_format.tokenizer,
+            rollout_func=rollouts,
         )
 
 
@@ -125,42 +120,6 @@ def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
         return get_peft_model(model, lora, revision=recipe.model.revision), None
     except ValueError as error:
         raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
-
-
-@dataclass
-class _Rollouts:
-    """TRL's `rollout_func`, so that training sees the same tokens, stops and distribution as voting does."""
-
-    recipe: Recipe
-    job: Training
-    prompt_format: PromptFormat
-    prompt_of: Mapping[str, Prompt]
-
-    def __call__(self, texts: list[str], trainer: Any) -> dict[str, Any]:
-        unwrapped = unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator)
-        with unwrapped as model, torch.no_grad(), trainer.accelerator.autocast():
-            sampler = TransformersSampler(
-                model.eval(),
-                self.prompt_format,
-                seed=self.job.seed + trainer.state.global_step,
-                batch_size=self.recipe.runtime.completions_per_sampling_batch,
-                usage=self.job.usage,
-                label="rollouts",
-            )
-            results = sampler.roll_out([self.prompt_of[text] for text in texts], self.job.role.sampling)
-            model.train()
-        if too_long := [len(row.prompt) for _, row in results if row.finish == "prompt_too_long"]:
-            raise InputError(
-                f"{self.job.label}: a prompt of {max(too_long)} tokens fills the context of {self.recipe.model.name}. "
-                "Shorten the prompts, or show fewer examples."
-            )
-        return {
-            "prompt_ids": [list(row.prompt) for _, row in results],
-            "completion_ids": [row.tokens for _, row in results],
-            "logprobs": None,  # only needed to correct for an engine other than the policy itself
-            "reply": [completion.text for completion, _ in results],
-            "cut_off": [completion.finish == "length" for completion, _ in results],
-        }
 
 
 class _Monitor(TrainerCallback):

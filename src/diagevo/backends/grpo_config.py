@@ -1,16 +1,18 @@
 """TRL's options, each chosen here. Its defaults are DAPO's and change between releases; the paper uses plain GRPO."""
 
+import os
 from typing import Any
 
 import torch
 
+from diagevo.backends import distributed
 from diagevo.backends.models import compute_dtype, device
-from diagevo.recipe import Recipe, Role
+from diagevo.recipe import Recipe, Role, Runtime
 
 
 def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update: int, seed: int) -> dict[str, Any]:
-    # TRL's batch sizes count completions, and the parts of a batch must be equal.
-    completions = prompts_per_update * role.completions_per_prompt
+    # TRL's batch sizes count one rank's completions, and the parts of a batch must be equal.
+    completions = prompts_per_update * role.completions_per_prompt // distributed.world_size()
     most = recipe.runtime.completions_per_backward_pass
     per_pass = max(size for size in range(1, min(most, completions) + 1) if completions % size == 0)
     return {
@@ -48,7 +50,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "top_k": 0,
         "min_p": None,
         "repetition_penalty": 1.0,
-        "use_vllm": False,
+        "use_vllm": False,  # its own engine could neither serve the frozen solver nor give its memory back
         "use_transformers_continuous_batching": False,
         # The optimizer.
         "optim": "adamw_torch_fused",
@@ -63,10 +65,13 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         # The machine.
         "seed": seed,
         "use_cpu": device(recipe.runtime) == "cpu",
-        "bf16": compute_dtype(recipe.runtime) == torch.bfloat16,
+        "bf16": compute_dtype(recipe.runtime) == torch.bfloat16
+        and os.environ.get("ACCELERATE_USE_DEEPSPEED") != "true",
         "fp16": False,
         "cast_lm_head_to_fp32": False,
         "gradient_checkpointing": recipe.runtime.activation_checkpointing,
+        "ddp_find_unused_parameters": False,
+        "ddp_timeout": int(distributed.PATIENCE.total_seconds()),
         "dataloader_pin_memory": False,
         "use_cache": True,  # the trainer writes this into the config that is saved with the model
         "trust_remote_code": False,
@@ -78,3 +83,10 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "disable_tqdm": True,
         "report_to": list(recipe.report_to),
     }
+
+
+def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> None:
+    """DeepSpeed's own bf16 mode stores and saves bf16 weights, which would round a whole round's training away."""
+    config["bf16"], config["fp16"] = {"enabled": False}, {"enabled": False}
+    config["torch_autocast"] = {"enabled": compute_dtype(runtime) == torch.bfloat16, "dtype": "bfloat16"}
+    config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True

@@ -8,7 +8,7 @@ from llguidance.hf import from_tokenizer
 
 from diagevo.errors import DiagevoError
 
-_LAYOUT: Any = {  # llguidance's own type lacks the last key
+LAYOUT: Any = {  # llguidance's own type lacks the last key
     "whitespace_flexible": False,  # or a small model can spend all its tokens on blanks
     "item_separator": ", ",
     "key_separator": ": ",
@@ -18,7 +18,7 @@ _LAYOUT: Any = {  # llguidance's own type lacks the last key
 
 class JsonConstraint:
     def __init__(self, vocabulary: LLTokenizer, schema: dict[str, Any]) -> None:
-        grammar = LLMatcher.grammar_from_json_schema(schema, overrides=_LAYOUT)
+        grammar = LLMatcher.grammar_from_json_schema(schema, overrides=LAYOUT)
         self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
         if self._matcher.is_error():
             raise DiagevoError(f"A reply schema does not compile: {self._matcher.get_error()}")

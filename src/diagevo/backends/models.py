@@ -1,18 +1,23 @@
 """Loads models and tokenizers, on the device and in the precision that the recipe asks for."""
 
-import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import snapshot_download
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.integrations import deepspeed
+from transformers.utils.logging import disable_progress_bar
 
 from diagevo.backends.prompt_format import PromptFormat
-from diagevo.backends.sampler import TransformersSampler
 from diagevo.errors import InputError
-from diagevo.method.records import Usage
-from diagevo.recipe import LanguageModel, Runtime
+from diagevo.recipe import LanguageModel, Pretrained, Runtime
+
+_FSDP_LOADING = "FSDP_CPU_RAM_EFFICIENT_LOADING"
 
 
 def device(runtime: Runtime) -> str:
@@ -33,34 +38,44 @@ def load_format(settings: LanguageModel) -> PromptFormat:
     return PromptFormat(tokenizer, settings)
 
 
+def is_adapter(checkpoint: Path | None) -> bool:
+    return checkpoint is not None and (checkpoint / "adapter_config.json").exists()
+
+
 def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dtype, trainable: bool = False) -> Any:
     """The model of `settings`, or what a round made of it: whole weights, or an adapter on top of it."""
-    is_adapter = checkpoint is not None and (checkpoint / "adapter_config.json").exists()
-    name, revision = (settings.name, settings.revision) if is_adapter or not checkpoint else (str(checkpoint), None)
+    adapted = is_adapter(checkpoint)
+    name, revision = (settings.name, settings.revision) if adapted or not checkpoint else (str(checkpoint), None)
     model = AutoModelForCausalLM.from_pretrained(
         name, revision=revision, dtype=dtype, use_safetensors=True, trust_remote_code=False
     )
-    return PeftModel.from_pretrained(model, str(checkpoint), is_trainable=trainable) if is_adapter else model
+    return PeftModel.from_pretrained(model, str(checkpoint), is_trainable=trainable) if adapted else model
 
 
-def load_sampler(
-    settings: LanguageModel,
-    checkpoint: Path | None,
-    runtime: Runtime,
-    *,
-    seed: int,
-    usage: Usage,
-    label: str,
-    prompt_format: PromptFormat | None = None,
-) -> TransformersSampler:
-    """A sampler on a frozen model."""
-    dtype = compute_dtype(runtime)
-    model = load_model(settings, checkpoint, dtype)
-    if isinstance(model, PeftModel) and dtype == torch.float32:  # in bf16, merging would round the adapter away
-        model = model.merge_and_unload()
-    model = model.to(device(runtime)).eval()
-    batch_size, prompt_format = runtime.completions_per_sampling_batch, prompt_format or load_format(settings)
-    return TransformersSampler(model, prompt_format, seed=seed, batch_size=batch_size, usage=usage, label=label)
+@contextmanager
+def unsharded() -> Iterator[None]:
+    """Under FSDP or ZeRO-3, transformers would load only this rank's part of a model, or no weights at all."""
+    config, setting = deepspeed._hf_deepspeed_config_weak_ref, os.environ.pop(_FSDP_LOADING, None)
+    deepspeed._hf_deepspeed_config_weak_ref = None
+    try:
+        yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = config
+        os.environ.update({} if setting is None else {_FSDP_LOADING: setting})
+
+
+def weights_folder(settings: Pretrained) -> Path:
+    if Path(settings.name).is_dir():
+        return Path(settings.name)
+    patterns: dict[str, Any] = {"allow_patterns": ["*.safetensors", "*.json"], "ignore_patterns": ["*/*"]}
+    return Path(snapshot_download(settings.name, revision=settings.revision, **patterns))
+
+
+def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
+    try:
+        return GenerationConfig.from_pretrained(settings.name, revision=settings.revision).eos_token_id
+    except OSError:  # it has no generation_config.json
+        return AutoConfig.from_pretrained(settings.name, revision=settings.revision).get_text_config().eos_token_id
 
 
 def save_merged(settings: LanguageModel, adapter: Path, destination: Path) -> None:
@@ -69,8 +84,9 @@ def save_merged(settings: LanguageModel, adapter: Path, destination: Path) -> No
     load_format(settings).tokenizer.save_pretrained(destination)
 
 
-def release_memory() -> None:
-    """Give back what the models of a finished stage held."""
-    gc.collect()
-    if torch.cuda.is_available():
-        torch.cuda.empty_cache()
+def quiet_loading() -> None:
+    disable_progress_bar()  # transformers would draw one for every model that a stage loads or saves
+
+
+def gpu_memory_held() -> int:
+    return torch.cuda.memory_reserved() if torch.cuda.is_initialized() else 0

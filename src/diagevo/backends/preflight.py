@@ -13,28 +13,77 @@ from transformers.utils import (
     find_adapter_config_file,
     has_file,
 )
-from transformers.utils.logging import disable_progress_bar
 
-from diagevo.backends.embedding import SentenceEmbedder
-from diagevo.backends.models import device, load_format
-from diagevo.errors import InputError
+from diagevo.backends import distributed
+from diagevo.backends.embedding import load_embedder
+from diagevo.backends.hosting import vllm_obstacle
+from diagevo.backends.models import device, load_format, quiet_loading
+from diagevo.backends.vllm_engine import VllmClient
+from diagevo.errors import DiagevoError, InputError
+from diagevo.method.batching import prompt_multiple
+from diagevo.method.diagnosis_prompts import place_schema
+from diagevo.method.diagnostician import Diagnostician
+from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Pretrained, Recipe
+from diagevo.report.console import warn
 
 
 def check(recipe: Recipe) -> None:
-    disable_progress_bar()  # transformers would draw one for every model that a stage loads or saves
+    quiet_loading()
     device(recipe.runtime)
     for tracker in recipe.report_to:
         if find_spec(tracker) is None:
             raise InputError(f"report_to names {tracker}, which is not installed. Run: pip install {tracker}")
+    _check_batches(recipe)
     _check_language_model("model", recipe.model)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
+    _check_vllm(recipe)
     if recipe.start.curriculum:
         return  # only the solver is trained
-    _check_language_model("diagnostician", recipe.diagnostician)
+    if recipe.diagnostician.endpoint:
+        _check_served_diagnostician(recipe)
+    else:
+        _check_language_model("diagnostician", recipe.diagnostician)
     with _naming("embedder", recipe.embedder):
-        SentenceEmbedder(recipe.embedder, "cpu")
+        load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
+
+
+def _check_batches(recipe: Recipe) -> None:
+    ranks = distributed.world_size()
+    for name, role in (("challenger", recipe.challenger), ("solver", recipe.solver))[bool(recipe.start.curriculum) :]:
+        if role.prompts_per_update % (multiple := prompt_multiple(role.completions_per_prompt, ranks)):
+            raise InputError(
+                f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
+                f"equally. Make {name}.prompts_per_update a multiple of {multiple}, or change the number of processes."
+            )
+
+
+def _check_vllm(recipe: Recipe) -> None:
+    runtime = recipe.runtime
+    if runtime.vllm.url:
+        with _naming("model", recipe.model):
+            VllmClient(recipe.model, runtime.vllm, None, sleeps=False).check_and_close()
+    elif runtime.backend == "vllm" and (obstacle := vllm_obstacle(runtime)):
+        warn(f"This run samples with transformers, which is far slower on a GPU, because {obstacle}.")
+
+
+def _check_served_diagnostician(recipe: Recipe) -> None:
+    from diagevo.backends.endpoint import Endpoint, EndpointSampler
+
+    settings = recipe.diagnostician
+    assert settings.endpoint
+    sampler = EndpointSampler(Endpoint(settings.endpoint, settings.name), Usage(), "diagnostician")
+    diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
+    with _naming("diagnostician", settings):
+        request = place_schema([]), {"cause": "Find a common denominator before adding two fractions", "nodes": "none"}
+        [reply] = diagnostician.ask("place", [request])
+    if reply.content is None:
+        warn(
+            f"The reply of {sampler.endpoint.name} to a trial question does not fit its JSON schema: "
+            f"{reply.text[:200]!r}. Such replies are left out. Use a server with structured output, or raise "
+            "diagnostician.max_completion_tokens."
+        )
 
 
 def _check_language_model(key: str, settings: LanguageModel) -> None:
@@ -54,5 +103,7 @@ def _check_language_model(key: str, settings: LanguageModel) -> None:
 def _naming(key: str, settings: Pretrained) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError) as error:
+    except InputError:
+        raise
+    except (OSError, ValueError, DiagevoError) as error:
         raise InputError(f"{key}.name = {settings.name!r} cannot be loaded: {error}") from error

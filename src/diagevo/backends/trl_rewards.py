@@ -1,13 +1,14 @@
 """The two rewards as reward functions for TRL's `GRPOTrainer`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from diagevo.method.protocols import Message
 from diagevo.method.questions import extract_question
 from diagevo.method.rewards import challenger_scores, solver_score
 from diagevo.method.voting import tally
 
+T = TypeVar("T")
 TrlCompletion = str | Sequence[Message]
 
 
@@ -49,21 +50,27 @@ class ChallengerReward:
         **_: Any,
     ) -> list[float]:
         questions = [extract_question(self._prefill + _text(text), self._pattern) for text in completions]
-        distinct = list(dict.fromkeys(question for question in questions if question is not None))
-        responses = self._solve(distinct) if distinct else []
-        p1 = {question: tally(texts).p1 for question, texts in zip(distinct, responses, strict=True)}
-        batch, start = _gathered([(question, p1[question] if question else 0.0) for question in questions])
+        parts, rank = _gathered(questions)
+        # Each distinct question of the global batch is solved once, and the processes get equally many.
+        distinct = list(dict.fromkeys(question for part in parts for question in part if question is not None))
+        own = distinct[rank :: len(parts)]
+        solved = {
+            question: tally(texts).p1 for question, texts in zip(own, self._solve(own) if own else [], strict=True)
+        }
+        p1 = {question: value for part in _gathered(solved)[0] for question, value in part.items()}
+        batch = [(question, p1[question] if question else 0.0) for part in parts for question in part]
+        start = sum(map(len, parts[:rank]))
         if log_metric and batch:
             log_metric("malformed_ratio", sum(question is None for question, _ in batch) / len(batch))
         return challenger_scores(batch, self._repetition_weight)[start : start + len(questions)]
 
 
-def _gathered(own: list[tuple[str | None, float]]) -> tuple[list[tuple[str | None, float]], int]:
-    """The global batch, and where this process's part of it starts. TRL shows a reward function only that part."""
+def _gathered(own: T) -> tuple[list[T], int]:
+    """Every process's value, and this one's rank. TRL shows a reward function only its own part of the batch."""
     from torch import distributed  # `solver_reward` alone needs no torch
 
     if not (distributed.is_available() and distributed.is_initialized()):
-        return own, 0
+        return [own], 0
     parts: list[Any] = [None] * distributed.get_world_size()
     distributed.all_gather_object(parts, own)
-    return [item for part in parts for item in part], sum(map(len, parts[: distributed.get_rank()]))
+    return parts, distributed.get_rank()

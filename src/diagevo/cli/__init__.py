@@ -8,6 +8,7 @@ from diagevo import __version__
 from diagevo.cli import assess, publish
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
+from diagevo.report.console import is_first_process, say
 from diagevo.stages.catalog import BY_NAME
 from diagevo.store.run_directory import RunDirectory
 
@@ -71,11 +72,14 @@ def _train(arguments: argparse.Namespace) -> None:
         print(describe_plan(recipe, root))
     else:
         loop.run_rounds(recipe, root)
-        print(f"Finished. The run is in {root}.")
+        say(f"Finished. The run is in {root}.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    trains = not arguments.dry_run if arguments.command == "run" else getattr(arguments, "name", None) in BY_NAME
+    if not trains and not is_first_process():
+        return 0  # a launcher started many, and this is a job for one
     try:
         arguments.handler(arguments)
     except DiagevoError as error:

@@ -45,7 +45,7 @@ def rejudge(details: Sequence[Detail], settings: Judge, label: str) -> list[Deta
         for answer, mark in zip(detail.extracted, marks, strict=True)
         if mark is None
     )
-    endpoint = Endpoint(settings)
+    endpoint = Endpoint(settings, settings.model)
     replies = endpoint.ask([request(*case) for case in asked], f"{label}: judge")
     verdicts = {case: _verdict(reply) for case, reply in zip(asked, replies, strict=True)}
     unreadable = sum(reply is not None and _verdict(reply) is None for reply in replies)

@@ -1,5 +1,6 @@
 """A lighteval model on our samplers. Unlike lighteval's own, it follows each task's protocol and loads adapters."""
 
+import json
 from collections.abc import Sequence
 from itertools import groupby
 from types import SimpleNamespace
@@ -11,9 +12,9 @@ from lighteval.tasks.prompt_manager import PromptManager
 from safetensors import SafetensorError
 from transformers.utils.logging import disable_progress_bar
 
-from diagevo.backends.models import load_format, load_sampler
+from diagevo.backends.hosting import VllmUse, load_sampler, vllm_obstacle
+from diagevo.backends.models import load_format
 from diagevo.backends.prompt_format import PromptFormat
-from diagevo.backends.vllm_sampler import load_vllm_sampler
 from diagevo.errors import InputError
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.marking import solver_question
@@ -55,8 +56,16 @@ class SamplerModel(LightevalModel):
         prompt_format = load_format(words)
         if not self._asks_as_solver:
             prompt_format = _LightevalFormat(prompt_format.tokenizer, words)
-        load = load_vllm_sampler if recipe.evaluation.backend == "vllm" else load_sampler
-        return load(weights, adapter, recipe.runtime, seed=0, usage=Usage(), label="", prompt_format=prompt_format)
+        vllm = None
+        if recipe.evaluation.backend == "vllm":
+            if obstacle := vllm_obstacle(recipe.runtime):
+                raise InputError(f"the vllm back end cannot be used: {obstacle}.")
+            vllm = VllmUse(
+                lora_rank=json.loads((adapter / "adapter_config.json").read_bytes())["r"] if adapter else None
+            )
+        return load_sampler(
+            weights, adapter, recipe.runtime, seed=0, usage=Usage(), label="", prompt_format=prompt_format, vllm=vllm
+        )
 
     def greedy_until(self, docs: Sequence[Any]) -> list[Any]:
         """lighteval's name for generating, greedy or not. The docs of a task are adjacent."""

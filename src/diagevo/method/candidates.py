@@ -1,19 +1,17 @@
-"""A round's pool: what the challenger proposed, how the solver voted, and what is kept."""
+"""A round's candidates: what the challenger proposed, how the solver voted, and what is kept."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal, get_args
 
-from diagevo.method.filtering import Filter, VoteReason
-from diagevo.method.protocols import Completion
-from diagevo.method.questions import duplicate_key
+from diagevo.method.filtering import VoteReason
 from diagevo.method.records import Target
-from diagevo.method.voting import Tally, share, tally
+from diagevo.method.voting import Tally, share
 
-Reason = Literal["kept", "malformed", "duplicate", "copied_example", "too_long", VoteReason]
+Reason = Literal["kept", "malformed", "duplicate", "copied_example", "too_long", VoteReason, "surplus"]
 DROP_REASONS: tuple[Reason, ...] = get_args(Reason)[1:]
 
 
@@ -36,47 +34,6 @@ class Candidate:
     @property
     def kept(self) -> bool:
         return self.reason == "kept"
-
-
-class Pool:
-    """Judges proposals as they arrive. `solve` samples the construction responses of each question."""
-
-    def __init__(
-        self, solve: Callable[[list[str]], list[list[Completion]]], rule: Filter, example_questions: Iterable[str]
-    ) -> None:
-        self.candidates: list[Candidate] = []
-        self._solve, self._rule = solve, rule
-        self._examples = {duplicate_key(question) for question in example_questions}
-        self._voted: dict[str, Candidate] = {}
-
-    def add(self, proposals: Sequence[Proposal]) -> None:
-        fresh: dict[str, Proposal] = {}
-        for proposal in proposals:
-            key = duplicate_key(proposal.question or "")
-            if key and key not in self._examples and key not in self._voted:
-                fresh.setdefault(key, proposal)
-        responses = self._solve([proposal.question or "" for proposal in fresh.values()])
-        for (key, proposal), completions in zip(fresh.items(), responses, strict=True):
-            self._voted[key] = self._vote(proposal, completions)
-        self.candidates += [self._judge(proposal) for proposal in proposals]
-
-    def _vote(self, proposal: Proposal, completions: Sequence[Completion]) -> Candidate:
-        if any(completion.finish == "prompt_too_long" for completion in completions):
-            return Candidate(proposal, "too_long")
-        responses = tuple(completion.text for completion in completions)
-        result = tally(responses)
-        return Candidate(proposal, self._rule.rejection(result) or "kept", result, responses)
-
-    def _judge(self, proposal: Proposal) -> Candidate:
-        if proposal.question is None:
-            return Candidate(proposal, "malformed")
-        first = self._voted.get(duplicate_key(proposal.question))
-        if first is None:
-            return Candidate(proposal, "copied_example")
-        if first.proposal is proposal:
-            return first
-        # It keeps the first one's tally, so that it counts in the accuracy of the cause that it was aimed at.
-        return replace(first, proposal=proposal, reason="duplicate", responses=(), duplicate_of=first.proposal.id)
 
 
 def top_up_size(candidates: Sequence[Candidate], min_questions: int, budget: int) -> int:

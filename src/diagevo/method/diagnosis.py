@@ -1,20 +1,28 @@
-"""The four steps that turn failures into causes: extract, deduplicate, place, merge."""
+"""The four steps that turn failures into causes: extract, deduplicate, place, merge.
 
-import json
-from collections import Counter
-from collections.abc import Iterable, Sequence
+Steps 2 to 4 go in waves, each a few batches of calls. As when failures are taken one at a time, a description becomes
+a cause only after the diagnostician has set it against every similar one that came before it.
+"""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from diagevo.method import diagnosis_prompts as schemas
-from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
+from diagevo.method.diagnostician import Diagnostician, Request
 from diagevo.method.memory import Evidence
 from diagevo.method.memory_draft import MemoryDraft
-from diagevo.method.protocols import Completion, Embedder, Prompt, Sampler, Sampling
+from diagevo.method.protocols import Embedder
 from diagevo.method.records import Failure
 from diagevo.method.settings import Cosine, Count, Settings
+from diagevo.method.skill_nodes import SkillNodes, wording
 
 Outcome = Literal["known", "duplicate", "new", "slip", "unusable"]
+
+_SMALLEST_WAVE = 16
+# New causes in a wave. They are placed without seeing each other's nodes, so a young memory takes few at a time.
+_FEWEST_NEW, _MOST_NEW = 4, 32
 
 
 class DiagnosisSettings(Settings):
@@ -35,155 +43,143 @@ class Diagnosis:
     cause_id: str | None = None
 
 
-class _UnusableReply(Exception):
-    pass
-
-
 @dataclass
+class _Case:
+    """The failures that step 1 described in the same words."""
+
+    description: str
+    evidence: dict[int, Evidence] = field(default_factory=dict)  # by the failure's position
+    compared: int = 0  # how many of the memory's causes, oldest first, it is known not to repeat
+    cause_id: str | None = None
+
+
 class Diagnoser:
-    """Adds a round's failures to `draft`. An unusable reply is counted; nothing is made up in its place."""
+    """Adds a round's failures to `draft`."""
 
-    draft: MemoryDraft
-    sampler: Sampler
-    embedder: Embedder
-    prompts: DiagnosticianPrompts
-    sampling: Sampling
-    settings: DiagnosisSettings
-    subject: str
-    calls: Counter[str] = field(default_factory=Counter)
-    unusable_replies: Counter[str] = field(default_factory=Counter)
-    merges: int = 0
+    def __init__(
+        self,
+        draft: MemoryDraft,
+        diagnostician: Diagnostician,
+        embedder: Embedder,
+        settings: DiagnosisSettings,
+        largest_wave: int = 1024,
+    ) -> None:
+        self.nodes = SkillNodes(draft, diagnostician, embedder, settings.top_nodes, settings.theta_merge)
+        self._draft, self._diagnostician, self._embedder = draft, diagnostician, embedder
+        self._theta_dup, self._largest_wave = settings.theta_dup, largest_wave
+        self._outcomes: dict[int, tuple[Outcome, str | None]] = {}
 
-    def extract(self, failures: Sequence[Failure]) -> list[Completion]:
-        """Step 1, for all failures at once: it does not depend on what the others add."""
-        prompts = [self._extract_prompt(failure) for failure in failures]
-        return [reply for [reply] in self.sampler.sample(prompts, self.sampling)]
-
-    def file(self, failure: Failure, reply: Completion) -> Diagnosis:
-        """Steps 2 to 4 for one failure, given its reply from step 1."""
-        outcome: Outcome
-        try:
-            extracted = self._read("extract", schemas.extract_schema(failure.cause_ids), reply)
-            outcome, cause_id = self._file(failure, extracted)
-        except _UnusableReply:
-            outcome, cause_id = "unusable", None
-        return Diagnosis(failure.question_id, failure.failed_response, reply.text, outcome, cause_id)
-
-    def _extract_prompt(self, failure: Failure) -> Prompt:
-        return self.prompts.build(
-            "extract",
-            self.subject,
-            schemas.extract_schema(failure.cause_ids),
-            question=failure.question,
-            pseudo_label=failure.pseudo_label,
-            agreeing_response=failure.agreeing_response,
-            failed_response=failure.failed_response,
-            known_causes=self._listed(failure.cause_ids),
-        )
-
-    def _file(self, failure: Failure, extracted: dict[str, Any]) -> tuple[Outcome, str | None]:
-        cause = extracted["cause"]
-        if cause is None:
-            return "slip", None
-        evidence = Evidence(
-            round=self.draft.round,
-            question_id=failure.question_id,
-            question=failure.question,
-            pseudo_label=failure.pseudo_label,
-            agreeing_response=failure.agreeing_response,
-            failed_response=failure.failed_response,
-            divergence=extracted["divergence"],
-        )
-        if cause in failure.cause_ids:
-            self.draft.assign(cause, evidence)
-            return "known", cause
-        ids, descriptions = list(self.draft.descriptions), list(self.draft.descriptions.values())
-        ranked = [(ids[position], cosine) for position, cosine in self.embedder.search(cause, descriptions)]
-        if duplicate := self._deduplicate(cause, ranked):
-            self.draft.assign(duplicate, evidence)
-            return "duplicate", duplicate
-        return "new", self._place(cause, ranked, evidence)
-
-    def _deduplicate(self, cause: str, ranked: Sequence[tuple[str, float]]) -> str | None:
-        for cause_id, _ in ranked:
-            if _wording(self.draft.descriptions[cause_id]) == _wording(cause):
-                return cause_id
-        similar = [cause_id for cause_id, cosine in ranked if cosine > self.settings.theta_dup]
-        if not similar:
-            return None
-        schema = schemas.deduplicate_schema(similar)
-        return self._ask("deduplicate", schema, cause=cause, similar_causes=self._listed(similar))["duplicate_of"]
-
-    def _place(self, cause: str, ranked: Sequence[tuple[str, float]], evidence: Evidence) -> str:
-        closest_member: dict[str, str] = {}
-        for cause_id, _ in ranked:
-            closest_member.setdefault(self.draft.node_of[cause_id], cause_id)
-        shown = list(closest_member)[: self.settings.top_nodes]
-        nodes = "\n".join(f"{node_id}: {self._node_text(node_id, closest_member[node_id])}" for node_id in shown)
-        reply = self._ask("place", schemas.place_schema(shown), cause=cause, nodes=nodes or "none")
-        if existing_id := reply["node"] or self._labelled(reply["skill"]):
-            return self.draft.add_cause(cause, existing_id, evidence)
-        node_id = self.draft.add_node(reply["skill"])
-        cause_id = self.draft.add_cause(cause, node_id, evidence)
-        # Only a new label can make a pair that has not been asked about.
-        while merged_id := self._merge(node_id):
-            node_id = merged_id
-        return cause_id
-
-    def _merge(self, node_id: str) -> str | None:
-        """Merge the node with the most similar one that the diagnostician accepts, and return the merged node."""
-        label = self.draft.nodes[node_id].label
-        others = [node for node in self.draft.nodes.values() if node.id != node_id]
-        for position, cosine in self.embedder.search(label, [node.label for node in others]):
-            other = others[position]
-            if _wording(other.label) == _wording(label):
-                merged_label: str | None = label
-            elif cosine > self.settings.theta_merge:
-                merged_label = self._merged_label(other.id, node_id)
+    def diagnose(self, failures: Sequence[Failure], advance: Callable[[int], object] = bool) -> list[Diagnosis]:
+        """`advance` is told how many more failures are filed."""
+        self._outcomes = {}
+        replies = self._diagnostician.ask("extract", [self._extraction(failure) for failure in failures])
+        cases: dict[str, _Case] = {}
+        for position, (failure, reply) in enumerate(zip(failures, replies, strict=True)):
+            if reply.content is None or (cause := reply.content["cause"]) is None:
+                self._outcomes[position] = "slip" if reply.content else "unusable", None
+                continue
+            evidence = self._evidence(failure, reply.content["divergence"])
+            if cause in failure.cause_ids:
+                self._draft.assign(cause, evidence)
+                self._outcomes[position] = "known", cause
             else:
-                break
-            if merged_label:
-                self.merges += 1
-                return self.draft.merge(other.id, node_id, merged_label)
-        return None
+                cases.setdefault(wording(cause), _Case(cause)).evidence[position] = evidence
+        advance(len(self._outcomes))
 
-    def _merged_label(self, *node_ids: str) -> str | None:
-        first, second = (
-            self._node_text(node_id, next(cause for cause, node in self.draft.node_of.items() if node == node_id))
-            for node_id in node_ids
+        waiting, size = deque(cases.values()), _SMALLEST_WAVE
+        while waiting:
+            wave = [waiting.popleft() for _ in range(min(size, self._largest_wave, len(waiting)))]
+            filed_before, put_off = len(self._outcomes), self._file(wave)
+            waiting.extendleft(reversed(put_off))
+            size = max(_SMALLEST_WAVE, 2 * (len(wave) - len(put_off)))
+            advance(len(self._outcomes) - filed_before)
+        return [
+            Diagnosis(failure.question_id, failure.failed_response, reply.text, *self._outcomes[position])
+            for position, (failure, reply) in enumerate(zip(failures, replies, strict=True))
+        ]
+
+    def _extraction(self, failure: Failure) -> Request:
+        shown = ("question", "pseudo_label", "agreeing_response", "failed_response")
+        known = _listed({cause_id: self._draft.descriptions[cause_id] for cause_id in failure.cause_ids})
+        return schemas.extract_schema(failure.cause_ids), {
+            "known_causes": known,
+            **{n: getattr(failure, n) for n in shown},
+        }
+
+    def _evidence(self, failure: Failure, divergence: str) -> Evidence:
+        kept = ("question_id", "question", "pseudo_label", "agreeing_response", "failed_response")
+        return Evidence(
+            round=self._draft.round, divergence=divergence, **{name: getattr(failure, name) for name in kept}
         )
-        try:
-            return self._ask("merge", schemas.merge_schema(), first=first, second=second)["merged_label"]
-        except _UnusableReply:
-            return None  # counted; the failure is filed already, and the nodes stay apart
 
-    def _labelled(self, label: str) -> str | None:
-        return next((node.id for node in self.draft.nodes.values() if _wording(node.label) == _wording(label)), None)
+    def _file(self, wave: Sequence[_Case]) -> list[_Case]:
+        """Returns the cases that must wait for the next wave."""
+        novel = self._unlike_the_memory(wave)
+        room = min(max(len(self._draft.nodes), _FEWEST_NEW), _MOST_NEW)
+        novel, put_off = novel[:room], novel[room:]
 
-    def _node_text(self, node_id: str, cause_id: str) -> str:
-        return f"{self.draft.nodes[node_id].label} (for example: {self.draft.descriptions[cause_id]})"
+        names = {f"P{number}": case for number, case in enumerate(novel, 1)}
+        described = [(name, case.description) for name, case in names.items()]
+        cosines = self._embedder.cosines(*[[case.description for case in novel]] * 2)
+        earlier = [self._similar(described[:place], row[:place]) for place, row in enumerate(cosines)]
+        repeats = self._duplicates(novel, earlier)
 
-    def _listed(self, cause_ids: Iterable[str]) -> str:
-        return "\n".join(f"{cause_id}: {self.draft.descriptions[cause_id]}" for cause_id in cause_ids) or "none"
+        new = [case for case, repeated in repeats if repeated is None]
+        for case, node_id in zip(new, self.nodes.place([case.description for case in new]), strict=True):
+            self._settle(case, node_id and self._draft.add_cause(case.description, node_id), is_new=True)
+        self.nodes.merge_similar()
+        for case, repeated in repeats:
+            if repeated and names[repeated].cause_id:
+                self._settle(case, names[repeated].cause_id)
+            elif repeated:  # what it repeats could not be placed
+                put_off.append(case)
+        return put_off
 
-    def _ask(self, step: str, schema: dict[str, Any], **values: str) -> dict[str, Any]:
-        prompt = self.prompts.build(step, self.subject, schema, **values)
-        [[reply]] = self.sampler.sample([prompt], self.sampling)
-        return self._read(step, schema, reply)
+    def _unlike_the_memory(self, wave: Sequence[_Case]) -> list[_Case]:
+        causes = list(self._draft.descriptions.items())
+        by_wording = {wording(description): cause_id for cause_id, description in causes}
+        for case in wave:
+            if same := by_wording.get(wording(case.description)):
+                self._settle(case, same)
+        wave = [case for case in wave if not case.cause_id]
+        cosines = self._embedder.cosines([case.description for case in wave], [text for _, text in causes])
+        similar = [self._similar(causes[c.compared :], row[c.compared :]) for c, row in zip(wave, cosines, strict=True)]
+        novel = []
+        for case, repeated in self._duplicates(wave, similar):
+            case.compared = len(causes)
+            if repeated:
+                self._settle(case, repeated)
+            else:
+                novel.append(case)
+        return novel
 
-    def _read(self, step: str, schema: dict[str, Any], reply: Completion) -> dict[str, Any]:
-        from jsonschema import Draft202012Validator  # slow to import, and a recipe imports this module
+    def _similar(self, causes: Sequence[tuple[str, str]], cosines: Sequence[float]) -> dict[str, str]:
+        above = [place for place, cosine in enumerate(cosines) if cosine > self._theta_dup]
+        return dict(causes[place] for place in sorted(above, key=lambda place: -cosines[place]))
 
-        self.calls[step] += 1
-        try:
-            parsed = json.loads(reply.text)
-        except (ValueError, RecursionError):
-            parsed = None
-        if not Draft202012Validator(schema).is_valid(parsed):
-            self.unusable_replies[step] += 1
-            raise _UnusableReply
-        return parsed
+    def _duplicates(self, cases: Sequence[_Case], similar: Sequence[dict[str, str]]) -> list[tuple[_Case, str | None]]:
+        """Each case with the one of its `similar` that it repeats, or None. One with an unusable reply is left out."""
+        requests = [
+            (schemas.deduplicate_schema(list(shown)), {"cause": case.description, "similar_causes": _listed(shown)})
+            for case, shown in zip(cases, similar, strict=True)
+            if shown
+        ]
+        replies, found = iter(self._diagnostician.ask("deduplicate", requests)), []
+        for case, shown in zip(cases, similar, strict=True):
+            if content := next(replies).content if shown else {"duplicate_of": None}:
+                found.append((case, content["duplicate_of"]))
+            else:
+                self._settle(case, None)
+        return found
+
+    def _settle(self, case: _Case, cause_id: str | None, is_new: bool = False) -> None:
+        case.cause_id = cause_id
+        for count, (position, evidence) in enumerate(case.evidence.items()):
+            if cause_id:
+                self._draft.assign(cause_id, evidence)
+            outcome: Outcome = "unusable" if not cause_id else "new" if is_new and not count else "duplicate"
+            self._outcomes[position] = outcome, cause_id
 
 
-def _wording(phrase: str) -> str:
-    return phrase.casefold().rstrip(".")
+def _listed(causes: Mapping[str, str]) -> str:
+    return "\n".join(f"{cause_id}: {description}" for cause_id, description in causes.items()) or "none"

@@ -29,10 +29,9 @@ class MemoryDraft:
         self.nodes[node_id] = Node(id=node_id, label=label)
         return node_id
 
-    def add_cause(self, description: str, node_id: str, evidence: Evidence) -> str:
+    def add_cause(self, description: str, node_id: str) -> str:
         cause_id = _unused_id("C", self.descriptions)
         self.descriptions[cause_id], self.node_of[cause_id] = description, node_id
-        self.assign(cause_id, evidence)
         return cause_id
 
     def assign(self, cause_id: str, evidence: Evidence) -> None:

@@ -1,5 +1,6 @@
 """How the method meets models: a `Sampler` writes text and an `Embedder` compares it."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypedDict
@@ -15,6 +16,11 @@ class Prompt:
     messages: Sequence[Message]
     prefill: str = ""  # the reply is made to start with this
     schema: dict[str, Any] | None = None  # the reply is constrained to JSON of this schema
+    seed: int | None = None  # of its completions; None takes the sampler's next
+
+
+def seed_from(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Sampling:
     stop: tuple[str, ...] = ()  # a reply ends with the first of these that it writes
 
 
-Finish = Literal["stop", "length", "prompt_too_long"]
+Finish = Literal["stop", "length", "prompt_too_long", "failed"]
 
 
 @dataclass(frozen=True)
@@ -40,5 +46,5 @@ class Sampler(Protocol):
 
 
 class Embedder(Protocol):
-    def search(self, query: str, texts: Sequence[str]) -> list[tuple[int, float]]:
-        """Return (position in `texts`, cosine with `query`) for every text, most similar first."""
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> list[list[float]]:
+        """Return, for each query, its cosine with each text."""

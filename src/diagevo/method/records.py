@@ -1,6 +1,6 @@
 """What the stages hand to each other."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from typing import Literal
 
@@ -48,12 +48,18 @@ class Usage:
     completion_tokens: int = 0
     truncated: int = 0
     prompts_too_long: int = 0
+    failed_calls: int = 0
 
     def add(self, prompt_tokens: int, completion_tokens: int, finish: Finish) -> None:
-        if finish == "prompt_too_long":
-            self.prompts_too_long += 1
+        if finish in ("prompt_too_long", "failed"):
+            self.prompts_too_long += finish == "prompt_too_long"
+            self.failed_calls += finish == "failed"
             return
         self.completions += 1
         self.prompt_tokens += prompt_tokens
         self.completion_tokens += completion_tokens
         self.truncated += finish == "length"
+
+    def include(self, other: "Usage") -> None:
+        for name, count in asdict(other).items():
+            setattr(self, name, getattr(self, name) + count)

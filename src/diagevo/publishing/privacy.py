@@ -29,13 +29,20 @@ def public_recipe(recipe: Recipe, root: Path, started_on_hub: bool, patient: boo
     """It still loads. It has no `publish` section, so that running it uploads nothing."""
     changes: dict[str, Any] = {
         "publish": Publish(),
+        "runtime": recipe.runtime.model_copy(
+            update={"vllm": recipe.runtime.vllm.model_copy(update={"url": None, "arguments": []})}
+        ),
         "evaluation": recipe.evaluation.model_copy(update={"data": [], "judge": None}),
     }
     if not started_on_hub:
         changes["start"] = Start(**dict.fromkeys(recipe.start.sources, LOCAL_NAME), round=recipe.start.round)
     for key in ("model", "diagnostician", "embedder"):
-        if not is_on_hub(getattr(recipe, key), patient):
-            changes[key] = getattr(recipe, key).model_copy(update={"name": LOCAL_NAME, "revision": None})
+        model = getattr(recipe, key)
+        if getattr(model, "endpoint", None):  # a served model's name may be the path that its server was given
+            name = model.name if re.fullmatch(r"\w[\w.:-]*(/\w[\w.:-]*)?", model.name) else LOCAL_NAME
+            changes[key] = model.model_copy(update={"name": name, "endpoint": None})
+        elif not is_on_hub(model, patient):
+            changes[key] = model.model_copy(update={"name": LOCAL_NAME, "revision": None})
     return Recipe.model_validate(_each_text(recipe.model_copy(update=changes).model_dump(), root))
 
 

@@ -1,14 +1,21 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import os
 import sys
 from typing import Any
 
 from tqdm.auto import tqdm
 
 
+def is_first_process() -> bool:
+    """Of those that a launcher started. It alone speaks."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
+
+
 def say(text: str) -> None:
-    tqdm.write(text, file=sys.stdout)
-    sys.stdout.flush()
+    if is_first_process():
+        tqdm.write(text, file=sys.stdout)
+        sys.stdout.flush()
 
 
 def warn(text: str) -> None:
@@ -28,5 +35,5 @@ def progress(label: str, total: int, unit: str) -> Any:
         position=None if sys.stderr.isatty() else 0,  # stacking bars takes cursor movements
         smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
         mininterval=0.2 if sys.stderr.isatty() else 10,
-        disable=total == 0 or (total == 1 and unit == "completion"),  # single calls come by the thousand
+        disable=total == 0 or (total == 1 and unit in ("completion", "call")) or not is_first_process(),
     )

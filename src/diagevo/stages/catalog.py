@@ -25,7 +25,7 @@ STAGES = (
     # Not curriculum.max_candidates: raising the budget is how a run that kept nothing goes on.
     Stage(
         "vote",
-        (*_ASKING, *_SOLVING, "filter", "curriculum.min_questions"),
+        (*_ASKING, *_SOLVING, "filter", "curriculum.min_questions", "curriculum.enough_questions"),
         (PROPOSALS, CHALLENGER),
         (SOLVER, MEMORY),
     ),

@@ -2,13 +2,17 @@
 
 import hashlib
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from diagevo.backends.models import load_sampler
-from diagevo.backends.sampler import TransformersSampler
+from diagevo.backends.hosting import VllmUse, load_sampler, vllm_use
+from diagevo.backends.sampler import ModelSampler
+from diagevo.backends.sharded_sampler import ShardedSampler
 from diagevo.method.memory import Memory
+from diagevo.method.protocols import Sampler
 from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Recipe
 from diagevo.store.memory_file import read_memory
@@ -54,8 +58,34 @@ class Context:
     def rng(self, purpose: str) -> random.Random:
         return random.Random(self.seed(purpose))
 
-    def sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> TransformersSampler:
-        label = f"{self.label}: {role}"
-        return load_sampler(
-            settings, checkpoint, self.recipe.runtime, seed=self.seed(role), usage=self.usage, label=label
+    @property
+    def is_training(self) -> bool:
+        """Training stages run on every rank. The others run on the leader."""
+        return self.stage.startswith("train_")
+
+    def vllm(self, is_trained_model: bool = True) -> VllmUse | None:
+        rank = self.recipe.lora.rank if self.recipe.lora else None
+        return vllm_use(
+            self.recipe.runtime, is_trained_model=is_trained_model, lora_rank=rank, beside_trainer=self.is_training
         )
+
+    @property
+    def backend(self) -> str:
+        if self.stage == "diagnose" and self.recipe.diagnostician.endpoint:
+            return "endpoint"
+        return "vllm" if self.vllm(is_trained_model=self.stage != "diagnose") else "transformers"
+
+    def _loader(self, role: str, settings: LanguageModel, checkpoint: Path | None) -> Callable[[], ModelSampler]:
+        options: dict[str, Any] = {"seed": self.seed(role), "usage": self.usage, "label": f"{self.label}: {role}"}
+        vllm = self.vllm(is_trained_model=settings is self.recipe.model)
+        return partial(load_sampler, settings, checkpoint, self.recipe.runtime, vllm=vllm, **options)
+
+    def own_sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> ModelSampler:
+        """On this rank alone."""
+        return self._loader(role, settings, checkpoint)()
+
+    def sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> Sampler:
+        """For the leader, outside training."""
+        if self.recipe.runtime.vllm.url and settings is self.recipe.model:
+            return self.own_sampler(role, settings, checkpoint)  # the server spreads the work
+        return ShardedSampler(role, self._loader(role, settings, checkpoint), seed=self.seed(role), usage=self.usage)

@@ -3,12 +3,15 @@
 from collections import Counter
 from typing import Any, get_args
 
-from diagevo.backends.embedding import SentenceEmbedder
+from diagevo.backends.embedding import load_embedder
+from diagevo.backends.endpoint import Endpoint, EndpointSampler
 from diagevo.backends.models import device
 from diagevo.method.candidates import p1_by_cause
 from diagevo.method.diagnosis import Diagnoser, Outcome
+from diagevo.method.diagnostician import Diagnostician
 from diagevo.method.failures import collect_failures
 from diagevo.method.memory_draft import MemoryDraft
+from diagevo.method.protocols import Sampler
 from diagevo.report.console import progress
 from diagevo.stages.context import Context
 from diagevo.store.memory_file import write_memory
@@ -24,28 +27,24 @@ def run(context: Context) -> dict[str, Any]:
     chosen = context.rng("failures").sample(failures, len(failures))[: recipe.diagnosis.max_failures]
 
     draft = MemoryDraft(context.memory, recipe.memory.examples_per_round)
+    settings, sampler = recipe.diagnostician, _sampler(context)
+    diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
     diagnoser = Diagnoser(
-        draft,
-        context.sampler("diagnostician", recipe.diagnostician),
-        SentenceEmbedder(recipe.embedder, device(recipe.runtime)),
-        recipe.diagnostician.prompts,
-        recipe.diagnostician.sampling,
-        recipe.diagnosis,
-        recipe.subject,
+        draft, diagnostician, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis
     )
-    replies = diagnoser.extract(chosen)
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:
-        diagnoses = []
-        for failure, reply in zip(chosen, replies, strict=True):
-            diagnoses.append(diagnoser.file(failure, reply))
-            bar.update()
+        diagnoses = diagnoser.diagnose(chosen, bar.update)
     memory = draft.commit(p1_by_cause(candidates), recipe.memory.theta_up)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
     write_memory(context.output / MEMORY, memory)
 
-    if unusable := diagnoser.unusable_replies.total():
+    if isinstance(sampler, EndpointSampler) and context.usage.failed_calls:
         context.warnings.append(
-            f"{unusable} of the diagnostician's {diagnoser.calls.total()} replies were unusable and were left out. "
+            f"{context.usage.failed_calls} calls to the diagnostician failed: {sampler.endpoint.causes()}"
+        )
+    if unusable := diagnostician.unusable_replies.total():
+        context.warnings.append(
+            f"{unusable} of the diagnostician's {diagnostician.calls.total()} replies were unusable and were left out. "
             "If they were cut off, raise diagnostician.max_completion_tokens."
         )
     states = Counter(cause.state for cause in memory.causes)
@@ -57,9 +56,19 @@ def run(context: Context) -> dict[str, Any]:
         "diagnosed": len(chosen),
         "construction_references": sum(failure.agreeing_source == "construction" for failure in chosen),
         "outcomes": {outcome: outcomes[outcome] for outcome in get_args(Outcome)},
-        "calls": dict(diagnoser.calls),
-        "unusable_replies": dict(diagnoser.unusable_replies),
-        "merges": diagnoser.merges,
+        "calls": dict(diagnostician.calls),
+        "unusable_replies": dict(diagnostician.unusable_replies),
+        "batches": diagnostician.batches,
+        "merges": diagnoser.nodes.merges,
         "nodes": len(memory.nodes),
         "causes": {"active": states["active"], "mastered": states["mastered"]},
     }
+
+
+def _sampler(context: Context) -> Sampler:
+    settings = context.recipe.diagnostician
+    if settings.endpoint:
+        return EndpointSampler(
+            Endpoint(settings.endpoint, settings.name), context.usage, f"{context.label}: diagnostician"
+        )
+    return context.sampler("diagnostician", settings)

@@ -102,6 +102,7 @@ def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
 def _compare_settings(recipe: Recipe, theirs: dict[str, Any], source: str) -> None:
     watched = {key.partition(".")[0] for stage in STAGES for key in settings_of(recipe, stage)}
     changes = list(differences({key: theirs[key] for key in theirs if key in watched}, recipe.model_dump(mode="json")))
+    changes = [line for line in changes if ".endpoint" not in line.partition(":")[0]]
     # A folder's name says nothing about the model in it.
     moved = Path(recipe.model.name).is_dir() or any(f"model.name: was {LOCAL_NAME!r}" in line for line in changes)
     fixed = ("lora",) if moved else ("lora", "model.name")

@@ -18,7 +18,8 @@ _SHORT.maxstring = 100
 
 
 def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
-    everything = recipe.model_dump(mode="json")
+    # A served model may move to another address.
+    everything = recipe.model_dump(mode="json", exclude={"diagnostician": {"endpoint"}, "embedder": {"endpoint"}})
     return {key: reduce(lambda section, name: section[name], key.split("."), everything) for key in stage.settings}
 
 

@@ -1,14 +1,16 @@
 """The challenger and the solver at work, as several stages need them."""
 
 import random
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from diagevo.backends import grpo
-from diagevo.backends.sampler import TransformersSampler
+from diagevo.backends.training import Training
 from diagevo.method.candidates import Proposal
-from diagevo.method.protocols import Completion, Prompt
+from diagevo.method.protocols import Completion, Prompt, Sampler, seed_from
 from diagevo.method.questions import extract_question
 from diagevo.method.records import Target
 from diagevo.method.targeting import describe, draw_targets
@@ -36,7 +38,7 @@ class TrainedChallenger:
         self._context, self._rng = context, context.rng("targets")
 
     @cached_property
-    def _sampler(self) -> TransformersSampler:
+    def _sampler(self) -> Sampler:
         return self._context.sampler(CHALLENGER, self._context.recipe.model, self._context.current(CHALLENGER))
 
     def propose(self, count: int, already_made: int = 0) -> list[Proposal]:
@@ -54,23 +56,20 @@ class TrainedChallenger:
         ]
 
 
-class FrozenSolver:
-    """The previous round's solver, which votes."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.sampler = context.sampler(SOLVER, context.recipe.model, context.previous(SOLVER))
-
-    def solve(self, questions: list[str]) -> list[list[Completion]]:
-        recipe = self._context.recipe
-        prompts = [solver_prompt(self._context, question) for question in questions]
-        return self.sampler.sample(prompts, recipe.solver.sampling, recipe.voting.responses_per_question)
+def construction_responses(
+    context: Context, solver: Sampler, wanted: Sequence[tuple[str, int]], salt: int = 0
+) -> list[Completion]:
+    """Each (question, number) has its own seed, so a response is the same whenever and wherever it is sampled."""
+    seed = context.seed(SOLVER)
+    prompts = {question: solver_prompt(context, question) for question in dict(wanted)}
+    seeded = [replace(prompts[question], seed=seed_from(seed, salt, question, number)) for question, number in wanted]
+    return [response for [response] in solver.sample(seeded, context.recipe.solver.sampling)]
 
 
 def train_role(context: Context, name: str, **job: Any) -> dict[str, Any]:
     """Continue the challenger or the solver from the previous round, and return the stage's statistics."""
     start: Path | None = context.previous(name)
-    training = grpo.Training(
+    training = Training(
         label=context.label,
         role=getattr(context.recipe, name),
         start=start,
@@ -79,7 +78,7 @@ def train_role(context: Context, name: str, **job: Any) -> dict[str, Any]:
         log_dir=context.log_dir,
         **job,
     )
-    updates = grpo.train(context.recipe, training, context.output / name)
+    updates = grpo.train(context.recipe, training, context.output / name, context.vllm())
     if all(update["no_spread_ratio"] == 1 for update in updates):
         context.warnings.append(
             f"The {name} had nothing to learn from: within each group, every completion got the same reward. "

@@ -1,17 +1,15 @@
 """Runs one stage: checks its inputs, gives it a partial folder, commits what it wrote, and updates the metrics."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib import import_module
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from diagevo.errors import InputError
-from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.method.records import Usage
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
@@ -24,14 +22,11 @@ from diagevo.store.files import write_json, write_text
 from diagevo.store.run_directory import FETCH, METRICS, RECIPE, RunDirectory, StoredFile
 
 _LIBRARIES = ("diagevo", "torch", "transformers", "trl", "peft", "math-verify", "sentence-transformers", "llguidance")
+_OPTIONAL_LIBRARIES = ("vllm", "deepspeed")
 
 
 @contextmanager
 def open_run(recipe: Recipe, root: Path) -> Iterator["Runner"]:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError(
-            "This release runs on one process. Use `diagevo run`, or `accelerate launch --num_processes 1`."
-        )
     run = RunDirectory(root)
     with run.claim():
         runner = Runner(recipe, run)
@@ -87,7 +82,7 @@ class Runner:
             stage.name,
             settings=settings_of(self._recipe, stage),
             inputs=inputs,
-            versions={name: version(name) for name in _LIBRARIES},
+            versions={name: version(name) for name in (*_LIBRARIES, *filter(find_spec, _OPTIONAL_LIBRARIES))},
             stats=stats,
         )
         self._complete.append((number, stage))
@@ -109,27 +104,15 @@ class Runner:
         write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
 
     def _execute(self, number: int, stage: Stage) -> dict[str, Any]:
-        from diagevo.backends.models import release_memory
         from diagevo.stages.context import Context
+        from diagevo.stages.execution import execute
 
-        work = import_module(f"diagevo.stages.{stage.name}").run
         context = Context(self._recipe, self.directory, number, stage.name, self.directory.begin(number, stage.name))
-        started, abandoned_before = time.monotonic(), abandoned_comparisons()
-        stats = work(context)
-        release_memory()
-        if abandoned := abandoned_comparisons() - abandoned_before:
-            context.warnings.append(f"{abandoned} comparisons of answers were abandoned and counted as unequal.")
-        if too_long := context.usage.prompts_too_long:
-            context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
+        started, stats = time.monotonic(), execute(context)
         for warning in context.warnings:
             warn(f"{context.label}: {warning}")
-        return {
-            "seconds": round(time.monotonic() - started, 2),
-            "usage": asdict(context.usage),
-            "abandoned_comparisons": abandoned,
-            "warnings": context.warnings,
-            **stats,
-        }
+        seconds = round(time.monotonic() - started, 2)
+        return {"seconds": seconds, "usage": asdict(context.usage), "warnings": context.warnings, **stats}
 
     def write_metrics(self, number: int) -> dict[str, Any]:
         """`metrics.json` only gathers the stages' records, so it can be written again at any time."""

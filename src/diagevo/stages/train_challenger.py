@@ -4,18 +4,26 @@ from typing import Any
 
 from diagevo.backends.trl_rewards import ChallengerReward
 from diagevo.stages.context import Context
-from diagevo.stages.roles import FrozenSolver, challenger_prompts, train_role
-from diagevo.store.run_directory import CHALLENGER
+from diagevo.stages.roles import challenger_prompts, construction_responses, train_role
+from diagevo.store.run_directory import CHALLENGER, SOLVER
 
 
 def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.challenger
     requests = challenger_prompts(context, settings.max_updates * settings.prompts_per_update, context.rng("targets"))
-    solver = FrozenSolver(context)
-    reward = ChallengerReward(
-        lambda questions: [[response.text for response in group] for group in solver.solve(questions)],
-        repetition_weight=settings.repetition_weight,
-        question_pattern=settings.question_pattern,
-    )
+    solver = context.own_sampler(SOLVER, context.recipe.model, context.previous(SOLVER))
+    votes = context.recipe.voting.responses_per_question
+
+    def reward(trainer_state: Any, **columns: Any) -> list[float]:
+        def solve(questions: list[str]) -> list[list[str]]:
+            wanted = [(question, number) for question in questions for number in range(votes)]
+            texts = [each.text for each in construction_responses(context, solver, wanted, trainer_state.global_step)]
+            return [texts[start : start + votes] for start in range(0, len(texts), votes)]
+
+        solver.engine.prepare()
+        return ChallengerReward(
+            solve, repetition_weight=settings.repetition_weight, question_pattern=settings.question_pattern
+        )(**columns)
+
     prompts = [prompt for _, prompt in requests]
     return train_role(context, CHALLENGER, prompts=prompts, columns={}, updates=settings.max_updates, reward=reward)

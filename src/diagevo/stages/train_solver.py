@@ -3,8 +3,9 @@
 from itertools import cycle, islice
 from typing import Any
 
+from diagevo.backends import distributed
 from diagevo.backends.trl_rewards import solver_reward
-from diagevo.method.batching import solver_updates
+from diagevo.method.batching import prompt_multiple, solver_updates
 from diagevo.method.failures import Attempt
 from diagevo.stages.context import Context
 from diagevo.stages.roles import solver_prompt, train_role
@@ -16,14 +17,21 @@ def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.solver
     curriculum = read_table(context.current(CURRICULUM)).to_pylist()
     context.rng("order").shuffle(curriculum)
-    updates, prompts_per_update = solver_updates(len(curriculum), settings.prompts_per_update, settings.max_updates)
+    multiple = prompt_multiple(settings.completions_per_prompt, distributed.world_size())
+    updates, prompts_per_update = solver_updates(
+        len(curriculum), settings.prompts_per_update, settings.max_updates, multiple
+    )
     rows = list(islice(cycle(curriculum), updates * prompts_per_update))
     attempts: list[Attempt] = []
 
     def reward(completions: list[str], question_id: list[str], trainer_state: Any, **columns: Any) -> list[float]:
         rewards = solver_reward(completions, **columns)
-        for question, response, value in zip(question_id, completions, rewards, strict=True):
-            attempts.append(Attempt(question, trainer_state.global_step + 1, response, value))
+        update = trainer_state.global_step + 1
+        own = [
+            Attempt(question, update, text, value)
+            for question, text, value in zip(question_id, completions, rewards, strict=True)
+        ]
+        attempts.extend(attempt for part in distributed.gather(own) for attempt in part)
         return rewards
 
     stats = train_role(
@@ -34,5 +42,6 @@ def run(context: Context) -> dict[str, Any]:
         updates=updates,
         reward=reward,
     )
-    write_attempts(context.output / ATTEMPTS, attempts)
+    if distributed.rank() == 0:
+        write_attempts(context.output / ATTEMPTS, attempts)
     return {**stats, "questions": min(len(rows), len(curriculum))}

@@ -1,14 +1,17 @@
 """Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from diagevo.backends.models import load_format
 from diagevo.errors import DiagevoError
-from diagevo.method.candidates import Candidate, Pool, drop_counts, top_up_size
+from diagevo.method.candidates import Candidate, drop_counts, top_up_size
+from diagevo.method.pool import Pool
 from diagevo.method.records import MODES
 from diagevo.stages.context import Context
-from diagevo.stages.roles import FrozenSolver, TrainedChallenger, solver_prompt
-from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS
+from diagevo.stages.roles import TrainedChallenger, construction_responses, solver_prompt
+from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
 
 _ADVICE = {
@@ -26,9 +29,15 @@ _ADVICE = {
 
 def run(context: Context) -> dict[str, Any]:
     recipe, wanted = context.recipe, context.recipe.curriculum
-    solver, challenger = FrozenSolver(context), TrainedChallenger(context)
-    pool = Pool(solver.solve, recipe.filter, (example.question for example in recipe.challenger.prompts.examples))
-    pool.add(read_proposals(context.current(PROPOSALS)))
+    solver, challenger = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), TrainedChallenger(context)
+    pool = Pool(
+        partial(construction_responses, context, solver),
+        recipe.filter,
+        recipe.voting.responses_per_question,
+        (example.question for example in recipe.challenger.prompts.examples),
+        recipe.voting.stop_early,
+    )
+    pool.add_until_full(read_proposals(context.current(PROPOSALS)), recipe.full_curriculum)
     while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
         pool.add(challenger.propose(more, already_made=len(pool.candidates)))
     write_candidates(context.output / CANDIDATES, pool.candidates)
@@ -41,7 +50,8 @@ def run(context: Context) -> dict[str, Any]:
             f"Only {len(kept)} of the {wanted.min_questions} questions in curriculum.min_questions survived within the "
             f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates."
         )
-    prompts = [solver.sampler.format.for_trl(solver_prompt(context, c.proposal.question or "")) for c in kept]
+    prompt_format = load_format(recipe.model)
+    prompts = [prompt_format.for_trl(solver_prompt(context, c.proposal.question or "")) for c in kept]
     write_curriculum(context.output / CURRICULUM, kept, prompts)
     return {
         "candidates": len(pool.candidates),

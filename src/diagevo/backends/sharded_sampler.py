@@ -1,0 +1,56 @@
+"""The `Sampler` that the leader uses outside training: every rank loads the model and takes a share of the prompts."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from diagevo.backends import distributed
+from diagevo.backends.sampler import ModelSampler, seeded
+from diagevo.errors import DiagevoError
+from diagevo.method.protocols import Completion, Prompt, Sampling
+from diagevo.method.records import Usage
+
+_loaded: dict[str, ModelSampler] = {}
+_Shard = tuple[list[list[Completion]], Usage]
+
+
+class ShardedSampler:
+    """`load` is sent to the other ranks, and makes a sampler there. `name` stands for it until `unload`."""
+
+    def __init__(self, name: str, load: Callable[[], ModelSampler], *, seed: int, usage: Usage) -> None:
+        self._name, self._load, self._usage = name, load, usage
+        self._rng = np.random.default_rng(seed)
+
+    def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
+        # Seeded here, so that a completion does not depend on the rank that writes it.
+        prompts = seeded(prompts, self._rng)
+        shares = _shares(len(prompts), distributed.world_size())
+        work = [[prompts[position] for position in share] for share in shares]
+        shards = distributed.everywhere(_sample_share, self._name, self._load, work, sampling, n) if prompts else []
+        found: dict[int, list[Completion]] = {}
+        for share, (completions, usage) in zip(shares, shards, strict=False):
+            found.update(zip(share, completions, strict=False))
+            self._usage.include(usage)
+        if len(found) != len(prompts):
+            raise DiagevoError(f"The processes returned completions of {len(found)} of {len(prompts)} prompts.")
+        return [found[position] for position in range(len(prompts))]
+
+
+def _shares(count: int, ranks: int) -> list[range]:
+    """Contiguous, so that the responses to one question share their prompt's computation."""
+    bounds = [count * rank // ranks for rank in range(ranks + 1)]
+    return [range(bounds[rank], bounds[rank + 1]) for rank in range(ranks)]
+
+
+def _sample_share(
+    name: str, load: Callable[[], ModelSampler], work: list[list[Prompt]], sampling: Sampling, n: int
+) -> _Shard:
+    if name not in _loaded:
+        _loaded[name] = load()
+    sampler = _loaded[name]
+    sampler.usage = Usage()
+    return sampler.sample(work[distributed.rank()], sampling, n), sampler.usage
+
+
+def unload() -> None:
+    _loaded.clear()

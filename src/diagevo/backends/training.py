@@ -1,0 +1,47 @@
+"""What a role is trained on, and how its weights are taken out of a trainer."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+
+from diagevo.backends import distributed
+from diagevo.method.protocols import Prompt
+from diagevo.method.records import Usage
+from diagevo.recipe import Role
+
+
+@dataclass(frozen=True)
+class Training:
+    label: str
+    role: Role
+    start: Path | None  # the previous round's checkpoint, which is also the KL reference; None for the base model
+    prompts: Sequence[Prompt]  # of all ranks, in order, the same number for every update
+    columns: Mapping[str, Sequence[Any]]  # a value for each prompt, handed to `reward`
+    updates: int
+    reward: Callable[..., list[float]]
+    seed: int
+    usage: Usage
+    log_dir: Path
+
+
+def is_sharded(trainer: Any) -> bool:
+    return bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
+
+
+def save_policy(trainer: Any, destination: Path, dtype: torch.dtype | None = None) -> None:
+    """All ranks call this, and return when the first has written the files."""
+    model = trainer.accelerator.unwrap_model(trainer.model)
+    weights = trainer.accelerator.get_state_dict(trainer.model_wrapped) if is_sharded(trainer) else model.state_dict()
+    if distributed.rank() == 0:
+        # TRL keeps the KL reference of an adapter as a second adapter, which is not ours to save.
+        options = {"selected_adapters": ["default"]} if isinstance(model, PeftModel) else {}
+        for copy in () if options else model.all_tied_weights_keys:  # gathering or casting would untie them
+            weights.pop(copy, None)
+        if dtype:
+            weights = {name: w.to("cpu", dtype) if w.is_floating_point() else w for name, w in weights.items()}
+        model.save_pretrained(destination, state_dict=weights, **options)
+    distributed.barrier()

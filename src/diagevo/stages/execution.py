@@ -1,0 +1,43 @@
+"""Does a stage's work: training on every rank, the other stages on the leader, which shards its sampling."""
+
+from importlib import import_module
+from typing import Any
+
+from diagevo.backends import distributed, sharded_sampler
+from diagevo.backends.hosting import release_memory
+from diagevo.backends.models import gpu_memory_held, quiet_loading
+from diagevo.method.grading.sandbox import abandoned_comparisons
+from diagevo.method.records import Usage
+from diagevo.stages.context import Context
+
+
+def execute(context: Context) -> dict[str, Any]:
+    """Returns the stage's statistics. `context` gets the usage of all ranks."""
+    try:
+        results = distributed.everywhere(_work, context) if context.is_training else [_work(context)]
+    except BaseException:
+        _release()
+        raise
+    for _, usage, _ in results[1:]:
+        context.usage.include(usage)
+    held = max(distributed.everywhere(_release))
+    abandoned = sum(count for _, _, count in results)
+    if abandoned:
+        context.warnings.append(f"{abandoned} comparisons of answers were abandoned and counted as unequal.")
+    if too_long := context.usage.prompts_too_long:
+        context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
+    machine = {"world_size": distributed.world_size(), "backend": context.backend, "gpu_bytes_held_after": held}
+    return {"abandoned_comparisons": abandoned, **machine, **results[0][0]}
+
+
+def _work(context: Context) -> tuple[dict[str, Any], Usage, int]:
+    quiet_loading()
+    abandoned_before = abandoned_comparisons()
+    stats = import_module(f"diagevo.stages.{context.stage}").run(context)
+    return stats, context.usage, abandoned_comparisons() - abandoned_before
+
+
+def _release() -> int:
+    sharded_sampler.unload()
+    release_memory()
+    return gpu_memory_held()
