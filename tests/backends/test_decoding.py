@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, TopPLogitsWarper
 from diagevo import DiagevoError
 from diagevo.backends.cpu_kernels import onednn_linears
 from diagevo.backends.decoding import Decoder, Row, draw_token
+from diagevo.backends.shared_attention import can_share
 from diagevo.method.protocols import Sampling
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -16,6 +17,7 @@ ARCHITECTURES = {
     "qwen3": {**SMALL, "head_dim": 8},
     "mistral": {**SMALL, "sliding_window": 5},
     "lfm2": {**SMALL, "layer_types": ["conv", "full_attention"]},
+    "deepseek_v3": {**SMALL, "num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "first_k_dense_replace": 2},
     "gpt2": {"n_embd": 32, "n_head": 4},
 }
 
@@ -37,8 +39,12 @@ def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
     prompts = [(3, 4, 5, 6, 7, 8, 9), (3, 4, 5), (3, 4, 5, 6, 7, 8, 9), (3, 4, 20, 21), (30,)]
     lengths = [2, 80, 9, 1, 70]  # rows leave from the front and the middle, and the cache has to grow
     decoder = Decoder(model)
-    for _ in range(2):  # the second time, every prompt has been read before
-        rows = [Row(prompt, length, np.random.default_rng(0)) for prompt, length in zip(prompts, lengths, strict=True)]
+    assert can_share(model) == (architecture in ("llama", "qwen3", "gpt2"))
+    for count in (5, 4, 1):  # the prompts share nothing, their start, or all; and each has been read before
+        rows = [
+            Row(prompt, length, np.random.default_rng(0))
+            for prompt, length in zip(prompts[:count], lengths, strict=False)
+        ]
         done = []
         with onednn_linears(model):
             decoder.complete(rows, Sampling(80, 0, 1), stops=lambda row: False, advance=done.append, constraints={})
@@ -52,7 +58,8 @@ def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
 
 @pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (1.0, 0.8), (0.5, 0.9), (2.0, 0.1)])
 def test_tokens_are_drawn_from_transformers_distribution(temperature, top_p):
-    logits = np.array([0.3, 2.0, -np.inf, 1.1, -0.4, 1.5, -2.0], dtype=np.float32)
+    logits = np.full(900, -np.inf, dtype=np.float32)  # several blocks, of which one is empty and one is short
+    logits[[0, 1, 255, 256, 800, 899]] = 0.3, 2.0, 1.1, -0.4, 1.5, -2.0
     expected = TopPLogitsWarper(top_p)(None, torch.tensor(logits)[None] / temperature).softmax(-1)[0].numpy()
     rng = np.random.default_rng(0)
     draws = [draw_token(logits, Sampling(1, temperature, top_p), rng) for _ in range(8000)]

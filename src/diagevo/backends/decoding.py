@@ -10,8 +10,11 @@ from transformers import DynamicCache
 from diagevo.backends.json_constraint import JsonConstraint
 from diagevo.backends.kv_cache import PrefixCache, keeps_plain_states, stack_rows
 from diagevo.backends.sampler import Row
+from diagevo.backends.shared_attention import SharedBatch, can_share
 from diagevo.errors import DiagevoError
 from diagevo.method.protocols import Sampling
+
+_BLOCK = 256
 
 
 def draw_token(logits: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
@@ -22,18 +25,24 @@ def draw_token(logits: np.ndarray, sampling: Sampling, rng: np.random.Generator)
     if sampling.temperature == 0:
         return best
     weights = np.exp((logits - logits[best]) / np.float32(sampling.temperature))
-    cumulative = np.cumsum(weights, dtype=np.float64)
-    total = cumulative[-1]
+    # A block and then a token in it: a running sum over the whole vocabulary would take longer than all the rest.
+    blocks = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), dtype=np.float64)
     while True:
-        token = int(np.searchsorted(cumulative, rng.random() * total, side="right"))
-        if sampling.top_p == 1 or weights[weights > weights[token]].sum(dtype=np.float64) < sampling.top_p * total:
+        start = _BLOCK * _draw(blocks, rng)
+        token = start + _draw(np.cumsum(weights[start : start + _BLOCK], dtype=np.float64), rng)
+        if sampling.top_p == 1 or weights[weights > weights[token]].sum(dtype=np.float64) < sampling.top_p * blocks[-1]:
             return token
+
+
+def _draw(cumulative: np.ndarray, rng: np.random.Generator) -> int:
+    return int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))
 
 
 class Decoder:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._prefixes = PrefixCache(model) if keeps_plain_states(model) else None
+        self._can_share = can_share(model)
 
     @torch.no_grad()
     def complete(
@@ -49,9 +58,7 @@ class Decoder:
         `constraints` are by the `id` of their row.
         """
         live, device = list(rows), self._model.device
-        width = max(len(row.prompt) for row in live)
-        mask = torch.tensor([[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in live], device=device)
-        cache, logits = self._read_prompts(live, mask)
+        batch, logits = self._read_prompts([row.prompt for row in live])
         while True:
             for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
                 _extend(row, scores, sampling, stops, constraints.get(id(row)))
@@ -62,29 +69,47 @@ class Decoder:
             if not kept:
                 return
             if len(kept) < len(live):
-                order = torch.tensor(kept, device=device)
-                cache.reorder_cache(order)
-                mask, live = mask[order], [live[position] for position in kept]
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            logits = self._forward(torch.tensor([row.tokens[-1:] for row in live], device=device), mask, cache)
+                batch.keep(torch.tensor(kept, device=device))
+                live = [live[position] for position in kept]
+            logits = batch.step(torch.tensor([row.tokens[-1:] for row in live], device=device))
 
-    def _read_prompts(self, rows: Sequence[Row], mask: torch.Tensor) -> tuple[DynamicCache, torch.Tensor]:
+    def _read_prompts(self, prompts: Sequence[tuple[int, ...]]) -> "tuple[SharedBatch | _StockBatch, torch.Tensor]":
         if self._prefixes is None:
-            cache = DynamicCache(config=self._model.config)
-            padded = [[0] * (mask.shape[1] - len(row.prompt)) + list(row.prompt) for row in rows]
-            return cache, self._forward(torch.tensor(padded, device=mask.device), mask, cache)
+            batch = _StockBatch(self._model, prompts, DynamicCache(config=self._model.config))
+            width = max(map(len, prompts))
+            padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
+            return batch, batch.forward(torch.tensor(padded, device=self._model.device))
         # In sorted order, each prompt follows the one that it shares most with.
-        read = {prompt: self._prefixes.read(prompt) for prompt in sorted({row.prompt for row in rows})}
-        states, logits = zip(*(read[row.prompt] for row in rows), strict=True)
-        return stack_rows(states), torch.stack(logits)
+        read = {prompt: self._prefixes.read(prompt) for prompt in sorted(set(prompts))}
+        logits = torch.stack([read[prompt][1] for prompt in prompts])
+        if self._can_share:
+            return SharedBatch(self._model, prompts, {prompt: states for prompt, (states, _) in read.items()}), logits
+        return _StockBatch(self._model, prompts, stack_rows([read[prompt][0] for prompt in prompts])), logits
 
-    def _forward(self, tokens: torch.Tensor, mask: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
-        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
+
+class _StockBatch:
+    """Rows on the model's own attention, padded on the left."""
+
+    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], cache: DynamicCache) -> None:
+        self._model, self._cache, width = model, cache, max(map(len, prompts))
+        self._mask = torch.tensor(
+            [[0] * (width - len(each)) + [1] * len(each) for each in prompts], device=model.device
+        )
+
+    def keep(self, order: torch.Tensor) -> None:
+        self._cache.reorder_cache(order)
+        self._mask = self._mask[order]
+
+    def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+        return self.forward(tokens)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         output = self._model(
             input_ids=tokens,
-            attention_mask=mask,
-            position_ids=positions,
-            past_key_values=cache,
+            attention_mask=self._mask,
+            position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
+            past_key_values=self._cache,
             use_cache=True,
             logits_to_keep=1,
         )

@@ -9,7 +9,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 LayerStates = list[tuple[torch.Tensor, torch.Tensor]]  # keys and values by layer, each [1, heads, tokens, head size]
 
-_GROWTH_TOKENS = 64
+GROWTH_TOKENS = 64
 _REMEMBERED_TOKENS = 4096
 
 
@@ -58,7 +58,7 @@ class _InPlaceLayer(DynamicLayer):
         self.lazy_initialization(*rows[0])
         length = max(keys.shape[2] for keys, _ in rows)
         self._buffers = [
-            like.new_zeros(len(rows), like.shape[1], length + _GROWTH_TOKENS, like.shape[3]) for like in rows[0]
+            like.new_zeros(len(rows), like.shape[1], length + GROWTH_TOKENS, like.shape[3]) for like in rows[0]
         ]
         for row, pair in enumerate(rows):
             for buffer, states in zip(self._buffers, pair, strict=True):
@@ -74,7 +74,7 @@ class _InPlaceLayer(DynamicLayer):
         rows, _, start, _ = self.keys.shape
         end = start + key_states.shape[2]
         if end > self._buffers[0].shape[2]:
-            room = (0, 0, 0, end - start + _GROWTH_TOKENS)
+            room = (0, 0, 0, end - start + GROWTH_TOKENS)
             self._buffers = [torch.nn.functional.pad(states, room) for states in (self.keys, self.values)]
         for buffer, states in zip(self._buffers, (key_states, value_states), strict=True):
             buffer[:rows, :, start:end] = states
