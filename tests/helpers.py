@@ -1,8 +1,13 @@
 import json
+import os
+import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import pytest
 
 from diagevo.method.memory import Cause, Evidence, Memory, Node
@@ -20,6 +25,33 @@ EVIDENCE = Evidence(
 def diagevo_command(*arguments, **options):
     command = [sys.executable, "-m", "diagevo", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def launch_command(config, *arguments, processes=None, module="diagevo"):
+    """`accelerate launch` with a shipped config."""
+    command = [sys.executable, "-m", "accelerate.commands.launch", "--main_process_port", "0"]
+    command += ["--config_file", REPOSITORY / f"recipes/accelerate_configs/{config}.yaml"]
+    return list(map(str, [*command, *(["--num_processes", processes] if processes else []), "-m", module, *arguments]))
+
+
+def launch(config, *arguments, **options):
+    return subprocess.run(launch_command(config, *arguments, **options), capture_output=True, text=True, check=False)
+
+
+@contextmanager
+def serving(command, health_url, **options):
+    with subprocess.Popen(list(map(str, command)), start_new_session=True, **options) as server:
+        try:
+            while True:
+                assert server.poll() is None, "the server did not start"
+                with suppress(httpx.TransportError):
+                    if httpx.get(health_url, trust_env=False).is_success:
+                        break
+                time.sleep(0.2)
+            yield
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
 
 
 def boxed(*answers):
