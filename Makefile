@@ -1,5 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
+CASES ?= grader repetition tally bookkeeping diagnosis responses voting
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -15,7 +16,7 @@ test: $(READY)
 	$(BIN)/pytest
 
 bench: $(READY)
-	$(BIN)/python benchmarks/grader.py $(DATA)
+	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,46 @@
+"""What the benchmarks share. Each is run as `python benchmarks/NAME.py DATA`, where DATA holds the public data sets."""
+
+import json
+import resource
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def rows(name: str) -> list[dict[str, Any]]:
+    path = Path(sys.argv[1], name)
+    if not path.exists():
+        sys.exit(f"{path} is missing. Give the folder of the public data sets: make bench DATA=...")
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def questions(*names: str) -> list[str]:
+    found = [row for name in names for row in rows(f"benchmarks/{name}.jsonl")]
+    return [row.get("question") or row.get("problem") or f"{row['Body']} {row['Question']}" for row in found]
+
+
+def real_responses() -> list[list[str]]:
+    """Models' responses to 100 MATH and 100 GSM8K questions, in turn."""
+    by_question = defaultdict(list)
+    for row in rows("samples/gsm8k_one_response_per_row.jsonl"):
+        by_question[row["question"]].append(row["response"])
+    math = [row["responses"] for row in rows("samples/math_8_responses.jsonl")]
+    return [group for pair in zip(math, by_question.values(), strict=False) for group in pair]
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def report(case: str, *lines: str) -> None:
+    print(case, *lines, sep="\n  ", flush=True)
