@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import INSTRUCT_MODEL, REPOSITORY, diagevo_command
+from helpers import INSTRUCT_MODEL, REPOSITORY, launch
 from hypothesis import settings
 
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
@@ -16,9 +16,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def smoke_run(tmp_path_factory):
-    """The shipped smoke recipe, run once from the command line."""
+    """The shipped smoke recipe, run once on two processes."""
     root = tmp_path_factory.mktemp("smoke") / "run"
-    result = diagevo_command("run", "smoke", "--output-dir", root)
+    result = launch("cpu", "run", "smoke", "--output-dir", root)
     assert result.returncode == 0, result.stderr
     return root, result
 

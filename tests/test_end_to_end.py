@@ -1,14 +1,11 @@
 """Whole runs on real models."""
 
 import shutil
-import signal
-import subprocess
-import sys
 from collections import Counter
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import BASE_MODEL, INSTRUCT_MODEL, diagevo_command, largest_change, read_scores, stage_stats, write_rows
+from helpers import BASE_MODEL, INSTRUCT_MODEL, largest_change, read_scores, stage_stats, write_rows
 from huggingface_hub import hf_hub_download
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -17,7 +14,6 @@ from trl import GRPOConfig, GRPOTrainer
 import diagevo
 from diagevo.cli import main
 from diagevo.method.filtering import Filter
-from diagevo.store.files import sha256
 
 pytestmark = pytest.mark.models
 
@@ -46,8 +42,9 @@ def test_the_curriculum_is_what_the_stored_votes_and_the_filter_give(smoke_run, 
     candidates, curriculum = rows(root, number, "candidates"), diagevo.load_curriculum(root, number)
     for row in (row for row in candidates if row["responses"]):
         result = diagevo.tally(row["responses"])
-        assert (result.total, result.label, result.p1, result.p2) == (6, row["pseudo_label"], row["p1"], row["p2"])
-        assert row["reason"] == (Filter().rejection(result) or "kept")
+        assert (result.label, result.p1, result.p2) == (row["pseudo_label"], row["p1"], row["p2"])
+        assert result.total == 6 or (row["mode"] == "free" and Filter().is_hopeless(result, 6))
+        assert row["reason"] in ((Filter().rejection(result),) if Filter().rejection(result) else ("kept", "surplus"))
     assert list(curriculum["id"]) == [row["id"] for row in candidates if row["kept"]] != []
     assert len(set(curriculum["question"])) == len(curriculum)
     assert all(row["prompt"][-1]["content"] == row["question"] for row in curriculum)
@@ -100,17 +97,6 @@ def test_a_finished_run_is_left_alone_and_a_changed_recipe_is_refused(smoke_run,
     assert main(["run", "smoke", "--output-dir", str(root), "--set", "seed=1"]) == 2
     assert "seed: was 0, is now 1" in capsys.readouterr().err
     assert {path: path.stat().st_mtime_ns for path in written} == written
-
-
-def test_a_killed_and_resumed_run_equals_the_unbroken_one(smoke_run, tmp_path):
-    arguments = ["run", "smoke", "--output-dir", str(tmp_path), "--set", "rounds=1"]
-    with subprocess.Popen([sys.executable, "-m", "diagevo", *arguments], stdout=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stdout if line.startswith("round 1 generate: done"))
-        process.send_signal(signal.SIGKILL)
-    resumed = diagevo_command(*arguments)
-    assert (resumed.returncode, resumed.stdout.count("already complete")) == (0, 2)
-    for name in ("curriculum.parquet", "memory.json", "challenger/model.safetensors", "solver/model.safetensors"):
-        assert sha256(tmp_path / "round-001" / name) == sha256(smoke_run[0] / "round-001" / name)
 
 
 def test_a_pool_that_keeps_nothing_stops_with_advice_and_goes_on_with_a_top_up(smoke_run, tmp_path, capsys):

@@ -170,5 +170,6 @@ def test_only_harmless_settings_can_change_under_a_finished_round():
 
 
 def test_the_manual_names_every_key():
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (REPOSITORY / "docs/recipes.md").read_text()))))
+    manual = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("recipes", "scaling"))
+    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     assert [key for key in leaf_keys() if key.rpartition(".")[2] not in named] == []

@@ -73,6 +73,11 @@ def test_a_setting_that_no_stage_has_used_yet_can_change(tmp_path):
     assert len(completed_steps(run_with(tmp_path, 2), changed)) == 2
 
 
+def test_a_served_model_may_move(tmp_path):
+    moved = load_recipe("smoke", ["diagnostician.endpoint.url=http://a/v1", "embedder.endpoint.url=http://b/v1"])
+    assert len(completed_steps(run_with(tmp_path, 10), moved)) == 10
+
+
 def test_a_stage_whose_result_was_deleted_runs_again(tmp_path, capsys):
     run = run_with(tmp_path, 10)
     (tmp_path / "round-002/memory.json").unlink()

@@ -197,6 +197,8 @@ def test_no_token_or_local_path_is_published(hub, online, base, tmp_path):
         f"evaluation.data={tmp_path}/test.csv",
         "evaluation.judge={url: 'http://judge.internal/v1', model: m}",
         "diagnostician.name=notes/mine",
+        f"embedder={{name: {tmp_path}/e.gguf, endpoint: {{url: 'http://judge.internal/v1'}}}}",
+        f"runtime={{backend: vllm, vllm: {{url: 'http://judge.internal', arguments: [{tmp_path}]}}}}",
     ]
     assert publish(small_run(tmp_path / "run", base, *overrides, rounds=1), online).returncode == 0
     published = {(name, path): file.read_bytes() for name in REPOS for path, file in hub.files(name).items()}

@@ -48,7 +48,9 @@ def joined(device: str) -> Iterator[None]:
         torch.cuda.set_device(local)
     is_ours = not distributed.is_initialized()
     if is_ours:
-        distributed.init_process_group("nccl" if device == "cuda" else "gloo", timeout=PATIENCE)
+        # As accelerate would choose: FSDP gathers a checkpoint in main memory.
+        on_gpu = "cuda:nccl,cpu:gloo" if os.environ.get("ACCELERATE_USE_FSDP") == "true" else "nccl"
+        distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=PATIENCE)
     _group = distributed.new_group(backend="gloo", timeout=PATIENCE)
     try:
         yield

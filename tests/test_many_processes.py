@@ -1,0 +1,137 @@
+"""Two real processes on the CPU, started by the shipped config. The shared smoke run is one such."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pyarrow.parquet as pq
+import pytest
+from accelerate.commands.config.config_args import load_config_from_file
+from helpers import REPOSITORY, largest_change, launch, launch_command, stage_stats
+from small_runs import small_base
+
+from diagevo import InputError
+from diagevo.backends import distributed, preflight
+from diagevo.recipe_file import load_recipe
+from diagevo.store.files import sha256
+
+CONFIGS = REPOSITORY / "recipes/accelerate_configs"
+
+
+@pytest.mark.models
+def test_every_stage_of_the_smoke_run_had_both_processes_and_only_one_spoke(smoke_run):
+    root, result = smoke_run
+    assert [stage["world_size"] for number in (1, 2) for stage in stage_stats(root, number).values()] == [2] * 10
+    assert result.stdout.count("Running on 2 processes") == result.stdout.count("Finished") == 1
+    stats = stage_stats(root, 1)
+    candidates = pq.read_table(root / "round-001/candidates.parquet").to_pylist()
+    assert stats["generate"]["usage"]["completions"] == 12
+    sampled = sum(len(row["responses"]) for row in candidates) + stats["vote"]["topped_up"]
+    assert stats["vote"]["usage"]["completions"] == sampled
+    attempts = pq.read_table(root / "round-001/attempts.parquet").to_pylist()
+    assert [row["question_id"] for row in attempts] == [row["question_id"] for row in attempts[::4] for _ in range(4)]
+    assert stats["diagnose"]["failures"] == sum(row["reward"] < 0 for row in attempts)
+
+
+@pytest.mark.models
+def test_one_ranks_death_ends_the_job_and_the_resumed_run_equals_the_unbroken_one(smoke_run, tmp_path):
+    later = shutil.ignore_patterns("round-002", "solver", "train_solver.json", "diagnose.json", ".lock")
+    root = shutil.copytree(smoke_run[0], tmp_path / "run", ignore=later, copy_function=os.link)
+    arguments = ["run", "smoke", "--output-dir", root, "--set", "rounds=1"]
+    with subprocess.Popen(launch_command("cpu", *arguments), stdout=subprocess.PIPE, text=True) as job:
+        next(line for line in job.stdout if line.startswith("round 1 train_solver: done"))
+        ranks = {child.environ().get("RANK"): child for child in psutil.Process(job.pid).children()}
+        ranks["1"].kill()
+        job.communicate()
+    assert (job.returncode != 0, ranks["0"].is_running()) == (True, False)
+    assert not (root / "round-001/stages/diagnose.json").exists()
+    resumed = launch("cpu", *arguments)
+    assert (resumed.returncode, resumed.stdout.count("already complete")) == (0, 4), resumed.stderr
+    for name in ("attempts.parquet", "memory.json", "solver/model.safetensors"):
+        assert not (root / "round-001" / name).samefile(smoke_run[0] / "round-001" / name)
+        assert sha256(root / "round-001" / name) == sha256(smoke_run[0] / "round-001" / name)
+
+
+TRAIN_AND_SAMPLE = """
+import contextlib, json, pathlib, sys
+from functools import partial
+from diagevo.backends import distributed, grpo
+from diagevo.backends.hosting import load_sampler
+from diagevo.backends.sharded_sampler import ShardedSampler
+from diagevo.backends.training import Training
+from diagevo.method.prompts import conversation
+from diagevo.method.protocols import Prompt
+from diagevo.method.records import Usage
+from diagevo.recipe_file import load_recipe
+
+def main(base, folder):
+    settings = {"completions_per_prompt": 2, "max_completion_tokens": 5, "learning_rate": 1e-3}
+    recipe = load_recipe({"model": {"name": base}, "solver": settings, "runtime": {"device": "cpu"}})
+    prompts, usage = [Prompt(conversation("", [], text)) for text in "ABCDEF"], Usage()
+    reward = lambda completions, **_: [float(len(text)) for text in completions]
+    # Three groups in an update, so that one is split between the ranks.
+    grpo.train(recipe, Training("", recipe.solver, None, prompts, {}, 2, reward, 0, Usage(), folder), folder / "model")
+    if distributed.rank():
+        return distributed.follow()
+    load = partial(load_sampler, recipe.model, None, recipe.runtime, seed=0, usage=usage, label="")
+    sampler = ShardedSampler(str(folder), load, seed=0, usage=usage)
+    groups = [group for count in (5, 1) for group in sampler.sample(prompts[:count], recipe.solver.sampling, 2)]
+    texts = [[each.text for each in group] for group in groups]
+    distributed.dismiss()
+    (folder / "sampled.json").write_text(json.dumps([texts, usage.completions, distributed.world_size()]))
+
+if __name__ == "__main__":
+    with distributed.joined("cpu"):
+        main(sys.argv[1], pathlib.Path(sys.argv[2]))
+"""
+
+
+@pytest.mark.models
+def test_two_processes_sample_and_learn_what_one_does(tmp_path, monkeypatch):
+    base, script = small_base(tmp_path / "base"), {"__name__": "one"}
+    (tmp_path / "both.py").write_text(TRAIN_AND_SAMPLE)
+    monkeypatch.chdir(tmp_path)
+    result = launch("cpu", base, tmp_path / "two", module="both")
+    assert result.returncode == 0, result.stderr
+    exec(TRAIN_AND_SAMPLE, script)
+    script["main"](str(base), tmp_path / "one")
+    one, two = (json.loads((tmp_path / name / "sampled.json").read_text()) for name in ("one", "two"))
+    assert (one[0], one[1:], two[1:]) == (two[0], [12, 1], [12, 2])
+    weights = [folder / "model.safetensors" for folder in (base, tmp_path / "one/model", tmp_path / "two/model")]
+    assert largest_change(*weights[:2]) > 1e-3 > 20 * largest_change(*weights[1:])
+
+
+def test_a_batch_that_the_processes_cannot_share_is_refused(monkeypatch):
+    monkeypatch.setattr(distributed, "world_size", lambda: 4)
+    with pytest.raises(InputError, match=r"challenger\.prompts_per_update a multiple of 2"):
+        preflight.check(load_recipe("smoke"))
+
+
+def test_accelerate_reads_the_shipped_configs():
+    kinds = {path.stem: load_config_from_file(str(path)).distributed_type.value for path in CONFIGS.glob("*.yaml")}
+    assert kinds == {"cpu": "MULTI_GPU", "ddp": "MULTI_GPU", "fsdp": "FSDP", "zero3": "DEEPSPEED"}
+
+
+def test_the_slurm_example_gives_each_machine_its_own_launch(tmp_path):
+    from accelerate.commands.launch import launch_command_parser
+
+    stand_ins = {
+        "scontrol": "echo first; echo second",
+        "srun": 'shift; for id in 0 1; do SLURM_NODEID=$id "$@"; done',
+        "accelerate": f"""exec {sys.executable} -c 'import json, sys; print(json.dumps(sys.argv[2:]))' "$@" """,
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_NNODES": "2", "SLURM_GPUS_ON_NODE": "8", "SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n"}
+    environment = slurm | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    lines = subprocess.check_output(["bash", CONFIGS / "slurm.sh", "smoke", "--set", "subject=a b"], env=environment)
+    launches = [launch_command_parser().parse_args(json.loads(line)) for line in lines.splitlines()]
+    assert [(each.machine_rank, each.num_processes, each.main_process_ip) for each in launches] == [
+        (0, 16, "first"),
+        (1, 16, "first"),
+    ]
+    assert launches[0].training_script_args == ["run", "smoke", "--set", "subject=a b"]
