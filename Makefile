@@ -13,7 +13,7 @@ demo: $(READY)
 	$(BIN)/diagevo run smoke
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 bench: $(READY)
 	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done
@@ -29,5 +29,7 @@ $(READY): pyproject.toml scripts/install_torch.sh
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	sh scripts/install_torch.sh $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	@# On all cores, where pip would use one. A few packages ship templates that do not compile.
+	$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib || true
 	touch $@

@@ -8,7 +8,7 @@ from statistics import fmean
 from common import report
 
 from diagevo.backends.models import quiet_loading
-from diagevo.method.candidates import drop_counts, p1_by_cause
+from diagevo.method.candidates import Candidate, drop_counts, p1_by_cause
 from diagevo.method.memory import Cause, Memory, Node
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
@@ -17,8 +17,8 @@ from diagevo.stages.context import Context
 from diagevo.stages.roles import TrainedChallenger, construction_responses
 from diagevo.store.run_directory import RunDirectory
 
-# The paper's proportions: the solver's updates take 3,072 questions from a pool of 8,000.
-CANDIDATES, FULL, VOTES = 250, 96, 12
+# The first is the paper's proportion: the solver's updates take 3,072 questions from a pool of 8,000.
+CANDIDATES, FULL, VOTES = 250, (96, 80, 64), 12
 RECIPE = load_recipe("smoke", ["runtime.device=cpu"])
 CAUSES = ("Subtract to find how many are left", "Multiply to count equal groups", "Add to join two amounts")
 MEMORY = Memory(
@@ -45,28 +45,39 @@ def main(folder: Path) -> None:
     proposals = TrainedChallenger(context).propose(CANDIDATES)
     solve = partial(construction_responses, context, context.sampler("solver", RECIPE.model))
     examples = [example.question for example in RECIPE.challenger.prompts.examples]
-    responses: dict[tuple[str, int], Completion] = {}
+    known: dict[tuple[str, int], Completion] = {}
 
-    def shared(wanted: list[tuple[str, int]]) -> list[Completion]:
-        new = [key for key in wanted if key not in responses]
-        responses.update(zip(new, solve(new), strict=True))
-        return [responses[key] for key in wanted]
+    def vote(full: int, stop_early: bool) -> tuple[Pool, int]:
+        """A response depends on its question and number alone, so each is sampled once for all the passes."""
+        asked = []
 
-    ours, whole = Pool(shared, RECIPE.filter, VOTES, examples), Pool(shared, RECIPE.filter, VOTES, examples, False)
-    ours.add_until_full(proposals, FULL)
-    sampled = len(responses)
-    whole.add(proposals)
-    kept = [[candidate for candidate in pool.candidates if candidate.kept] for pool in (ours, whole)]
-    accuracies = [
-        {c: round(fmean(p1s), 3) for c, p1s in sorted(p1_by_cause(p.candidates).items())} for p in (ours, whole)
+        def remembered(wanted: list[tuple[str, int]]) -> list[Completion]:
+            asked.extend(wanted)
+            new = [key for key in wanted if key not in known]
+            known.update(zip(new, solve(new), strict=True))
+            return [known[key] for key in wanted]
+
+        pool = Pool(remembered, RECIPE.filter, VOTES, examples, stop_early)
+        pool.add_until_full(proposals, full)
+        return pool, len(asked)
+
+    def kept(pool: Pool) -> list[Candidate]:
+        return [candidate for candidate in pool.candidates if candidate.kept]
+
+    def accuracy(pool: Pool) -> list[float]:
+        return [round(fmean(p1s), 2) for _, p1s in sorted(p1_by_cause(pool.candidates).items())]
+
+    whole, _ = vote(CANDIDATES, stop_early=False)
+    lines = [
+        f"the whole pool keeps {whole.kept} and drops {drop_counts(whole.candidates)}; accuracies {accuracy(whole)}"
     ]
-    report(
-        f"Responses for {FULL} questions from {CANDIDATES} candidates: {1 - sampled / (CANDIDATES * VOTES):.0%} fewer",
-        f"diagevo {sampled:,}; the whole pool {CANDIDATES * VOTES:,}, or {len(responses):,} for its distinct questions",
-        f"kept {len(kept[0])}, the first of the whole pool's {len(kept[1])}: {kept[0] == kept[1][: len(kept[0])]}",
-        f"dropped {drop_counts(ours.candidates)}",
-        f"accuracy by cause {accuracies[0]}; from the whole pool {accuracies[1]}",
-    )
+    for full in FULL:
+        pool, sampled = vote(full, stop_early=True)
+        lines.append(
+            f"for {full} questions: {1 - sampled / (CANDIDATES * VOTES):.0%} fewer ({sampled:,} responses); "
+            f"the same questions: {kept(pool) == kept(whole)[: pool.kept]}; accuracies {accuracy(pool)}"
+        )
+    report(f"Solver responses, against {VOTES} for each of {CANDIDATES} candidates", *lines)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,20 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
+# Before PyTorch loads. Workers whose threads outnumber the cores slow each other down many times over, and huge pages
+# spare a virtual machine most of its page faults.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker makes the smoke run, and gets every test that reads it."""
+    for item in items:
+        if "smoke_run" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("smoke"))
+
 
 @pytest.fixture(scope="session")
 def smoke_run(tmp_path_factory):

@@ -148,7 +148,9 @@ def assert_vllm_takes(events, source):
             assert f"def {body['method']}(self, *args, **kwargs)" in source("v1/worker/gpu_worker.py")
             for runner in ("v1/worker/gpu_model_runner.py", "v1/worker/gpu/model_runner.py"):
                 [method] = (
-                    node for node in ast.walk(ast.parse(source(runner))) if getattr(node, "name", "") == body["method"]
+                    node
+                    for node in ast.walk(ast.parse(source(runner)))
+                    if isinstance(node, ast.FunctionDef) and node.name == body["method"]
                 )
                 assert set(body["kwargs"]) <= {argument.arg for argument in method.args.args}
         else:
