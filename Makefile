@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-slow lint bench
 
 setup: $(READY)
 
@@ -13,7 +13,10 @@ demo: $(READY)
 	$(BIN)/diagevo run smoke
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow
 
 bench: $(READY)
 	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done

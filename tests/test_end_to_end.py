@@ -99,6 +99,7 @@ def test_a_finished_run_is_left_alone_and_a_changed_recipe_is_refused(smoke_run,
     assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
+@pytest.mark.slow
 def test_a_pool_that_keeps_nothing_stops_with_advice_and_goes_on_with_a_top_up(smoke_run, tmp_path, capsys):
     root = shutil.copytree(smoke_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("round-002", "solver"))
     for stage in ("vote", "train_solver", "diagnose"):
@@ -126,6 +127,7 @@ def test_a_stock_trainer_trains_on_the_curriculum_with_the_solver_reward(smoke_r
     assert trainer.state.log_history[0]["rewards/solver_reward/mean"] == -1  # one token holds no box
 
 
+@pytest.mark.slow
 def test_a_base_model_trains_with_lora_and_is_scored_before_and_after(tmp_path, capfd):
     rows = [
         {"question": f"Ada has {n} pens and buys 2 more. How many has she now?", "answer": n + 2} for n in range(3, 7)

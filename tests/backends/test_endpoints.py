@@ -3,8 +3,11 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from gguf_files import write_gguf
@@ -32,8 +35,14 @@ from diagevo.store.tables import write_attempts, write_candidates
 
 @pytest.fixture(scope="module")
 def llama_url(tmp_path_factory):
-    if not (program := shutil.which("llama-server")):
-        pytest.skip("llama.cpp's llama-server is not on the PATH")
+    installed = Path(sys.prefix, "downloads/llama.cpp")
+    program = shutil.which("llama-server") or installed / "bin/llama-server"
+    if not Path(program).exists():
+        if not shutil.which("micromamba"):
+            pytest.skip("neither llama.cpp's llama-server nor micromamba is on the PATH")
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", installed, "-c", "conda-forge", "llama.cpp=*=cpu*"], check=True
+        )
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     model = write_gguf(INSTRUCT_MODEL, tmp_path_factory.mktemp("gguf") / "model.gguf")

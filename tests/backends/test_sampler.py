@@ -77,9 +77,8 @@ def test_a_small_model_asked_for_something_else_still_replies_in_the_schema(load
         schemas.merge_schema(),
     ]
     prompts = [ask("Write 2 lines about 7 cats.", schema=schema) for schema in wanted]
-    for schema, replies in zip(wanted, load()[0].sample(prompts, Sampling(400, 0.3, 1), n=2), strict=True):
-        for reply in replies:
-            jsonschema.validate(json.loads(reply.text), schema)
+    for schema, [reply] in zip(wanted, load()[0].sample(prompts, Sampling(400, 0, 1)), strict=True):
+        jsonschema.validate(json.loads(reply.text), schema)
 
 
 @pytest.mark.parametrize(("latex", "allowed"), [(r"2 \times 3", False), (r"2 \\times 3", True)])

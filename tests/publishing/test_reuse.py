@@ -47,6 +47,7 @@ assert load_dataset("lab/smoke-curriculum")["train"].to_list() == curriculum
 """
 
 
+@pytest.mark.slow
 def test_a_smoke_run_is_published_loaded_by_tag_and_continued_elsewhere(smoke_run, hub, online, tmp_path):
     hub.mirror(INSTRUCT_MODEL, EMBEDDER)
     root = shutil.copytree(smoke_run[0], tmp_path / "first", copy_function=os.link)
