@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import psutil
 import pyarrow.parquet as pq
@@ -56,7 +57,7 @@ def test_one_ranks_death_ends_the_job_and_the_resumed_run_equals_the_unbroken_on
 
 
 TRAIN_AND_SAMPLE = """
-import contextlib, json, pathlib, sys
+import gc, json, pathlib, sys
 from functools import partial
 from diagevo.backends import distributed, grpo
 from diagevo.backends.hosting import load_sampler
@@ -70,10 +71,13 @@ from diagevo.recipe_file import load_recipe
 def main(base, folder):
     settings = {"completions_per_prompt": 2, "max_completion_tokens": 5, "learning_rate": 1e-3}
     recipe = load_recipe({"model": {"name": base}, "solver": settings, "runtime": {"device": "cpu"}})
+    models = lambda: gc.collect() * 0 + sum(type(each).__name__.endswith("ForCausalLM") for each in gc.get_objects())
+    held = models()
     prompts, usage = [Prompt(conversation("", [], text)) for text in "ABCDEF"], Usage()
     reward = lambda completions, **_: [float(len(text)) for text in completions]
     # Three groups in an update, so that one is split between the ranks.
     grpo.train(recipe, Training("", recipe.solver, None, prompts, {}, 2, reward, 0, Usage(), folder), folder / "model")
+    assert models() <= held  # or every stage would leave a model on the GPU
     if distributed.rank():
         return distributed.follow()
     load = partial(load_sampler, recipe.model, None, recipe.runtime, seed=0, usage=usage, label="")
@@ -89,12 +93,37 @@ if __name__ == "__main__":
 """
 
 
+# accelerate shards only on accelerators, although FSDP2 and ZeRO-3 also work on the CPU.
+SHARD_ON_CPU = """
+import os
+from accelerate.state import AcceleratorState, DistributedType, PartialState
+from diagevo.backends import rollouts
+
+def as_if_on_gpus(self, cpu=False, init=PartialState.__init__, **options):
+    init(self, True, **options)
+    if self.distributed_type == DistributedType.MULTI_CPU:
+        self.distributed_type = DistributedType.MULTI_GPU
+
+def sharding(self, *arguments, init=AcceleratorState.__init__, **options):
+    init(self, *arguments, **options | {"cpu": False})
+
+PartialState.__init__, AcceleratorState.__init__ = as_if_on_gpus, sharding
+del rollouts.Rollouts._in_place  # only a model that is not sharded gets there
+if os.environ.get("ACCELERATE_USE_DEEPSPEED"):
+    import deepspeed.comm.torch
+    deepspeed.comm.torch.build_shm_op = lambda: None  # it would need a compiler
+"""
+
+
 @pytest.mark.models
-def test_two_processes_sample_and_learn_what_one_does(tmp_path, monkeypatch):
+@pytest.mark.parametrize("config", ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in ("fsdp", "zero3"))])
+def test_two_processes_sample_and_learn_what_one_does(tmp_path, monkeypatch, config):
+    if config == "zero3" and not find_spec("deepspeed"):
+        pytest.skip("DeepSpeed is not installed")
     base, script = small_base(tmp_path / "base"), {"__name__": "one"}
-    (tmp_path / "both.py").write_text(TRAIN_AND_SAMPLE)
+    (tmp_path / "both.py").write_text((config != "cpu") * SHARD_ON_CPU + TRAIN_AND_SAMPLE)
     monkeypatch.chdir(tmp_path)
-    result = launch("cpu", base, tmp_path / "two", module="both")
+    result = launch(config, base, tmp_path / "two", module="both", processes=2)
     assert result.returncode == 0, result.stderr
     exec(TRAIN_AND_SAMPLE, script)
     script["main"](str(base), tmp_path / "one")

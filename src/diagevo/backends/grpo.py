@@ -65,9 +65,11 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
 
 def _dismantle(trainer: Any) -> None:
     """DeepSpeed's hooks and accelerate's state would keep the models alive, and their GPU memory."""
-    for engine in (trainer.model_wrapped, trainer.ref_model) if trainer.is_deepspeed_enabled else ():
-        if engine is not None:
-            engine.destroy()
+    if trainer.is_deepspeed_enabled:
+        for engine in (trainer.model_wrapped, trainer.ref_model):
+            if engine is not None:
+                engine.destroy()
+        import_module("deepspeed.runtime.zero.parameter_offload").FWD_MODULE_STACK.clear()
     trainer.accelerator.free_memory()
 
 
