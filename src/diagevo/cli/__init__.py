@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
@@ -77,6 +78,8 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a question must not crash a terminal that lacks its letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     trains = not arguments.dry_run if arguments.command == "run" else getattr(arguments, "name", None) in BY_NAME
     if not trains and not is_first_process():
         return 0  # a launcher started many, and this is a job for one
