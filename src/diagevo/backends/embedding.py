@@ -14,7 +14,7 @@ class VectorEmbedder:
         self._encode = encode
         self._vectors: dict[str, np.ndarray] = {}
 
-    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> list[list[float]]:
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Sequence[Sequence[float]]:
         if not queries or not texts:
             return [[] for _ in queries]
         if new := [text for text in dict.fromkeys([*queries, *texts]) if text not in self._vectors]:
@@ -23,7 +23,7 @@ class VectorEmbedder:
             self._vectors.update(zip(new, vectors, strict=True))
         # Exact: the thresholds need true cosines, and a memory holds hundreds of causes.
         left, right = (np.stack([self._vectors[text] for text in side]) for side in (queries, texts))
-        return faiss.pairwise_distances(left, right, faiss.METRIC_INNER_PRODUCT).tolist()
+        return faiss.pairwise_distances(left, right, faiss.METRIC_INNER_PRODUCT)
 
 
 def load_embedder(settings: EmbeddingModel, device: str) -> VectorEmbedder:

@@ -154,7 +154,9 @@ class Diagnoser:
         return novel
 
     def _similar(self, causes: Sequence[tuple[str, str]], cosines: Sequence[float]) -> dict[str, str]:
-        above = [place for place, cosine in enumerate(cosines) if cosine > self._theta_dup]
+        import numpy as np  # slow to import, and a recipe imports this module
+
+        above = np.flatnonzero(np.asarray(cosines) > self._theta_dup).tolist()
         return dict(causes[place] for place in sorted(above, key=lambda place: -cosines[place]))
 
     def _duplicates(self, cases: Sequence[_Case], similar: Sequence[dict[str, str]]) -> list[tuple[_Case, str | None]]:

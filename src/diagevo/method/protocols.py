@@ -46,5 +46,5 @@ class Sampler(Protocol):
 
 
 class Embedder(Protocol):
-    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> list[list[float]]:
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Sequence[Sequence[float]]:
         """Return, for each query, its cosine with each text."""
