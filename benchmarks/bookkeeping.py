@@ -123,8 +123,7 @@ class Round:
         write_memory(self.folder / "memory", self.memory)
 
     def aim(self) -> None:
-        for target in draw_targets(self.memory, 0.5, (CANDIDATES + UPDATES * 256) * self.scale, self.rng):
-            describe(self.memory, target)
+        describe(self.memory, draw_targets(self.memory, 0.5, (CANDIDATES + UPDATES * 256) * self.scale, self.rng))
 
 
 def measure(scale: int) -> None:

@@ -54,7 +54,7 @@ def test_a_target_is_an_active_cause_with_a_mastered_sibling_if_there_is_one(nod
 def test_the_modes_share_a_system_message_and_targeted_ones_name_the_node():
     memory = memory_of([1], [2, 0])
     free, single, stitched = (
-        ChallengerPrompts().build("geometry", random.Random(0), *describe(memory, Target(ids))).messages
+        ChallengerPrompts().build("geometry", random.Random(0), *describe(memory, [Target(ids)])[0]).messages
         for ids in [(), ("C1",), ("C2", "C3")]
     )
     assert free[0] == single[0] == stitched[0]

@@ -1,6 +1,8 @@
 """Chooses what each question is aimed at."""
 
 import random
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated
 
 from pydantic import Field
@@ -26,7 +28,7 @@ def epsilon(memory: Memory, k: float) -> float:
 def draw_targets(memory: Memory, k: float, count: int, rng: random.Random) -> list[Target]:
     free_share = epsilon(memory, k)
     active = [cause for cause in memory.causes if cause.state == "active"]
-    frequencies = [cause.frequency for cause in active]
+    cumulative = list(accumulate(cause.frequency for cause in active))
     mastered: dict[str, list[str]] = {node.id: [] for node in memory.nodes}
     for cause in memory.causes:
         if cause.state == "mastered":
@@ -35,17 +37,15 @@ def draw_targets(memory: Memory, k: float, count: int, rng: random.Random) -> li
     def draw() -> Target:
         if rng.random() < free_share:
             return Target()
-        [cause] = rng.choices(active, frequencies)
+        [cause] = rng.choices(active, cum_weights=cumulative)
         siblings = mastered[cause.node_id]
         return Target((cause.id, rng.choice(siblings)) if siblings else (cause.id,))
 
     return [draw() for _ in range(count)]
 
 
-def describe(memory: Memory, target: Target) -> tuple[str, ...]:
-    """The skill node's label and then each cause's description; nothing for a free question."""
-    causes = [next(cause for cause in memory.causes if cause.id == cause_id) for cause_id in target.cause_ids]
-    if not causes:
-        return ()
-    label = next(node.label for node in memory.nodes if node.id == causes[0].node_id)
-    return (label, *(cause.description for cause in causes))
+def describe(memory: Memory, targets: Sequence[Target]) -> list[tuple[str, ...]]:
+    """For each, the skill node's label and then each cause's description; nothing for a free question."""
+    causes, labels = {cause.id: cause for cause in memory.causes}, {node.id: node.label for node in memory.nodes}
+    aimed_at = ([causes[cause_id] for cause_id in target.cause_ids] for target in targets)
+    return [(labels[each[0].node_id], *(cause.description for cause in each)) if each else () for each in aimed_at]
