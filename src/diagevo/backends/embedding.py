@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import faiss
 import numpy as np
@@ -14,7 +15,8 @@ class VectorEmbedder:
         self._encode = encode
         self._vectors: dict[str, np.ndarray] = {}
 
-    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Sequence[Sequence[float]]:
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Any:
+        """An array with a row for each query."""
         if not queries or not texts:
             return [[] for _ in queries]
         if new := [text for text in dict.fromkeys([*queries, *texts]) if text not in self._vectors]:

@@ -42,7 +42,8 @@ class _Segment:
         tickets = [count() for _ in prompts]
         seats = [next(tickets[group]) for group in groups]
         states = [[padded(layer, part) for part in (0, 1)] for layer in range(len(prompts[0]))]
-        return cls(states, bias, *(torch.tensor(x, device=like.device) for x in (groups, seats)), max(seats) + 1)
+        group, seat = (torch.tensor(each, device=like.device) for each in (groups, seats))
+        return cls(states, bias, group, seat, max(seats) + 1)
 
     def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         """Each row's [heads, queries, a] times its group's [heads, a, b], as one product for each group and head."""
