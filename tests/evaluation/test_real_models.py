@@ -50,6 +50,7 @@ def easy_questions(tmp_path):
     return str(write_rows(tmp_path / "pens.jsonl", rows))
 
 
+@pytest.mark.slow
 def test_lightevals_command_and_ours_agree_on_all_nine_tasks(smoke_run, nine_files, tmp_path, lighteval_offline_step):
     solver = smoke_run[0] / "round-002" / "solver"
     (tmp_path / "solver").symlink_to(solver)  # given an absolute path, lighteval writes its cache into the model
