@@ -22,6 +22,15 @@ def keeps_plain_states(model: Any) -> bool:
     return cache_layer_types(model) <= {DynamicLayer, DynamicSlidingWindowLayer}
 
 
+def attends_by_mask_alone(model: Any) -> bool:
+    """False for sliding windows, recurrent layers and position biases, which depend on how the tokens are laid out."""
+    return (
+        model.config._attn_implementation == "sdpa"
+        and model.is_backend_compatible()
+        and cache_layer_types(model) <= {DynamicLayer}
+    )
+
+
 def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicLayer
 from trl import GRPOTrainer
 
-from diagevo.backends.kv_cache import cache_layer_types
+from diagevo.backends.kv_cache import attends_by_mask_alone
 
 _NO_LABEL = -100
 _MAX_PACKED_TOKENS = 4096  # attention grows with the square of this
@@ -56,15 +55,6 @@ def _ancestors(parents: list[int]) -> torch.Tensor:
     return visible[None, None]
 
 
-def _attends_by_mask_alone(model: Any) -> bool:
-    """False for sliding windows, recurrent layers and position biases, which would see the packed order."""
-    return (
-        model.config._attn_implementation == "sdpa"
-        and model.is_backend_compatible()
-        and cache_layer_types(model) <= {DynamicLayer}
-    )
-
-
 class PackedGRPOTrainer(GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self,
@@ -77,7 +67,7 @@ class PackedGRPOTrainer(GRPOTrainer):
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
         size = batch_size or len(input_ids)
         passes = zip(input_ids.split(size), attention_mask.split(size), strict=True)
-        packable = input_ids.is_cpu and _attends_by_mask_alone(self.model)
+        packable = input_ids.is_cpu and attends_by_mask_alone(self.model)
         trees = [_pack(ids, mask, logits_to_keep) for ids, mask in passes] if packable else []
         if not trees or any(len(tree.tokens) > _MAX_PACKED_TOKENS for tree in trees):
             return super()._get_per_token_logps_and_entropies(

@@ -11,9 +11,8 @@ from typing import Any
 
 import torch
 from transformers import AttentionInterface, DynamicCache
-from transformers.cache_utils import DynamicLayer
 
-from diagevo.backends.kv_cache import GROWTH_TOKENS, LayerStates, cache_layer_types, shared_length
+from diagevo.backends.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, shared_length
 
 _NAME = "diagevo_shared"
 
@@ -123,9 +122,7 @@ AttentionInterface.register(_NAME, _attention)
 @torch.no_grad()
 def can_share(model: Any) -> bool:
     """Tries one step both ways, since some architectures cache other states than they attend to."""
-    if model.config._attn_implementation != "sdpa" or not model.is_backend_compatible():
-        return False
-    if not cache_layer_types(model) <= {DynamicLayer}:
+    if not attends_by_mask_alone(model):
         return False
     tokens, cache = torch.tensor([[5, 6, 7, 8]], device=model.device), DynamicCache()
     expected = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1].float()

@@ -45,8 +45,6 @@ class VllmClient:
         self._base_name: str = served["id"]
         self._served_as = served["id"], served.get("root")
         self._adapter_name: str | None = None
-        self._adapters_loaded = 0
-        self._session = uuid.uuid4().hex[:8]
         self._held = None if server else _UNKNOWN  # a user's server still has what it was last given
         self._is_asleep = False
         self._sleep()
@@ -101,8 +99,7 @@ class VllmClient:
         if whole != (None if self._adapter_name else self._held):
             folder = (whole or weights_folder(self.model)).resolve()
             self._call("POST", "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}})
-        self._adapters_loaded += 1
-        self._adapter_name = f"diagevo-{self._session}-{self._adapters_loaded}" if adapter else None
+        self._adapter_name = f"diagevo-{uuid.uuid4().hex}" if adapter else None
         if adapter:
             self._call(
                 "POST", "/v1/load_lora_adapter", {"lora_name": self._adapter_name, "lora_path": str(adapter.resolve())}

@@ -37,15 +37,14 @@ def request(question: str, reference: str, student: str) -> list[Message]:
 
 def rejudge(details: Sequence[Detail], settings: Judge, label: str) -> list[Detail]:
     """The details with the judge's marks. It is asked once for each distinct answer that it has not ruled on yet."""
-    name = f"{settings.model} at {settings.url}"
-    known = [_known_marks(detail, name) for detail in details]
+    endpoint = Endpoint(settings, settings.model)
+    known = [_known_marks(detail, endpoint.name) for detail in details]
     asked = dict.fromkeys(
         (detail.question, detail.answer, answer or "")
         for detail, marks in zip(details, known, strict=True)
         for answer, mark in zip(detail.extracted, marks, strict=True)
         if mark is None
     )
-    endpoint = Endpoint(settings, settings.model)
     replies = endpoint.ask([request(*case) for case in asked], f"{label}: judge")
     verdicts = {case: _verdict(reply) for case, reply in zip(asked, replies, strict=True)}
     unreadable = sum(reply is not None and _verdict(reply) is None for reply in replies)
@@ -55,7 +54,7 @@ def rejudge(details: Sequence[Detail], settings: Judge, label: str) -> list[Deta
     return [
         replace(
             detail,
-            judge=name,
+            judge=endpoint.name,
             judged_correct=[
                 verdicts[detail.question, detail.answer, answer or ""] if mark is None else mark
                 for answer, mark in zip(detail.extracted, marks, strict=True)

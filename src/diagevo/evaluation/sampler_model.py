@@ -10,10 +10,9 @@ from lighteval.models.abstract_model import LightevalModel, ModelConfig
 from lighteval.models.model_output import ModelResponse
 from lighteval.tasks.prompt_manager import PromptManager
 from safetensors import SafetensorError
-from transformers.utils.logging import disable_progress_bar
 
 from diagevo.backends.hosting import VllmUse, load_sampler, vllm_obstacle
-from diagevo.backends.models import load_format
+from diagevo.backends.models import load_format, quiet_loading
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.errors import InputError
 from diagevo.evaluation.checkpoints import Checkpoint
@@ -41,7 +40,7 @@ class SamplerModel(LightevalModel):
         self._cache = SimpleNamespace(_init_registry=lambda _: None)  # the pipeline expects one
         self._recipe, self._label = recipe, label
         self._asks_as_solver = recipe.evaluation.prompts == "solver"
-        disable_progress_bar()
+        quiet_loading()
         try:
             self._sampler = self._load(checkpoint)
         except (OSError, ValueError, SafetensorError) as error:
