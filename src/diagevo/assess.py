@@ -13,10 +13,10 @@ from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.evaluation_settings import Evaluation
 from diagevo.recipe import Recipe
-from diagevo.report.console import say
 from diagevo.stages.evaluate import score_round
 from diagevo.store.run_directory import CURRICULUM, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
+from diagevo.terminal.console import say
 
 
 def _load_tasks(settings: Evaluation) -> list[Task]:

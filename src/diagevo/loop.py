@@ -10,11 +10,11 @@ from diagevo.backends import distributed
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import RecipeSource, load_recipe, locate
-from diagevo.report.console import say, warn
-from diagevo.report.summary import round_summary
 from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.runner import Runner, open_run
 from diagevo.store.run_directory import MARKER, RECIPE
+from diagevo.terminal.console import say, warn
+from diagevo.terminal.summary import round_summary
 
 OutputDir = str | os.PathLike[str] | None
 

@@ -8,7 +8,7 @@ from diagevo.backends.model_size import count_parameters
 from diagevo.method.batching import solver_updates
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Publish
-from diagevo.report.summary import table
+from diagevo.terminal.summary import table
 
 _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
 _BYTES_PER_TOKEN = 4  # of text, before compression

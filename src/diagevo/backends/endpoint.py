@@ -14,7 +14,7 @@ from diagevo.endpoint_settings import EndpointSettings
 from diagevo.errors import DiagevoError
 from diagevo.method.protocols import Completion, Finish, Message, Prompt, Sampling
 from diagevo.method.records import Usage
-from diagevo.report.console import progress
+from diagevo.terminal.console import progress
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -22,7 +22,7 @@ from diagevo.backends.rollouts import Rollouts
 from diagevo.backends.training import Training, save_policy
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe import Recipe
-from diagevo.report.console import progress
+from diagevo.terminal.console import progress
 
 _KEPT_METRICS = {
     "loss": "loss",

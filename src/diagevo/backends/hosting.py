@@ -16,7 +16,7 @@ from diagevo.backends.vllm_engine import VllmClient, VllmEngine
 from diagevo.backends.vllm_server import LocalServer
 from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Runtime
-from diagevo.report.console import say
+from diagevo.terminal.console import say
 
 _clients: dict[tuple[str, str | None], VllmClient] = {}
 

@@ -25,7 +25,7 @@ from diagevo.method.diagnosis_prompts import place_schema
 from diagevo.method.diagnostician import Diagnostician
 from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Pretrained, Recipe
-from diagevo.report.console import warn
+from diagevo.terminal.console import warn
 
 
 def check(recipe: Recipe) -> None:

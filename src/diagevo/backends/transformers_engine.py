@@ -12,7 +12,7 @@ from diagevo.backends.json_constraint import JsonConstraint, read_vocabulary
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.backends.sampler import Row
 from diagevo.method.protocols import Sampling
-from diagevo.report.console import progress
+from diagevo.terminal.console import progress
 
 
 class TransformersEngine:

@@ -22,7 +22,7 @@ from diagevo.backends.vllm_server import LocalServer
 from diagevo.errors import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.recipe import Pretrained, Vllm
-from diagevo.report.console import progress
+from diagevo.terminal.console import progress
 
 _UNKNOWN = Path("unknown")
 _ATTEMPTS = 4

@@ -9,9 +9,9 @@ from diagevo import __version__
 from diagevo.cli import assess, publish
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
-from diagevo.report.console import is_first_process, say
 from diagevo.stages.catalog import BY_NAME
 from diagevo.store.run_directory import RunDirectory
+from diagevo.terminal.console import is_first_process, say
 
 _STAGES = [*BY_NAME, "evaluate", "publish"]
 

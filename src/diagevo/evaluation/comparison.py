@@ -10,7 +10,7 @@ from diagevo.errors import InputError
 from diagevo.evaluation.details import Detail, read_details
 from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores, group_averages, question_scores, read_scores
 from diagevo.evaluation.statistics import Estimate, paired_difference
-from diagevo.report.console import warn
+from diagevo.terminal.console import warn
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from diagevo.evaluation.comparison import Difference
 from diagevo.evaluation.scores import Scores, TaskScores
 from diagevo.evaluation.statistics import Estimate
-from diagevo.report.summary import table
+from diagevo.terminal.summary import table
 
 
 def _percent(estimate: Estimate | None, sign: str = "") -> str:

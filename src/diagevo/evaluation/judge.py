@@ -10,7 +10,7 @@ from diagevo.evaluation.details import Detail
 from diagevo.evaluation_settings import Judge
 from diagevo.method.prompts import conversation, fill
 from diagevo.method.protocols import Message
-from diagevo.report.console import warn
+from diagevo.terminal.console import warn
 
 _SYSTEM = (
     "You mark final answers against a reference answer, which is correct. Do not solve the question. Accept a "

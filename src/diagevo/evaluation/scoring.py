@@ -15,7 +15,7 @@ from diagevo.evaluation.job import Assignment, Job, run_job
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
 from diagevo.evaluation.tasks import Task
 from diagevo.recipe import Recipe
-from diagevo.report.console import say
+from diagevo.terminal.console import say
 
 
 def score_checkpoint(checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path) -> Scores:

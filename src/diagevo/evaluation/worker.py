@@ -20,7 +20,7 @@ from diagevo.evaluation.job import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.sampler_model import SamplerModel
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
 from diagevo.method.grading.sandbox import abandoned_comparisons
-from diagevo.report.console import warn
+from diagevo.terminal.console import warn
 
 
 class _OneTaskPipeline(Pipeline):

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 from diagevo.backends.child import run_child
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe import Recipe
-from diagevo.report.console import say, warn
 from diagevo.store.run_directory import RunDirectory
+from diagevo.terminal.console import say, warn
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from huggingface_hub.utils import validate_repo_id
 from yaml import YAMLError
 
 from diagevo.recipe import Pretrained
-from diagevo.report.console import warn
 from diagevo.store.release import CARD
+from diagevo.terminal.console import warn
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,12 @@ from diagevo.publishing.privacy import without_secrets
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
-from diagevo.report.console import warn
-from diagevo.report.summary import round_facts
 from diagevo.store.memory_file import read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
 from diagevo.store.run_directory import CURRICULUM, MEMORY, SOLVER, StageRecord, round_name
 from diagevo.store.tables import read_table
+from diagevo.terminal.console import warn
+from diagevo.terminal.summary import round_facts
 
 _ROWS_SHOWN, _LONGEST_TEXT = 5, 400
 

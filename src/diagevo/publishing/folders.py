@@ -9,10 +9,10 @@ from diagevo.errors import InputError
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.rounds import Releasable
-from diagevo.report.console import say, warn
 from diagevo.store.files import flush_to_disk
 from diagevo.store.release import KINDS, MANIFEST, read_manifest
 from diagevo.store.run_directory import RunDirectory, round_name
+from diagevo.terminal.console import say, warn
 
 
 def publish_to_folder(source: Releasable, root: Path) -> None:

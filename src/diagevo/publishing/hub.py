@@ -19,9 +19,9 @@ from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.hub_requests import with_retries
 from diagevo.publishing.rounds import Releasable
-from diagevo.report.console import say, warn
 from diagevo.store.release import CARD, MANIFEST, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
 from diagevo.store.run_directory import round_name
+from diagevo.terminal.console import say, warn
 
 _SCRATCH = ".publishing"
 

@@ -12,7 +12,7 @@ from huggingface_hub.utils._http import default_client_factory
 
 from diagevo.errors import DiagevoError, InputError
 from diagevo.publishing.privacy import without_secrets
-from diagevo.report.console import warn
+from diagevo.terminal.console import warn
 
 _PAUSES_SECONDS = (1, 4)  # the client repeats most single requests itself, but never a commit or a tag
 _LONGEST_PAUSE_SECONDS = 60

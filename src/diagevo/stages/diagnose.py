@@ -12,11 +12,11 @@ from diagevo.method.diagnostician import Diagnostician
 from diagevo.method.failures import collect_failures
 from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Sampler
-from diagevo.report.console import progress
 from diagevo.stages.context import Context
 from diagevo.store.memory_file import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
 from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses
+from diagevo.terminal.console import progress
 
 
 def run(context: Context) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from diagevo.evaluation.scores import SCORES, Scores
 from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.recipe import Recipe
-from diagevo.report.console import say, warn
 from diagevo.store.run_directory import SOLVER, RunDirectory, round_name
+from diagevo.terminal.console import say, warn
 
 
 def score_round(recipe: Recipe, run: RunDirectory, number: int, tasks: Sequence[Task], into: Path) -> Scores:

@@ -11,7 +11,6 @@ from diagevo.errors import InputError
 from diagevo.method.memory import Memory
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import read_settings
-from diagevo.report.console import warn
 from diagevo.stages.catalog import STAGES
 from diagevo.stages.resume import differences, settings_of
 from diagevo.store.memory_file import read_memory, write_memory
@@ -19,6 +18,7 @@ from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
 from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, rounds_with
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, RECIPE, SOLVER
 from diagevo.store.tables import read_table
+from diagevo.terminal.console import warn
 
 _CONTINUED: tuple[Kind, ...] = ("challenger", "solver", "memory")
 _MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")  # no pickle and no code

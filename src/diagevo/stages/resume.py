@@ -7,11 +7,11 @@ from typing import Any
 
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
-from diagevo.report.console import warn
 from diagevo.stages.catalog import Stage
 from diagevo.stages.schedule import Schedule, Step
 from diagevo.store.files import sha256
 from diagevo.store.run_directory import RECIPE, RunDirectory, StageRecord, StoredFile, round_name
+from diagevo.terminal.console import warn
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 100

@@ -13,13 +13,13 @@ from diagevo.errors import InputError
 from diagevo.method.records import Usage
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
-from diagevo.report.console import say, warn
-from diagevo.report.summary import duration
 from diagevo.stages.catalog import FETCH_STAGE, Stage
 from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
 from diagevo.stages.schedule import Schedule
 from diagevo.store.files import write_json, write_text
 from diagevo.store.run_directory import FETCH, METRICS, RECIPE, RunDirectory, StoredFile
+from diagevo.terminal.console import say, warn
+from diagevo.terminal.summary import duration
 
 _LIBRARIES = ("diagevo", "torch", "transformers", "trl", "peft", "math-verify", "sentence-transformers", "llguidance")
 _OPTIONAL_LIBRARIES = ("vllm", "deepspeed")
