@@ -192,6 +192,13 @@ embedder:
 diagnosis:
   max_failures: 8
 
+# So that the report can say whether the rounds helped. Sampled, as the solver is trained.
+evaluation:
+  data: story_problems
+  prompts: solver
+  max_completion_tokens: 56
+  responses_per_question: 2
+
 runtime:
   completions_per_sampling_batch: 96
   completions_per_backward_pass: 12

@@ -13,6 +13,7 @@ from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.evaluation_settings import Evaluation
 from diagevo.recipe import Recipe
+from diagevo.report.page import refresh_report
 from diagevo.stages.evaluate import score_round
 from diagevo.store.run_directory import CURRICULUM, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
@@ -49,6 +50,8 @@ def score_run(recipe: Recipe, run: RunDirectory, number: int | None, folder: Pat
     tasks = _load_tasks(recipe.evaluation)
     folder = folder or run.evaluations
     scores = [score_round(recipe, run, each, tasks, folder) for each in (available if number is None else [number])]
+    if folder == run.evaluations:
+        refresh_report(run.root)
     _finish(scores, tasks, folder)
 
 

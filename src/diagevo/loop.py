@@ -48,7 +48,17 @@ def _rounds(recipe: Recipe, root: Path) -> None:
                 runner.run(number, stage)
             say(round_summary(runner.write_metrics(number), rounds[-1]))
             evaluate(number)
+            if number in (runner.last_round_worked_on, rounds[-1]):
+                _report(root, number)
             publish(number)
+
+
+def _report(root: Path, number: int) -> None:
+    from diagevo.report.page import refresh_report  # slow to import
+
+    for symptom in refresh_report(root):
+        if symptom.round == number:
+            warn(str(symptom))
 
 
 @contextmanager
@@ -90,6 +100,8 @@ def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
     def stage() -> None:
         with open_run(recipe, root) as runner:
             runner.run(number, BY_NAME[name])
+            if BY_NAME[name] == runner.schedule.stages(number)[-1]:
+                _report(root, number)
 
     _lead_or_follow(recipe, stage)
 

@@ -22,7 +22,7 @@ from diagevo.backends.rollouts import Rollouts
 from diagevo.backends.training import Training, save_policy
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe import Recipe
-from diagevo.terminal.console import progress
+from diagevo.terminal.console import Bar, progress
 
 _KEPT_METRICS = {
     "loss": "loss",
@@ -125,7 +125,7 @@ def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
 
 
 class _Monitor(TrainerCallback):
-    def __init__(self, label: str, bar: Any) -> None:
+    def __init__(self, label: str, bar: Bar) -> None:
         self.updates: list[dict[str, float]] = []
         self._label, self._bar = label, bar
 
@@ -139,5 +139,4 @@ class _Monitor(TrainerCallback):
                 "so the model was not saved. Lower the learning_rate, or set runtime.precision to fp32."
             )
         self.updates.append(metrics)
-        self._bar.set_postfix(reward=f"{metrics['reward']:.2f}", refresh=False)
-        self._bar.update()
+        self._bar.update(reward=f"{metrics['reward']:.2f}")

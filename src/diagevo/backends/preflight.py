@@ -35,17 +35,21 @@ def check(recipe: Recipe) -> None:
         if find_spec(tracker) is None:
             raise InputError(f"report_to names {tracker}, which is not installed. Run: pip install {tracker}")
     _check_batches(recipe)
-    _check_language_model("model", recipe.model)
+    check_language_model("model.name", recipe.model)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
     _check_vllm(recipe)
-    if recipe.start.curriculum:
-        return  # only the solver is trained
+    if not recipe.start.curriculum:  # with one, only the solver is trained
+        check_diagnosis(recipe)
+
+
+def check_diagnosis(recipe: Recipe) -> None:
+    quiet_loading()
     if recipe.diagnostician.endpoint:
         _check_served_diagnostician(recipe)
     else:
-        _check_language_model("diagnostician", recipe.diagnostician)
-    with _naming("embedder", recipe.embedder):
+        check_language_model("diagnostician.name", recipe.diagnostician)
+    with _naming("embedder.name", recipe.embedder):
         load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
 
 
@@ -62,7 +66,7 @@ def _check_batches(recipe: Recipe) -> None:
 def _check_vllm(recipe: Recipe) -> None:
     runtime = recipe.runtime
     if runtime.vllm.url:
-        with _naming("model", recipe.model):
+        with _naming("model.name", recipe.model):
             VllmClient(recipe.model, runtime.vllm, None, sleeps=False).check_and_close()
     elif runtime.backend == "vllm" and (obstacle := vllm_obstacle(runtime)):
         warn(f"This run samples with transformers, which is far slower on a GPU, because {obstacle}.")
@@ -75,7 +79,7 @@ def _check_served_diagnostician(recipe: Recipe) -> None:
     assert settings.endpoint
     sampler = EndpointSampler(Endpoint(settings.endpoint, settings.name), Usage(), "diagnostician")
     diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
-    with _naming("diagnostician", settings):
+    with _naming("diagnostician.name", settings):
         request = place_schema([]), {"cause": "Find a common denominator before adding two fractions", "nodes": "none"}
         [reply] = diagnostician.ask("place", [request])
     if reply.content is None:
@@ -86,7 +90,7 @@ def _check_served_diagnostician(recipe: Recipe) -> None:
         )
 
 
-def _check_language_model(key: str, settings: LanguageModel) -> None:
+def check_language_model(key: str, settings: LanguageModel) -> None:
     with _naming(key, settings):
         if find_adapter_config_file(settings.name, revision=settings.revision):
             raise ValueError("it is a PEFT adapter. Merge it into its base model and name the result")
@@ -106,4 +110,4 @@ def _naming(key: str, settings: Pretrained) -> Iterator[None]:
     except InputError:
         raise
     except (OSError, ValueError, DiagevoError) as error:
-        raise InputError(f"{key}.name = {settings.name!r} cannot be loaded: {error}") from error
+        raise InputError(f"{key} = {settings.name!r} cannot be loaded: {error}") from error

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Sequence
 
 from diagevo import __version__
-from diagevo.cli import assess, publish
+from diagevo.cli import assess, inspect, publish, samples
+from diagevo.cli.flags import add_overrides
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
 from diagevo.stages.catalog import BY_NAME
-from diagevo.store.run_directory import RunDirectory
+from diagevo.store.run_directory import REPORT, RunDirectory
 from diagevo.terminal.console import is_first_process, say
 
 _STAGES = [*BY_NAME, "evaluate", "publish"]
@@ -34,23 +35,17 @@ def _parser() -> argparse.ArgumentParser:
     stage.add_argument("--round", type=int, required=True, metavar="T", help="the round, counted from 1")
     for command in (run, stage):
         command.set_defaults(handler=_train)
+    inspect.add_commands(commands)
     assess.add_commands(commands)
     publish.add_command(commands)
+    samples.add_commands(commands)
     return parser
 
 
 def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("recipe", metavar="RECIPE", help=f"a YAML file, or one of: {', '.join(bundled_names())}")
     command.add_argument("--output-dir", metavar="DIR", help="the run directory (default: runs/<recipe name>)")
-    command.add_argument(
-        "--set",
-        dest="overrides",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override settings, such as solver.learning_rate=2e-6",
-    )
+    add_overrides(command, "solver.learning_rate=2e-6")
 
 
 def _train(arguments: argparse.Namespace) -> None:
@@ -73,7 +68,7 @@ def _train(arguments: argparse.Namespace) -> None:
         print(describe_plan(recipe, root))
     else:
         loop.run_rounds(recipe, root)
-        say(f"Finished. The run is in {root}.")
+        say(f"Finished. The run is in {root}, and its report in {root / REPORT}.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,16 +3,13 @@
 import argparse
 import json
 from dataclasses import asdict
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
+from diagevo.cli.flags import validated
 from diagevo.errors import InputError
 from diagevo.evaluation_settings import GROUPS, Evaluation
 from diagevo.recipe import Recipe
-from diagevo.recipe_errors import complaint
 from diagevo.recipe_file import load_recipe
 from diagevo.store.files import write_text
 from diagevo.store.run_directory import RECIPE, RunDirectory
@@ -91,17 +88,7 @@ def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
         settings.update(subject=asked["subject"], solver=asked["solver"])
         settings["model"].update({key: asked["model"][key] for key in ("prompt_format", "chat_template_kwargs")})
         settings["evaluation"]["prompts"] = "solver"
-    if any(key.startswith("evaluation.judge.") for key in flags):
-        settings["evaluation"]["judge"] = settings["evaluation"]["judge"] or {}
-    for key, value in flags.items():
-        *sections, name = key.split(".")
-        reduce(dict.__getitem__, sections, settings)[name] = value
-    try:
-        recipe = Recipe.model_validate(settings)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-        raise InputError(f"{_FLAG_OF.get(key, key)}: {complaint(problem, key)}.") from None
+    recipe = validated(Recipe, settings, {flag: (key, flags.get(key)) for key, flag in _FLAG_OF.items()})
     if not recipe.evaluation.is_wanted:
         raise InputError("Name the questions with --tasks or --data.")
     return recipe
@@ -137,9 +124,7 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _check_contamination(arguments: argparse.Namespace) -> None:
-    run = RunDirectory(Path(arguments.source).expanduser())
-    if not run.exists():
-        raise InputError(f"{arguments.source} is not a run directory.")
+    run = RunDirectory.existing(arguments.source)
     if not 0 < arguments.threshold <= 1:
         raise InputError("--threshold must be above 0 and at most 1.")
     settings = _recipe(arguments, run).evaluation

@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 from diagevo.errors import InputError
 from diagevo.store.files import sha256
+from diagevo.store.release import recorded_files
+from diagevo.store.run_directory import RunDirectory
 
 _ADAPTER_CONFIG, _CONFIG = "adapter_config.json", "config.json"
 _MODEL_FILES = ("*.safetensors", "*.json", "*.jinja", "*.model", "*.txt")
@@ -70,6 +74,16 @@ def _snapshot(repo: str, revision: str | None) -> Path:
 
 
 def folder_fingerprint(folder: Path) -> str:
-    files = sorted({file for pattern in _MODEL_FILES for file in folder.glob(pattern)})
-    listing = "".join(f"{file.name} {sha256(file)}\n" for file in files if file.name != "scores.json")
+    return _fingerprint({file.name: sha256(file) for pattern in _MODEL_FILES for file in folder.glob(pattern)})
+
+
+def scored_the_solver(fingerprint: str, run: RunDirectory, number: int) -> bool:
+    """By the hashes that the run recorded, so it reads no weights, and holds after they are deleted."""
+    files = recorded_files(run, number, "solver")
+    hashes = {name: file.sha256 for name, file in files.items() if any(fnmatch(name, kind) for kind in _MODEL_FILES)}
+    return fingerprint.endswith(_fingerprint(hashes))  # an adapter's follows that of its base model
+
+
+def _fingerprint(hashes: Mapping[str, str]) -> str:
+    listing = "".join(f"{name} {digest}\n" for name, digest in sorted(hashes.items()) if name != "scores.json")
     return hashlib.sha256(listing.encode()).hexdigest()[:40]

@@ -1,7 +1,7 @@
 """The paired difference between two checkpoints' scores."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -23,7 +23,7 @@ class Difference:
     b_minus_a: Estimate
 
 
-def compare(folder_a: Path, folder_b: Path) -> list[Difference]:
+def compare(folder_a: Path, folder_b: Path, warn: Callable[[str], None] = warn) -> list[Difference]:
     a, b = _scores(folder_a), _scores(folder_b)
     shared = [name for name in a.tasks if name in b.tasks]
     if not shared:
@@ -33,13 +33,13 @@ def compare(folder_a: Path, folder_b: Path) -> list[Difference]:
     rows = []
     for name in shared:
         task_a, task_b = a.tasks[name], b.tasks[name]
-        pairs = _paired(name, read_details(folder_a / task_a.details), read_details(folder_b / task_b.details))
+        pairs = _paired(name, read_details(folder_a / task_a.details), read_details(folder_b / task_b.details), warn)
         if changed := [
             key for key in task_a.protocol | task_b.protocol if task_a.protocol.get(key) != task_b.protocol.get(key)
         ]:
             warn(f"{name}: the two were scored with different settings: {', '.join(changed)}.")
         rows.append(_difference(name, pairs, judged=False))
-        if _have_one_judge(name, task_a, task_b):
+        if _have_one_judge(name, task_a, task_b, warn):
             rows.append(_difference(name, pairs, judged=True))
     return rows + _averages(rows, "rules") + _averages(rows, "judge")
 
@@ -50,7 +50,9 @@ def _scores(folder: Path) -> Scores:
     raise InputError(f"{folder} has no scores. Give a folder that `diagevo eval` wrote.")
 
 
-def _paired(name: str, a: Sequence[Detail], b: Sequence[Detail]) -> list[tuple[Detail, Detail]]:
+def _paired(
+    name: str, a: Sequence[Detail], b: Sequence[Detail], warn: Callable[[str], None]
+) -> list[tuple[Detail, Detail]]:
     """By the question's text and gold answer, because its position depends on the copy of the data."""
     left, right = _by_question(a), _by_question(b)
     pairs = [(detail, right[key]) for key, detail in left.items() if key in right]
@@ -70,7 +72,7 @@ def _by_question(details: Sequence[Detail]) -> dict[tuple[str, str, int], Detail
     return keyed
 
 
-def _have_one_judge(name: str, a: TaskScores, b: TaskScores) -> bool:
+def _have_one_judge(name: str, a: TaskScores, b: TaskScores, warn: Callable[[str], None]) -> bool:
     is_comparable = a.judge == b.judge and not a.unjudged_responses and not b.unjudged_responses
     if not is_comparable:
         warn(f"{name}: judged scores are left out, because the same judge has not ruled on all answers of both.")

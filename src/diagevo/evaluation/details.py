@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from diagevo.store.files import replacing
 from diagevo.store.tables import read_table, write_table
@@ -39,6 +40,13 @@ class Detail:
 def write_details(path: Path, details: Sequence[Detail]) -> None:
     with replacing(path) as partial:
         write_table(partial, _COLUMNS, map(asdict, details))
+
+
+def is_details(path: Path) -> bool:
+    try:
+        return path.suffix == ".parquet" and pq.read_schema(path).equals(pa.schema(_COLUMNS))
+    except (OSError, pa.ArrowException):  # the reader of users' files says what is wrong with it
+        return False
 
 
 def read_details(path: Path) -> list[Detail]:

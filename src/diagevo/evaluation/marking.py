@@ -37,15 +37,19 @@ def solver_question(question: Question) -> str:
     return protocol_prompt(question) if question.kind == "choice" else question.asked
 
 
+def equality(kind: Kind) -> Callable[[str, str], bool]:
+    return answers_equal if kind == "math" else _same_text
+
+
 def mark(question: Question, responses: Sequence[str]) -> Marks:
-    equal: Callable[[str, str], bool] = answers_equal if question.kind == "math" else _same_text
-    answers = [_answer(question, response) for response in responses]
+    equal = equality(question.kind)
+    answers = [answer_in(question, response) for response in responses]
     majority = count_votes(answers, equal).label
     correct = [answer is not None and equal(answer, question.answer) for answer in (*answers, majority)]
     return Marks(answers, correct[:-1], correct[-1])
 
 
-def _answer(question: Question, response: str) -> str | None:
+def answer_in(question: Question, response: str) -> str | None:
     if question.kind == "math":
         return extract_answer(response)
     # Without a box, a response may still state its answer outright. A box that is cut off states nothing.

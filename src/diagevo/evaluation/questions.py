@@ -1,19 +1,17 @@
 """A question with its gold answer, and how the rows of benchmarks and of users' files become one."""
 
-import ast
 import hashlib
-import json
 import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Any, Literal
+from typing import Literal
 
 from diagevo.errors import InputError
 from diagevo.method.grading.extraction import final_box
 from diagevo.method.grading.spelling import MAX_CHARACTERS
-from diagevo.store.user_rows import Row, column_key
+from diagevo.store.user_rows import Row, as_list, clean_text, column_key
 
 Kind = Literal["math", "choice", "exact"]
 
@@ -53,28 +51,34 @@ class Columns:
     def is_header(self, keys: Sequence[str]) -> bool:
         return all(self._find(keys))
 
-    def _find(self, keys: Sequence[str]) -> tuple[list[str], str | None]:
+    def question_in(self, keys: Sequence[str]) -> list[str]:
         question = [column_key(name) for name in self.question]
         if not question and (usual := next((name for name in QUESTION_COLUMNS if name in keys), None)):
             question = [*(name for name in _LEAD_IN_COLUMNS if name in keys), usual]
+        return question * (set(question) <= set(keys))
+
+    def _find(self, keys: Sequence[str]) -> tuple[list[str], str | None]:
         answers = [column_key(self.answer)] if self.answer else ANSWER_COLUMNS
-        return question * (set(question) <= set(keys)), next((name for name in answers if name in keys), None)
+        return self.question_in(keys), next((name for name in answers if name in keys), None)
 
     def found_in(self, rows: Sequence[Row], source: str) -> "Columns":
         """One choice for the whole file, so that a row without an answer does not fall back on another column."""
         keys = list(dict.fromkeys(key for row in rows for key in row.cells))
         question, answer = self._find(keys)
-        for found, named, usual, flag in (
-            (question, self.question, QUESTION_COLUMNS, "question"),
-            (answer, [self.answer] if self.answer else [], ANSWER_COLUMNS, "answer"),
-        ):
-            if not found:
-                sought = " and ".join(map(repr, named)) or f"for the {flag} (such as {', '.join(usual[:3])})"
-                raise InputError(
-                    f"{source} has no column {sought}. Its filled columns are: {', '.join(keys)}. "
-                    f"Name the right one with --{flag}-column."
-                )
+        require_column(question, source, keys, "question", self.question, QUESTION_COLUMNS)
+        require_column(answer, source, keys, "answer", [self.answer] if self.answer else [], ANSWER_COLUMNS)
         return Columns(question, answer)
+
+
+def require_column(
+    found: object, source: str, keys: Sequence[str], role: str, named: Sequence[str], usual: Sequence[str] = ()
+) -> None:
+    if not found:
+        sought = " and ".join(map(repr, named)) or f"for the {role} (such as {', '.join(usual[:3])})"
+        raise InputError(
+            f"{source} has no column {sought}. Its filled columns are: {', '.join(keys)}. "
+            f"Name the right one with --{role}-column."
+        )
 
 
 def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Question:
@@ -91,35 +95,22 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Quest
     return Question(text, _math_answer(row, columns.answer))
 
 
+def with_options(row: Row, text: str) -> Question:
+    """A question without a gold answer."""
+    has_options = any(column in row.cells for column in _OPTION_COLUMNS)
+    return Question(text, "", "choice", tuple(_options(row))) if has_options else Question(text, "")
+
+
 def _text(row: Row, column: str) -> str:
     value = row.cells[column]
     if isinstance(value, str | int | float) or hasattr(value, "as_integer_ratio"):
-        return _clean(value)
+        return clean_text(value)
     raise InputError(f"{row.place}: {column!r} must be text or a number.")
-
-
-def _clean(value: object) -> str:
-    # Half of a surrogate pair, which JSON allows, can be neither stored nor tokenized.
-    return str(value).replace("\r\n", "\n").encode(errors="replace").decode().strip()
-
-
-def _as_list(value: Any) -> list[Any] | None:
-    """In a CSV cell, a list is JSON or what Python prints."""
-    if isinstance(value, str) and re.match(r"\s*\[", value):
-        for parse in (json.loads, ast.literal_eval):
-            # NumPy prints no commas, and Python would join its strings into one.
-            if parse is ast.literal_eval and re.search(r"""['"]\s+['"]""", value):
-                break
-            try:
-                return _as_list(parse(value.strip()))
-            except (ValueError, SyntaxError, RecursionError, MemoryError):
-                continue
-    return value if type(value) is list else None
 
 
 def _math_answer(row: Row, column: str) -> str:
     value = row.cells[column]
-    items = _as_list(value) if not isinstance(value, str) or re.match(r"""\s*\[\s*['"]""", value) else None
+    items = as_list(value) if not isinstance(value, str) or re.match(r"""\s*\[\s*['"]""", value) else None
     if items is not None and len(items) != 1:
         raise InputError(
             f'{row.place}: {column!r} is a list of {len(items)}. Write one answer as text, such as "1, 2".'
@@ -141,6 +132,13 @@ def _math_answer(row: Row, column: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", answer)
 
 
+def _options(row: Row) -> list[str]:
+    listed = as_list(next((row.cells[column] for column in _OPTION_COLUMNS if column in row.cells), None))
+    if not listed or not 2 <= len(listed) <= len(ascii_uppercase) or any(isinstance(o, list | dict) for o in listed):
+        raise InputError(f"""{row.place}: 'options' must be a list of 2 to 26 texts, such as ["red", "green"].""")
+    return [clean_text(option) for option in listed]
+
+
 def _choice(row: Row, text: str, answer: str) -> Question:
     if all(column in row.cells for column in _WRONG_OPTION_COLUMNS):  # GPQA, where the right one has its own column
         options = [_text(row, column) for column in _WRONG_OPTION_COLUMNS]
@@ -148,10 +146,7 @@ def _choice(row: Row, text: str, answer: str) -> Question:
         position = int(rng.random() * 4)
         options.insert(position, answer)
         return Question(text, ascii_uppercase[position], "choice", tuple(options))
-    listed = _as_list(next((row.cells[column] for column in _OPTION_COLUMNS if column in row.cells), None))
-    if not listed or not 2 <= len(listed) <= len(ascii_uppercase) or any(isinstance(o, list | dict) for o in listed):
-        raise InputError(f"""{row.place}: 'options' must be a list of 2 to 26 texts, such as ["red", "green"].""")
-    options = [_clean(option) for option in listed]
+    options = _options(row)
     letters = list(ascii_uppercase[: len(options)])
     letter = answer.strip("().").upper()
     if letter not in letters:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from diagevo.bundled import bundled_folder
 from diagevo.errors import InputError
 from diagevo.evaluation.benchmarks import BENCHMARKS, Benchmark, Protocol
 from diagevo.evaluation.questions import Columns, Question, read_question
@@ -104,6 +105,8 @@ def _sort_entries(entries: Sequence[str]) -> tuple[list[Path], dict[str, Path], 
             _add(named, benchmark_named(match[1]) or match[1], Path(match[2]).expanduser())
         elif path.exists() or path.suffix:
             loose.append(path)
+        elif (bundled := bundled_folder("recipes") / "questions" / f"{entry}.jsonl").is_file():
+            loose.append(bundled)
         else:
             raise InputError(f"{path} is neither a file nor a folder.")
     return folders, named, loose

@@ -36,7 +36,7 @@ class Failure:
     cause_ids: tuple[str, ...]
     failed_response: str
     agreeing_response: str
-    agreeing_source: Literal["optimization", "construction"]
+    agreeing_source: Literal["optimization", "construction", "given"]  # "given": in a user's samples
 
 
 @dataclass

@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from diagevo.bundled import bundled_folder
 from diagevo.errors import InputError
 from diagevo.evaluation.benchmarks import BENCHMARKS
-from diagevo.evaluation.checkpoints import folder_fingerprint
+from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.scores import TaskScores, read_scores
 from diagevo.publishing.privacy import without_secrets
 from diagevo.publishing.rounds import Releasable
@@ -19,7 +19,7 @@ from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
 from diagevo.store.memory_file import read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
-from diagevo.store.run_directory import CURRICULUM, MEMORY, SOLVER, StageRecord, round_name
+from diagevo.store.run_directory import CURRICULUM, MEMORY, StageRecord, round_name
 from diagevo.store.tables import read_table
 from diagevo.terminal.console import warn
 from diagevo.terminal.summary import round_facts
@@ -114,9 +114,7 @@ def _scores(source: Releasable, number: int) -> dict[str, TaskScores]:
     except InputError as error:
         warn(f"The card of round {number} has no scores: {error}")
         return {}
-    # An adapter's fingerprint follows that of its base model.
-    is_current = scores and scores.checkpoint.endswith(folder_fingerprint(source.run.path(number, SOLVER)))
-    return scores.tasks if scores and is_current else {}
+    return scores.tasks if scores and scored_the_solver(scores.checkpoint, source.run, number) else {}
 
 
 def _metadata(

@@ -1,6 +1,8 @@
 """Steps 6 and 7: the diagnostician files the solver's failures, and the memory is committed."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any, get_args
 
 from diagevo.backends.embedding import load_embedder
@@ -12,6 +14,7 @@ from diagevo.method.diagnostician import Diagnostician
 from diagevo.method.failures import collect_failures
 from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Sampler
+from diagevo.method.records import Failure
 from diagevo.stages.context import Context
 from diagevo.store.memory_file import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
@@ -20,9 +23,19 @@ from diagevo.terminal.console import progress
 
 
 def run(context: Context) -> dict[str, Any]:
-    recipe = context.recipe
     candidates = read_candidates(context.current(CANDIDATES))
     failures = collect_failures(read_attempts(context.current(ATTEMPTS)), candidates)
+    stats = file_failures(context, failures, p1_by_cause(candidates))
+    if not stats["causes"]["active"]:
+        context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
+    return stats
+
+
+def file_failures(
+    context: Context, failures: Sequence[Failure], p1s: Mapping[str, Sequence[Fraction]]
+) -> dict[str, Any]:
+    """Writes the memory and the diagnoses. `p1s` are those of the candidates aimed at each cause."""
+    recipe = context.recipe
     # Shuffled even when all are taken, so that a cause's examples come from different questions.
     chosen = context.rng("failures").sample(failures, len(failures))[: recipe.diagnosis.max_failures]
 
@@ -34,7 +47,7 @@ def run(context: Context) -> dict[str, Any]:
     )
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:
         diagnoses = diagnoser.diagnose(chosen, bar.update)
-    memory = draft.commit(p1_by_cause(candidates), recipe.memory.theta_up)
+    memory = draft.commit(p1s, recipe.memory.theta_up)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
     write_memory(context.output / MEMORY, memory)
 
@@ -48,8 +61,6 @@ def run(context: Context) -> dict[str, Any]:
             "If they were cut off, raise diagnostician.max_completion_tokens."
         )
     states = Counter(cause.state for cause in memory.causes)
-    if not states["active"]:
-        context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     outcomes = Counter(diagnosis.outcome for diagnosis in diagnoses)
     return {
         "failures": len(failures),

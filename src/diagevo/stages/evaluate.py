@@ -11,6 +11,7 @@ from diagevo.evaluation.scores import SCORES, Scores
 from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.recipe import Recipe
+from diagevo.store.progress import recording
 from diagevo.store.run_directory import SOLVER, RunDirectory, round_name
 from diagevo.terminal.console import say, warn
 
@@ -53,7 +54,8 @@ class Evaluator:
             return  # scored, and then deleted to save disk
         try:
             if self._tasks:
-                scores = score_round(self._recipe, self._run, number, self._tasks, self._run.evaluations)
+                with recording(self._run, number, "evaluate"):
+                    scores = score_round(self._recipe, self._run, number, self._tasks, self._run.evaluations)
                 if any(task.unjudged_responses for task in scores.tasks.values()):
                     self.faults.append(f"{subject} by the judge")
         except Exception as error:  # whatever it is, it must not cost a round

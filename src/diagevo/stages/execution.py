@@ -1,5 +1,6 @@
 """Does a stage's work: training on every rank, the other stages on the leader, which shards its sampling."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -10,11 +11,13 @@ from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.method.records import Usage
 from diagevo.stages.context import Context
 
+Work = Callable[[Context], dict[str, Any]]
 
-def execute(context: Context) -> dict[str, Any]:
-    """Returns the stage's statistics. `context` gets the usage of all ranks."""
+
+def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
+    """Returns the stage's statistics. `context` gets the usage of all ranks. `work` replaces the stage's own."""
     try:
-        results = distributed.everywhere(_work, context) if context.is_training else [_work(context)]
+        results = distributed.everywhere(_work, context) if context.is_training else [_work(context, work)]
     except BaseException:
         _release()
         raise
@@ -30,10 +33,10 @@ def execute(context: Context) -> dict[str, Any]:
     return {"abandoned_comparisons": abandoned, **machine, **results[0][0]}
 
 
-def _work(context: Context) -> tuple[dict[str, Any], Usage, int]:
+def _work(context: Context, work: Work | None = None) -> tuple[dict[str, Any], Usage, int]:
     quiet_loading()
     abandoned_before = abandoned_comparisons()
-    stats = import_module(f"diagevo.stages.{context.stage}").run(context)
+    stats = (work or import_module(f"diagevo.stages.{context.stage}").run)(context)
     return stats, context.usage, abandoned_comparisons() - abandoned_before
 
 

@@ -15,7 +15,7 @@ from diagevo.stages.catalog import STAGES
 from diagevo.stages.resume import differences, settings_of
 from diagevo.store.memory_file import read_memory, write_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
-from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, rounds_with
+from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, RECIPE, SOLVER
 from diagevo.store.tables import read_table
 from diagevo.terminal.console import warn
@@ -37,12 +37,10 @@ def plan(recipe: Recipe, number: int | None) -> Fetch:
     [(start, source)] = recipe.start.sources.items()
     if start == "run":
         return _continued(recipe, source, number)
-    found, path = None, Path(source).expanduser()
-    if not path.is_file():
+    found, path = None, lone_file(source, start, number)
+    if path is None:
         found = find_artifact(source, start, number)
         path = found.verified(IN_ROUND[start])
-    elif number is not None:
-        raise InputError(f"start.{start} names one file, so start.round has nothing to choose. Remove it.")
     stats: dict[str, Any] = {"start": start, "repo": None, "round": None, "lineage": {}}
     if found:
         stats.update(repo=found.repo, round=found.round)
@@ -72,6 +70,8 @@ def _check_curriculum(path: Path, source: str) -> None:
         values = table[column].to_pylist() if column in table.column_names else []
         if not values or not all(isinstance(value, str) and value for value in values):
             raise InputError(f"{source} is not a curriculum: it needs rows, and each needs text as its {column}.")
+    if "kept" in table.column_names and not all(table["kept"].to_pylist()):
+        raise InputError(f"{source} is not a curriculum: it also holds questions that the filter dropped.")
 
 
 def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:

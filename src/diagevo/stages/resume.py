@@ -23,6 +23,16 @@ def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
     return {key: reduce(lambda section, name: section[name], key.split("."), everything) for key in stage.settings}
 
 
+def present_records(run: RunDirectory) -> dict[tuple[int, str], StageRecord]:
+    """The records up to the first that is missing, by round and stage. For readers: it checks no file."""
+    records = {}
+    for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0)):
+        if (record := run.record(number, stage.name)) is None:
+            break
+        records[number, stage.name] = record
+    return records
+
+
 def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], None] = warn) -> list[Step]:
     """Every step up to the last one whose results are all there."""
     order = Schedule.of(run).steps(max(run.rounds(), default=0))

@@ -17,6 +17,7 @@ from diagevo.stages.catalog import FETCH_STAGE, Stage
 from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
 from diagevo.stages.schedule import Schedule
 from diagevo.store.files import write_json, write_text
+from diagevo.store.progress import recording
 from diagevo.store.run_directory import FETCH, METRICS, RECIPE, RunDirectory, StoredFile
 from diagevo.terminal.console import say, warn
 from diagevo.terminal.summary import duration
@@ -39,6 +40,7 @@ class Runner:
         self._recipe, self.directory = recipe, run
         self._complete = completed_steps(run, recipe)
         self._checked = False
+        self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
 
     def fetch_start(self) -> None:
@@ -74,7 +76,9 @@ class Runner:
             raise InputError(f"{label} cannot run before round {next_number} {next_stage.name} is complete.")
         inputs = verified_inputs(self.directory, number, stage)
         self.check()
-        self._commit(number, stage, inputs, self._execute(number, stage))
+        with recording(self.directory, number, stage.name):
+            self._commit(number, stage, inputs, self._execute(number, stage))
+        self.last_round_worked_on = number
 
     def _commit(self, number: int, stage: Stage, inputs: dict[str, StoredFile], stats: dict[str, Any]) -> None:
         self.directory.commit(

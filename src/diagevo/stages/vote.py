@@ -13,6 +13,7 @@ from diagevo.stages.context import Context
 from diagevo.stages.roles import TrainedChallenger, construction_responses, solver_prompt
 from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
+from diagevo.terminal.console import progress
 
 _ADVICE = {
     "malformed": "add challenger.prompts.examples, set challenger.prompts.prefill to '<question>', "
@@ -37,9 +38,11 @@ def run(context: Context) -> dict[str, Any]:
         (example.question for example in recipe.challenger.prompts.examples),
         recipe.voting.stop_early,
     )
-    pool.add_until_full(read_proposals(context.current(PROPOSALS)), recipe.full_curriculum)
-    while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
-        pool.add(challenger.propose(more, already_made=len(pool.candidates)))
+    proposals = read_proposals(context.current(PROPOSALS))
+    with progress(context.label, len(proposals), "candidate") as bar:
+        pool.add_until_full(proposals, recipe.full_curriculum, bar.update)
+        while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
+            pool.add(challenger.propose(more, already_made=len(pool.candidates)))
     write_candidates(context.output / CANDIDATES, pool.candidates)
 
     kept = [candidate for candidate in pool.candidates if candidate.kept]

@@ -64,6 +64,15 @@ def is_exported(folder: Path) -> bool:
     return (folder / MANIFEST).is_file() or any(folder.glob(f"round-*/*/{MANIFEST}"))
 
 
+def lone_file(source: Source, kind: Kind, number: int | None) -> Path | None:
+    """The file that `source` is or holds, if it stands alone and has no rounds: what `diagnose` and `filter` write."""
+    path = Path(source).expanduser()
+    path = path if path.is_file() or is_exported(path) else path / IN_ROUND[kind]
+    if path.is_file() and number is not None:
+        raise InputError(f"{source} is one {kind}, so there is no round {number} to choose. Name no round.")
+    return path if path.is_file() else None
+
+
 def find_artifact(source: Source, kind: Kind, number: int | None) -> Artifact:
     """`number` None is the latest round."""
     folder = local_folder(source)

@@ -17,7 +17,11 @@ PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "
 ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
 MEMORY, METRICS = "memory.json", "metrics.json"
 RECIPE, MARKER = "recipe.yaml", "run.json"
+REPORT = "report.html"
 FETCH = "fetch"  # the record of what a run started from
+
+_LOCK = ".lock"
+_SECONDS_TO_WAIT_FOR_LOCK = 1  # `is_in_use` holds it for an instant
 
 
 class StoredFile(BaseModel):
@@ -39,6 +43,25 @@ def round_name(number: int) -> str:
     return f"round-{number:03d}"
 
 
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it."""
+    from filelock import FileLock, Timeout  # slow to import, and `--help` imports this module
+
+    lock = FileLock(folder / _LOCK)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=_SECONDS_TO_WAIT_FOR_LOCK)
+    except Timeout:
+        raise InputError(f"Another run is using {folder}. Wait for it, or choose another output directory.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be used as the output directory: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class RunDirectory:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -48,6 +71,18 @@ class RunDirectory:
 
     def exists(self) -> bool:
         return (self.root / MARKER).is_file()
+
+    @classmethod
+    def existing(cls, source: str | Path) -> "RunDirectory":
+        run = cls(Path(source).expanduser())
+        if not run.exists():
+            raise InputError(f"{source} is not a run directory: it has no {MARKER}.")
+        read_json(run.root / MARKER)
+        return run
+
+    @property
+    def audits(self) -> Path:
+        return self.root / "audit"
 
     @property
     def evaluations(self) -> Path:
@@ -65,8 +100,6 @@ class RunDirectory:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Make or open the directory, and keep other runs out of it."""
-        from filelock import FileLock, Timeout  # slow to import, and `--help` imports this module
-
         marker = self.root / MARKER
         if marker.exists():
             read_json(marker)
@@ -75,22 +108,24 @@ class RunDirectory:
                 f"{self.root} is not a run directory (it has no {MARKER}), and a run would overwrite its "
                 f"{RECIPE} or round folders. Choose another --output-dir."
             )
-        lock = FileLock(self.root / ".lock")
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(
-                f"Another run is using {self.root}. Wait for it, or choose another --output-dir."
-            ) from None
-        except OSError as error:
-            raise InputError(f"{self.root} cannot be used as the output directory: {error.strerror}.") from None
-        try:
+        with exclusive(self.root):
             if not marker.exists():
                 write_json(marker, {})
             yield
-        finally:
-            lock.release()
+
+    def is_in_use(self) -> bool | None:
+        """Whether a run has claimed it. None where that cannot be told, as in a directory that we may only read."""
+        from filelock import FileLock, Timeout
+
+        if not (self.root / _LOCK).exists():
+            return False
+        try:
+            with FileLock(self.root / _LOCK, blocking=False):
+                return False
+        except Timeout:
+            return True
+        except OSError:
+            return None
 
     def _record_path(self, number: int, stage: str) -> Path:
         return self.path(number, f"stages/{stage}.json")

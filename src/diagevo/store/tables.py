@@ -20,7 +20,8 @@ from diagevo.store.files import FORMAT_VERSION, check_version
 
 _VERSION_KEY = b"diagevo_format_version"
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
-_MESSAGES = pa.list_(pa.struct({"role": _TEXT, "content": _TEXT}))
+MESSAGES = pa.list_(pa.struct({"role": _TEXT, "content": _TEXT}))
+VOTES = pa.list_(pa.struct({"answer": _TEXT, "count": pa.int64()}))
 
 _QUESTION = {"id": _TEXT, "question": _TEXT, "mode": _TEXT, "cause_ids": _TEXTS}
 _LABEL = {"pseudo_label": _TEXT, "p1": pa.float64(), "p2": pa.float64()}
@@ -31,7 +32,7 @@ _CANDIDATES = {
     "kept": pa.bool_(),
     "reason": _TEXT,
     "duplicate_of": _TEXT,
-    "votes": pa.list_(pa.struct({"answer": _TEXT, "count": pa.int64()})),
+    "votes": VOTES,
     "response_count": pa.int64(),
     "responses": _TEXTS,
     "output": _TEXT,
@@ -53,9 +54,9 @@ def write_table(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, An
     pq.write_table(pa.Table.from_pylist(list(rows), schema), path, compression="zstd")
 
 
-def read_table(path: Path) -> Any:
+def read_table(path: Path, columns: Sequence[str] | None = None) -> Any:
     try:
-        table = pq.read_table(path)
+        table = pq.read_table(path, columns=columns and list(columns))
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     version = (table.schema.metadata or {}).get(_VERSION_KEY, b"")
@@ -106,7 +107,7 @@ def read_candidates(path: Path) -> list[Candidate]:
 
 
 def write_curriculum(path: Path, kept: Sequence[Candidate], prompts: Sequence[list[Message] | str]) -> None:
-    columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else _MESSAGES}
+    columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else MESSAGES}
     write_table(
         path, columns, ({**_candidate_row(c), "prompt": prompt} for c, prompt in zip(kept, prompts, strict=True))
     )

@@ -1,5 +1,6 @@
 """Reads the rows of a user's JSONL, JSON, CSV or Parquet file, as editors and spreadsheets save them."""
 
+import ast
 import csv
 import io
 import json
@@ -37,6 +38,25 @@ class Row:
             if not is_empty and cells.setdefault(column_key(name), value) != value:
                 raise InputError(f"{place}: two columns are named {name!r}, and they differ.")
         return cls(place, cells, commas)
+
+
+def clean_text(value: object) -> str:
+    # Half of a surrogate pair, which JSON allows, can be neither stored nor tokenized.
+    return str(value).replace("\r\n", "\n").encode(errors="replace").decode().strip()
+
+
+def as_list(value: Any) -> list[Any] | None:
+    """In a CSV cell, a list is JSON or what Python prints."""
+    if isinstance(value, str) and re.match(r"\s*\[", value):
+        for parse in (json.loads, ast.literal_eval):
+            # NumPy prints no commas, and Python would join its strings into one.
+            if parse is ast.literal_eval and re.search(r"""['"]\s+['"]""", value):
+                break
+            try:
+                return as_list(parse(value.strip()))
+            except (ValueError, SyntaxError, RecursionError, MemoryError):
+                continue
+    return value if type(value) is list else None
 
 
 def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
@@ -80,8 +100,12 @@ def _parquet_rows(path: Path, content: bytes) -> list[Row]:
     return [Row.of(f"{path}, row {number}", row) for number, row in enumerate(table.to_pylist(), 1)]
 
 
-class _Pairs(list[tuple[str, Any]]):
-    """A JSON object, with any key that it repeats."""
+class _Pairs(dict[str, Any]):
+    """A JSON object that remembers any key that it repeats."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
 
 
 def _json_rows(path: Path, text: str) -> list[Row]:
@@ -98,7 +122,7 @@ def _json_rows(path: Path, text: str) -> list[Row]:
         except RecursionError:
             raise InputError(f"{path}, line {line}: nested too deeply.") from None
         for place, item in _objects(value, f"{path}, line {line}", path):
-            rows.append(Row.of(place, item))
+            rows.append(Row.of(place, item.pairs))
         line += text.count("\n", start.start(), position)
     return rows
 

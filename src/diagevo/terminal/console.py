@@ -2,9 +2,17 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from tqdm.auto import tqdm
+
+Watcher = Callable[[Sequence["Bar"]], None]
+
+_open_bars: list["Bar"] = []
+_watchers: list[Watcher] = []
 
 
 def is_first_process() -> bool:
@@ -22,9 +30,37 @@ def warn(text: str) -> None:
     tqdm.write(f"warning: {text}", file=sys.stderr)
 
 
-def progress(label: str, total: int, unit: str) -> Any:
+@dataclass
+class Bar:
+    label: str
+    total: int
+    unit: str
+    drawn: Any
+    done: float = 0.0
+
+    def update(self, amount: float = 1, **shown: str) -> None:
+        self.done += amount
+        if shown:
+            self.drawn.set_postfix(refresh=False, **shown)
+        self.drawn.update(amount)
+        for watcher in _watchers:
+            watcher(_open_bars)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """`watcher` gets the open bars, outermost first, whenever one of them moves."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
+@contextmanager
+def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
     """A bar with an ETA. In a log file it is redrawn less often."""
-    return tqdm(
+    with tqdm(
         desc=label,
         total=total + 1e-6,  # fractions that add up to the total must not round to above it
         unit=unit,
@@ -36,4 +72,9 @@ def progress(label: str, total: int, unit: str) -> Any:
         smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
         mininterval=0.2 if sys.stderr.isatty() else 10,
         disable=total == 0 or (total == 1 and unit in ("completion", "call")) or not is_first_process(),
-    )
+    ) as drawn:
+        _open_bars.append(Bar(label, total, unit, drawn))
+        try:
+            yield _open_bars[-1]
+        finally:
+            _open_bars.pop()

@@ -1,0 +1,156 @@
+"""How often a run's pseudo-labels equal the majority answer of a stronger model."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import asdict, replace
+from typing import Any
+
+from diagevo.errors import DiagevoError, InputError
+from diagevo.evaluation.statistics import share
+from diagevo.method.grading.equality import answers_equal
+from diagevo.method.protocols import Sampler, Sampling, seed_from
+from diagevo.method.records import MODES, Usage
+from diagevo.method.voting import tally
+from diagevo.oracle_settings import Oracle
+from diagevo.recipe import Recipe
+from diagevo.recipe_file import load_recipe
+from diagevo.report.page import refresh_report
+from diagevo.store.audits import Agreement, Audit, audit_path, read_audit, write_audit
+from diagevo.store.files import sha256
+from diagevo.store.run_directory import CURRICULUM, RECIPE, RunDirectory
+from diagevo.store.tables import read_table
+from diagevo.terminal.summary import table
+
+_FEWEST_TOKENS = 512  # a stronger model often writes more than a small solver is allowed to
+
+
+def audit_run(run: RunDirectory, oracle: Oracle, number: int | None) -> list[Audit]:
+    """A round that this oracle has audited before, with these settings, is read and not sampled again."""
+    rounds = [each for each in run.rounds() if run.path(each, CURRICULUM).is_file() and number in (None, each)]
+    if not rounds:
+        raise InputError(f"{run.root} has no curriculum" + (f" of round {number}." if number is not None else " yet."))
+    if oracle.responses > 1 and oracle.temperature == 0:
+        raise InputError(f"At temperature 0, all {oracle.responses} votes would be the same. Ask for --responses 1.")
+    recipe = load_recipe(run.root / RECIPE, ["runtime.device=auto"])  # it may be audited on another machine
+    auditor = _Auditor(run, recipe, oracle)
+    try:
+        with redirect_stdout(sys.stderr):  # which is kept for the result
+            return [auditor.audit(each) for each in rounds]
+    finally:
+        auditor.release()
+        refresh_report(run.root)
+
+
+class _Auditor:
+    def __init__(self, run: RunDirectory, recipe: Recipe, oracle: Oracle) -> None:
+        self._run, self._recipe, self._oracle = run, recipe, oracle
+        max_tokens = oracle.max_tokens or max(recipe.solver.max_completion_tokens, _FEWEST_TOKENS)
+        self._sampling = Sampling(max_tokens, oracle.temperature, 1.0, tuple(recipe.solver.stop))
+        self._settings = {**oracle.model_dump(exclude={"name", "endpoint"}), "max_tokens": max_tokens}
+        self._usage = Usage()
+        self._sampler: Sampler | None = None
+
+    def audit(self, number: int) -> Audit:
+        from diagevo.evaluation.checkpoints import find_checkpoint
+
+        oracle, curriculum = self._oracle, self._run.path(number, CURRICULUM)
+        weights = None if oracle.endpoint else find_checkpoint(oracle.name, oracle.revision).fingerprint
+        digest = sha256(curriculum)
+        decisive = json.dumps([digest, oracle.name, weights, self._settings, self._recipe.solver.prompts.model_dump()])
+        path = audit_path(self._run, number, hashlib.sha256(decisive.encode()).hexdigest()[:12])
+        if path.exists() and not (stored := read_audit(path)).usage["failed_calls"]:
+            return stored
+
+        # Drawn so that a larger sample holds a smaller one.
+        rows = sorted(read_table(curriculum).to_pylist(), key=lambda row: seed_from(self._recipe.seed, row["id"]))
+        before = asdict(self._usage)
+        rows = self._with_votes(rows[: oracle.max_questions])
+        audit = Audit(
+            round=number,
+            oracle=oracle.name,
+            curriculum_sha256=digest,
+            settings=self._settings,
+            questions=len(rows),
+            undecided=sum(row["agrees"] is None for row in rows),
+            agreement=_agreement(rows),
+            by_mode={
+                mode: found for mode in MODES if (found := _agreement([r for r in rows if r.get("mode") == mode]))
+            },
+            usage={name: count - before[name] for name, count in asdict(self._usage).items()},
+        )
+        write_audit(path, audit, rows)
+        return audit
+
+    def _with_votes(self, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The oracle is asked as the solver was, and never sees the pseudo-label."""
+        recipe = self._recipe
+        prompts = [
+            replace(
+                recipe.solver.prompts.build(recipe.subject, row["question"]), seed=seed_from(recipe.seed, row["id"])
+            )
+            for row in rows
+        ]
+        self._sampler = self._sampler or self._load()
+        voted = []
+        for row, group in zip(rows, self._sampler.sample(prompts, self._sampling, self._oracle.responses), strict=True):
+            votes = tally(texts := [completion.text for completion in group])
+            label = votes.label if votes.p1 > votes.p2 else None
+            agrees = None if label is None else answers_equal(row["pseudo_label"], label)
+            voted.append({**row, "oracle_label": label, "oracle_p1": votes.p1, "agrees": agrees, "responses": texts})
+        return voted
+
+    def _load(self) -> Sampler:
+        if self._oracle.endpoint:
+            from diagevo.backends.endpoint import Endpoint, EndpointSampler
+
+            return EndpointSampler(Endpoint(self._oracle.endpoint, self._oracle.name), self._usage, "oracle")
+        from diagevo.backends.hosting import load_sampler, vllm_use
+        from diagevo.backends.preflight import check_language_model
+
+        check_language_model("--oracle", self._oracle)
+        runtime = self._recipe.runtime
+        vllm = vllm_use(runtime, is_trained_model=False, lora_rank=None, beside_trainer=False)
+        return load_sampler(self._oracle, None, runtime, seed=0, usage=self._usage, label="oracle", vllm=vllm)
+
+    def release(self) -> None:
+        if self._sampler and not self._oracle.endpoint:
+            from diagevo.backends.hosting import release_memory
+
+            release_memory()
+
+
+def _agreement(rows: Sequence[dict[str, Any]]) -> Agreement | None:
+    marks = [float(row["agrees"]) for row in rows if row["agrees"] is not None]
+    return Agreement(questions=len(marks), **asdict(share(marks))) if marks else None
+
+
+def check_calls(audits: Sequence[Audit]) -> None:
+    if failed := sum(audit.usage["failed_calls"] for audit in audits):
+        raise DiagevoError(f"{failed:,} calls to the oracle failed and cast no vote. The same command asks again.")
+    if not any(audit.agreement for audit in audits):
+        raise DiagevoError("The oracle has a majority on no question. Raise --max-tokens or --responses.")
+
+
+def describe_audits(audits: Sequence[Audit]) -> str:
+    def percent(found: Agreement | None, interval: bool = False) -> str:
+        bounds = f" ({100 * found.low:.1f} to {100 * found.high:.1f})" if found and interval else ""
+        return f"{100 * found.value:.1f}{bounds}" if found else "-"
+
+    rows: list[list[object]] = [["round", "questions", "undecided", "agreement %", *MODES, "truncated %"]]
+    for audit in audits:
+        truncated = f"{100 * audit.usage['truncated'] / max(audit.usage['completions'], 1):.1f}"
+        by_mode = [percent(audit.by_mode.get(mode)) for mode in MODES]
+        rows.append(
+            [str(audit.round), audit.questions, audit.undecided, percent(audit.agreement, True), *by_mode, truncated]
+        )
+    return "\n".join(
+        [
+            f"Pseudo-labels against the majority of {audits[0].settings['responses']} responses of {audits[0].oracle}, "
+            "with 95 % intervals",
+            *table(rows),
+            "A question on which the oracle gave no answer or tied is undecided, and is left out of the agreement.",
+        ]
+    )

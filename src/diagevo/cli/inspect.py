@@ -1,0 +1,86 @@
+"""The arguments of `status`, `report` and `audit`."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from diagevo.cli.flags import validated
+from diagevo.errors import InputError
+from diagevo.oracle_settings import Oracle
+from diagevo.store.run_directory import REPORT, RunDirectory
+from diagevo.terminal.console import say, warn
+
+_OVERLAY = "overlay.html"
+# Each flag, with the field of `Oracle` that it sets.
+_ORACLE_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "--oracle": (
+        "name",
+        {"required": True, "metavar": "MODEL", "help": "a stronger model, or its name at --oracle-url"},
+    ),
+    "--oracle-url": ("endpoint.url", {"metavar": "URL", "help": "an OpenAI-compatible endpoint, with its /v1"}),
+    "--revision": ("revision", {"metavar": "REV", "help": "of an oracle on the Hub"}),
+    "--responses": ("responses", {"type": int, "metavar": "N", "help": "the oracle's votes on a question (16)"}),
+    "--max-samples": ("max_questions", {"type": int, "metavar": "N", "help": "questions of each round (200)"}),
+    "--max-tokens": ("max_tokens", {"type": int, "metavar": "N", "help": "default: the solver's, at least 512"}),
+    "--temperature": ("temperature", {"type": float, "metavar": "T", "help": "default: 0.7"}),
+    "--timeout": ("endpoint.timeout_seconds", {"type": float, "metavar": "SECONDS", "help": "of a call to the URL"}),
+}
+
+
+def add_commands(commands: Any) -> None:
+    status = commands.add_parser("status", help="show a run's stage, progress and ETA", allow_abbrev=False)
+    status.add_argument("run", metavar="RUN")
+    status.add_argument("--json", action="store_true", help="print JSON")
+    status.set_defaults(handler=_status)
+
+    report = commands.add_parser("report", help="write a run's report as one HTML file", allow_abbrev=False)
+    report.add_argument("runs", nargs="+", metavar="RUN", help="a run or a diagnosis; several are overlaid")
+    report.add_argument(
+        "--output", type=Path, metavar="FILE", help=f"default: RUN/{REPORT}, or {_OVERLAY} in the first of several"
+    )
+    report.set_defaults(handler=_report)
+
+    audit = commands.add_parser("audit", help="check pseudo-labels against a stronger model", allow_abbrev=False)
+    audit.add_argument("run", metavar="RUN")
+    for flag, (key, options) in _ORACLE_FLAGS.items():
+        audit.add_argument(flag, dest=f"oracle.{key}", **options)
+    audit.add_argument("--round", type=int, metavar="T", help="default: all")
+    audit.add_argument("--json", action="store_true", help="print JSON")
+    audit.set_defaults(handler=_audit)
+
+
+def _status(arguments: argparse.Namespace) -> None:
+    from diagevo.status import describe_status, read_status
+
+    status = read_status(RunDirectory.existing(arguments.run))
+    print(json.dumps(asdict(status), indent=2) if arguments.json else describe_status(status))
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    sources = list({path.resolve(): path for path in (Path(run).expanduser() for run in arguments.runs)}.values())
+    destination = (arguments.output or sources[0] / (REPORT if len(sources) == 1 else _OVERLAY)).expanduser()
+    if destination.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--output {destination} must end in .html.")
+    from diagevo.report.health import symptoms
+    from diagevo.report.page import write_report
+
+    for facts in write_report(sources, destination):
+        for text in (*symptoms(facts), *facts.notes):
+            warn(f"{facts.name}: " * (len(sources) > 1) + str(text))
+    say(f"The report is in {destination}.")
+
+
+def _audit(arguments: argparse.Namespace) -> None:
+    given = {flag: (key, getattr(arguments, f"oracle.{key}")) for flag, (key, _) in _ORACLE_FLAGS.items()}
+    oracle, run = validated(Oracle, {}, given), RunDirectory.existing(arguments.run)
+    from diagevo.audit import audit_run, check_calls, describe_audits
+
+    audits = audit_run(run, oracle, arguments.round)
+    print(
+        json.dumps({"audits": [a.model_dump() for a in audits]}, indent=2)
+        if arguments.json
+        else describe_audits(audits)
+    )
+    check_calls(audits)

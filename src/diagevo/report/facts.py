@@ -1,0 +1,148 @@
+"""Reads what a report shows. A run may be unfinished or lack files; what cannot be read is noted and left out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from diagevo.errors import InputError
+from diagevo.evaluation.checkpoints import scored_the_solver
+from diagevo.evaluation.comparison import Difference, compare
+from diagevo.evaluation.scores import Scores, read_scores
+from diagevo.method.memory import Memory
+from diagevo.recipe_file import load_recipe
+from diagevo.stages.resume import present_records
+from diagevo.stages.schedule import Schedule
+from diagevo.store.audits import Audit, audit_paths, read_audit
+from diagevo.store.diagnosis_folder import DIAGNOSIS, DiagnosisRecord, read_diagnosis
+from diagevo.store.memory_file import read_memory
+from diagevo.store.run_directory import (
+    ATTEMPTS,
+    CANDIDATES,
+    CURRICULUM,
+    FETCH,
+    MARKER,
+    MEMORY,
+    RECIPE,
+    RunDirectory,
+    StageRecord,
+    round_name,
+)
+from diagevo.store.tables import read_table
+
+# Not the responses, which are gigabytes in a large run.
+_CANDIDATE_COLUMNS = ("id", "question", "mode", "cause_ids", "pseudo_label", "p1", "p2", "reason")
+
+
+@dataclass
+class Round:
+    number: int
+    records: dict[str, StageRecord] = field(default_factory=dict)
+    candidates: list[dict[str, Any]] = field(default_factory=list)
+    attempts: Counter[str] = field(default_factory=Counter)  # the solver's optimization responses, by question id
+    audits: list[Audit] = field(default_factory=list)
+
+    def stats(self, stage: str) -> dict[str, Any]:
+        return self.records[stage].stats if stage in self.records else {}
+
+    @property
+    def questions(self) -> list[str]:
+        """All that are well-formed, kept or not: they show what the challenger writes."""
+        return [row["question"] for row in self.candidates if row["question"]]
+
+
+@dataclass
+class Facts:
+    """Of a run, or of a folder that `diagevo diagnose` wrote, which has only a `diagnosis` and a `memory`."""
+
+    root: Path
+    name: str
+    model: str | None = None
+    state: str = ""
+    rounds: list[Round] = field(default_factory=list)
+    memory: Memory | None = None
+    diagnosis: DiagnosisRecord | None = None
+    scores: dict[int, Scores] = field(default_factory=dict)  # 0 is the untrained model
+    gains: list[Difference] = field(default_factory=list)  # of the latest scored round over the untrained model
+    notes: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.note(f"Left out: {error}")
+
+    def note(self, text: str) -> None:
+        """Without the run's place on this machine, because a report is passed around."""
+        self.notes.append(text.replace(f"{self.root}/", ""))
+
+
+def read_facts(source: Path) -> Facts:
+    facts = Facts(source, source.resolve().name)
+    if RunDirectory(source).exists():
+        _read_run(RunDirectory.existing(source), facts)
+    elif (record := read_diagnosis(source)) and record.stats:
+        facts.diagnosis, facts.memory = record, read_memory(source / MEMORY)
+        facts.state = f"Diagnosis of {', '.join(record.sources)} by {record.settings['diagnostician']['name']}"
+    elif record:
+        raise InputError(f"The diagnosis in {source} is unfinished. The same `diagevo diagnose` command finishes it.")
+    else:
+        raise InputError(f"{source} is neither a run directory nor a diagnosis: it has no {MARKER} or {DIAGNOSIS}.")
+    return facts
+
+
+def _read_run(run: RunDirectory, facts: Facts) -> None:
+    records = present_records(run)
+    last = max((number for number, _ in records), default=1)
+    if (run.root / RECIPE).exists():
+        with facts.noting_faults():
+            recipe = load_recipe(run.root / RECIPE)
+            facts.model, last = recipe.model.name, max(last, recipe.rounds)
+    left = Schedule.of(run).steps(last)[len(records) :]
+    facts.state = f"Unfinished: next is round {left[0][0]} {left[0][1].name}, of {last} rounds" if left else "Finished"
+
+    rounds: dict[int, Round] = {}
+    for (number, stage), record in records.items():
+        if stage != FETCH:
+            rounds.setdefault(number, Round(number)).records[stage] = record
+    facts.rounds = list(rounds.values())
+    for each in facts.rounds:
+        _read_round(run, each, facts)
+    for (number, _), record in reversed(records.items()):
+        if facts.memory is None and f"{round_name(number)}/{MEMORY}" in record.outputs:
+            with facts.noting_faults():
+                facts.memory = read_memory(run.path(number, MEMORY))
+    _read_scores(run, sorted({0, *(number for number, _ in records)}), facts)
+
+
+def _read_round(run: RunDirectory, each: Round, facts: Facts) -> None:
+    if "vote" in each.records:
+        with facts.noting_faults():
+            each.candidates = read_table(run.path(each.number, CANDIDATES), _CANDIDATE_COLUMNS).to_pylist()
+    if "train_solver" in each.records:
+        with facts.noting_faults():
+            each.attempts.update(read_table(run.path(each.number, ATTEMPTS), ["question_id"])[0].to_pylist())
+    outputs = {name: file for record in run.records(each.number).values() for name, file in record.outputs.items()}
+    curriculum = outputs.get(f"{round_name(each.number)}/{CURRICULUM}")
+    for path in audit_paths(run, each.number):
+        with facts.noting_faults():
+            if curriculum and (audit := read_audit(path)).curriculum_sha256 == curriculum.sha256:
+                each.audits.append(audit)
+            else:
+                facts.note(f"Left out: {path} audits a curriculum that has since been made again.")
+
+
+def _read_scores(run: RunDirectory, numbers: list[int], facts: Facts) -> None:
+    folders = {number: run.evaluations / run.scores_name(number) for number in numbers}
+    for number, folder in folders.items():
+        with facts.noting_faults():
+            if (scores := read_scores(folder)) and (number == 0 or scored_the_solver(scores.checkpoint, run, number)):
+                facts.scores[number] = scores
+            elif scores:
+                facts.note(f"Left out: the scores in {folder} are those of another checkpoint. Run `diagevo eval`.")
+    if 0 in facts.scores and (latest := max(facts.scores)):
+        with facts.noting_faults():
+            facts.gains = compare(folders[0], folders[latest], facts.note)

@@ -1,0 +1,103 @@
+"""The report's opening: what the solver is bad at, what was done about it, and whether that helped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from diagevo.evaluation.comparison import Difference
+from diagevo.report.causes import Skill, Story
+from diagevo.report.facts import Facts, Round
+
+_CAUSES_IN_OVERVIEW = 12
+
+
+@dataclass(frozen=True)
+class Findings:
+    weakness: str
+    weakest: list[Skill]
+    actions: list[str]
+    verdicts: list[str]
+    signs: list[str]  # of progress, from the solver's own votes
+    stories: list[Story]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def findings(facts: Facts, skills: Sequence[Skill]) -> Findings:
+    stories = [story for skill in skills for story in skill.stories]
+    return Findings(
+        weakness=_weakness(facts, skills, stories),
+        weakest=[skill for skill in skills if skill.frequency][:3],
+        actions=[*map(_action, facts.rounds), *_waiting(stories)] if facts.rounds else ["No stage is complete yet."],
+        verdicts=_verdicts(facts),
+        signs=_signs(stories),
+        stories=sorted(stories, key=lambda story: (-story.failures, -story.aimed))[:_CAUSES_IN_OVERVIEW],
+    )
+
+
+def _weakness(facts: Facts, skills: Sequence[Skill], stories: Sequence[Story]) -> str:
+    if facts.memory is None:
+        return "No failure has been diagnosed yet."
+    diagnoses = [facts.diagnosis.stats or {}] if facts.diagnosis else [each.stats("diagnose") for each in facts.rounds]
+    failures, diagnosed = (sum(stats.get(key, 0) for stats in diagnoses) for key in ("failures", "diagnosed"))
+    basis = f"The diagnostician read {diagnosed:,} of {counted(failures, 'failure')}. " * bool(failures)
+    active = sum(story.cause.state == "active" for story in stories)
+    if not active:
+        return f"{basis}No cause is Active."
+    nodes = counted(sum(bool(skill.frequency) for skill in skills), "skill")
+    return f"{basis}The memory has {counted(active, 'Active cause')} in {nodes}. These account for the most failures:"
+
+
+def _action(each: Round) -> str:
+    aimed = [row for row in each.candidates if row["question"] and row["cause_ids"]]
+    causes = {cause_id for row in aimed for cause_id in row["cause_ids"]}
+    parts = []
+    if each.candidates:
+        aim = f"{len(aimed):,} of them aimed at {counted(len(causes), 'cause')}" if aimed else "none of them aimed"
+        parts.append(f"the challenger wrote {counted(len(each.questions), 'question')}, {aim}")
+    if solver := each.stats("train_solver"):
+        of_them = f" ({sum(row['id'] in each.attempts for row in aimed):,} aimed)" if aimed else ""
+        parts.append(
+            f"the solver trained on {counted(len(each.attempts), 'question')}{of_them} "
+            f"in {counted(len(solver['updates']), 'update')}"
+        )
+    else:
+        parts.append("the solver has not trained yet")
+    return f"Round {each.number}: {'; '.join(parts)}."
+
+
+def _waiting(stories: Sequence[Story]) -> list[str]:
+    count = sum(story.cause.state == "active" and not story.aimed for story in stories)
+    return [f"No question has been aimed yet at {counted(count, 'Active cause')}; a next round can."] if count else []
+
+
+def _verdicts(facts: Facts) -> list[str]:
+    if not facts.gains:
+        lacking = "The untrained model and a solver have not both been scored" if facts.scores else "Nothing is scored"
+        return [f"Not measured. {lacking}; `diagevo eval RUN --tasks ...` adds the scores to this page."]
+    averages = [gain for gain in facts.gains if gain.task.endswith(" average")]
+    return [_verdict(gain, max(facts.scores)) for gain in averages or facts.gains]
+
+
+def _verdict(gain: Difference, number: int) -> str:
+    change = gain.b_minus_a
+    word = "Yes" if change.low > 0 else "No, it got worse" if change.high < 0 else "No measurable change"
+    return (
+        f"{word} on {gain.task}{' (judged)' * (gain.grader == 'judge')}: {100 * gain.a:.1f} % untrained and "
+        f"{100 * gain.b:.1f} % after round {number}, or {100 * change.value:+.1f} points (paired 95 % interval "
+        f"{100 * change.low:+.1f} to {100 * change.high:+.1f}; {counted(gain.questions, 'question')})."
+    )
+
+
+def _signs(stories: Sequence[Story]) -> list[str]:
+    if not (tested := [story for story in stories if story.accuracies]):
+        return ["No cause has been tested again yet."] if stories else []
+    mastered = sum(story.cause.state == "mastered" for story in tested)
+    relapsed = sum(story.has_relapsed for story in tested)
+    return [
+        f"Of {counted(len(tested), 'cause')} tested again with new questions: {mastered:,} Mastered, "
+        f"{relapsed:,} passed and then failed again, {len(tested) - mastered - relapsed:,} not passed yet.",
+        "A cause passes when the solver's votes on its questions agree. That can also be an agreed wrong answer, or "
+        "easier questions: scores and `diagevo audit` tell these apart.",
+    ]

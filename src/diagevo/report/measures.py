@@ -1,0 +1,71 @@
+"""What is measured on a round's questions, without a model."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from diagevo.method.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
+from diagevo.report.facts import Round
+
+_LARGEST_SAMPLE = 200
+_TOKEN = re.compile(r"\\?\w+|[^\w\s]")
+
+
+def mean_words(questions: Sequence[str]) -> float | None:
+    return fmean(len(question.split()) for question in questions) if questions else None
+
+
+def sample_size(rounds: Iterable[Round]) -> int:
+    """Diversity falls as a pool grows, so rounds are compared on equally many questions."""
+    return min([_LARGEST_SAMPLE, *(len(each.questions) for each in rounds if each.questions)])
+
+
+def bigram_diversity(questions: Sequence[str], size: int) -> float | None:
+    """Distinct 2-grams over all 2-grams, in `size` questions drawn at random. The expectation is exact."""
+    bigrams = [list(pairwise(question.casefold().split())) for question in questions]
+    if not (total := sum(map(len, bigrams))):
+        return None
+    count, holders = len(questions), Counter(bigram for each in bigrams for bigram in set(each))
+    draws = math.comb(count, size)
+    distinct = sum(
+        many * (1 - math.comb(count - holding, size) / draws) for holding, many in Counter(holders.values()).items()
+    )
+    return distinct / (total * size / count)
+
+
+def difficulty(each: Round) -> float | None:
+    """1 - mean p1 of the distinct questions that were voted on."""
+    shares = [row["p1"] for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate"]
+    return 1 - fmean(shares) if shares else None
+
+
+def commonest_label(labels: Sequence[str]) -> tuple[str, int]:
+    """5, 5.0 and \\text{5} are one label. The grader would take minutes over all pairs of a large curriculum."""
+
+    def key(label: str) -> str | float:
+        text = compact(unmarked(respell(label))) if len(label) <= MAX_CHARACTERS else label
+        return float(text) if re.fullmatch(r"-?[0-9]{1,15}(\.[0-9]*)?", text) else text
+
+    keys = [key(label) for label in labels]
+    [(commonest, count)] = Counter(keys).most_common(1)
+    return labels[keys.index(commonest)], count
+
+
+def principal_components(questions: Sequence[str]) -> list[tuple[float, float]]:
+    """The first two of the questions' TF-IDF vectors, with all numbers as one word. Empty if there are not two."""
+    from sklearn.decomposition import PCA
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    def words(question: str) -> list[str]:
+        return _TOKEN.findall(re.sub(r"\d+", "0", question.casefold()))
+
+    if len({frozenset(words(question)) for question in questions}) < 3:
+        return []
+    vectors = TfidfVectorizer(analyzer=words, sublinear_tf=True, max_features=20_000).fit_transform(questions)
+    if min(vectors.shape) < 3:
+        return []
+    points = PCA(n_components=2, svd_solver="arpack", random_state=0).fit_transform(vectors)
+    return [(round(float(x), 4), round(float(y), 4)) for x, y in points]

@@ -1,0 +1,117 @@
+"""Puts a report into one HTML file that needs no network."""
+
+import base64
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from diagevo.errors import InputError
+from diagevo.method.candidates import DROP_REASONS
+from diagevo.report.causes import skills_of
+from diagevo.report.charts import Charts
+from diagevo.report.facts import Facts, read_facts
+from diagevo.report.findings import counted, findings
+from diagevo.report.health import Symptom, symptoms
+from diagevo.store.files import write_text
+from diagevo.store.run_directory import REPORT
+from diagevo.terminal.console import warn
+from diagevo.terminal.summary import duration
+
+_ASSETS = Path(__file__).parent / "assets"
+
+
+def write_report(sources: Sequence[Path], destination: Path) -> list[Facts]:
+    runs = [read_facts(source) for source in sources]
+    _name_apart(runs)
+    try:
+        write_text(destination, render(runs))
+    except OSError as error:
+        raise InputError(f"{destination} cannot be written: {error.strerror}.") from None
+    return runs
+
+
+def refresh_report(root: Path) -> list[Symptom]:
+    """For a command with another job, which a failed report must not stop. Returns the warnings in the report."""
+    found: list[Symptom] = []
+    try:
+        facts = read_facts(root)
+        found = symptoms(facts)
+        write_text(root / REPORT, render([facts]))
+    except Exception as error:
+        warn(f"{root / REPORT} was not refreshed: {error!r}. `diagevo report` tries again.")
+    return found
+
+
+def _name_apart(runs: Sequence[Facts]) -> None:
+    """Runs whose folders have one name get as much of their paths as tells them apart."""
+    paths = [run.root.resolve().parts for run in runs]
+    for depth in range(2, max(map(len, paths)) + 1):
+        taken = Counter(run.name for run in runs)
+        for run, parts in zip(runs, paths, strict=True):
+            if taken[run.name] > 1:
+                run.name = "/".join(parts[-depth:])
+
+
+def render(runs: Sequence[Facts]) -> str:
+    sections = Charts(runs).sections()
+    views = []
+    for number, facts in enumerate(runs, 1):
+        skills = skills_of(facts)
+        view = {"key": f"run{number}", "facts": facts, "skills": skills, "findings": findings(facts, skills)}
+        views.append(view | {"symptoms": symptoms(facts), "stage_warnings": _stage_warnings(facts)})
+    scripts = [*([get_plotlyjs()] if sections else []), *map(_asset, ("katex/katex.min.js", "math.js", "report.js"))]
+    environment = Environment(
+        loader=FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(counted=counted, duration=duration, percent=_percent, number="{:,}".format)
+    page = environment.get_template("report.html.jinja").render(
+        views=views,
+        sections=sections,
+        figures={chart.id: chart.figure.to_plotly_json() for charts in sections.values() for chart in charts},
+        reasons=DROP_REASONS,
+        styles=Markup(_katex_styles() + _asset("report.css")),
+        scripts=map(Markup, scripts),
+        script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+        katex_licence=_asset("katex/LICENSE"),
+        version=version("diagevo"),
+    )
+    return page.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair, and UTF-8 cannot
+
+
+def _stage_warnings(facts: Facts) -> list[str]:
+    if facts.diagnosis and facts.diagnosis.stats:
+        return list(facts.diagnosis.stats["warnings"])
+    return [
+        f"Round {each.number} {stage}: {text}"
+        for each in facts.rounds
+        for stage, record in each.records.items()
+        for text in record.stats["warnings"]
+    ]
+
+
+def _percent(share: Any) -> str:
+    return "\N{EN DASH}" if share is None else f"{100 * share:.0f}\N{NO-BREAK SPACE}%"
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _katex_styles() -> str:
+    def embedded(sources: re.Match[str]) -> str:
+        font = base64.b64encode((_ASSETS / "katex" / sources[1]).read_bytes()).decode()
+        return f'src:url(data:font/woff2;base64,{font}) format("woff2")'
+
+    return re.sub(r"src:url\((fonts/[\w-]+\.woff2)\)[^;}]*", embedded, _asset("katex/katex.min.css"))

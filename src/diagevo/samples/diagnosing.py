@@ -1,0 +1,87 @@
+"""`diagevo diagnose`: a memory and its report from a user's samples, by the same steps as in a run."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import Any
+
+from diagevo.errors import InputError
+from diagevo.method.records import Failure
+from diagevo.recipe import Recipe
+from diagevo.release_settings import Start
+from diagevo.report.causes import skills_of
+from diagevo.report.facts import read_facts
+from diagevo.report.page import refresh_report
+from diagevo.samples.failures import find_failures
+from diagevo.samples.reading import Sample
+from diagevo.stages.catalog import BY_NAME
+from diagevo.stages.resume import differences, settings_of
+from diagevo.store.diagnosis_folder import DiagnosisRecord, read_diagnosis, write_diagnosis
+from diagevo.store.run_directory import DIAGNOSES, MARKER, MEMORY, REPORT, RunDirectory, exclusive
+from diagevo.terminal.console import say, warn
+from diagevo.terminal.summary import table
+
+_CAUSES_PRINTED = 10
+
+
+def diagnose_samples(samples: Sequence[Sample], source: Path, recipe: Recipe, folder: Path) -> None:
+    failures, counts = find_failures(samples)
+    say("\n".join(table([[name.replace("_", " "), count] for name, count in counts.items() if count])))
+    if not counts["responses_graded"]:
+        raise InputError(
+            f"{source} cannot be graded: no question has a gold answer or a majority. Name the gold answers with "
+            "--answer-column, or give several responses to each question."
+        )
+    record = DiagnosisRecord(
+        sources=[source.resolve().name],
+        failures_sha256=hashlib.sha256(ascii(list(map(astuple, failures))).encode()).hexdigest(),
+        settings=settings_of(recipe, BY_NAME["diagnose"]),
+        samples=counts,
+    )
+    _is_done(folder, record)  # a folder of other things is refused before anything is put in it
+    with exclusive(folder):
+        if _is_done(folder, record):
+            say("These failures are already diagnosed.")
+        else:
+            record.stats = _diagnose(failures, recipe.model_copy(update={"start": Start()}), folder, record)
+            write_diagnosis(folder, record)
+        symptoms = refresh_report(folder)
+    facts = read_facts(folder)
+    assert facts.diagnosis and facts.diagnosis.stats
+    for text in (*facts.diagnosis.stats["warnings"], *symptoms):
+        warn(str(text))
+    causes = sorted((story.cause for skill in skills_of(facts) for story in skill.stories), key=lambda c: -c.frequency)
+    say(f"\nDiagnosed {facts.diagnosis.stats['diagnosed']:,} of {len(failures):,} failures. Causes: {len(causes):,}.")
+    for cause in causes[:_CAUSES_PRINTED]:
+        say(f"  {cause.frequency:>6,}  {cause.description}")
+    say(f"\nThe memory is in {folder / MEMORY}, and its report in {folder / REPORT}.")
+
+
+def _is_done(folder: Path, record: DiagnosisRecord) -> bool:
+    earlier = read_diagnosis(folder)
+    if earlier is None:
+        if taken := [name for name in (MARKER, MEMORY, DIAGNOSES, REPORT) if (folder / name).exists()]:
+            raise InputError(f"{folder} has a {taken[0]} and is not a diagnosis. Choose another --output.")
+        return False
+    if earlier.stats is None or not (folder / MEMORY).is_file():
+        return False
+    changes = ["other samples"] * (earlier.failures_sha256 != record.failures_sha256)
+    if changes := [*changes, *differences(earlier.settings, record.settings)]:
+        raise InputError(f"{folder} holds another diagnosis ({'; '.join(changes)}). Choose another --output.")
+    return True
+
+
+def _diagnose(failures: Sequence[Failure], recipe: Recipe, folder: Path, record: DiagnosisRecord) -> dict[str, Any]:
+    from diagevo.backends.preflight import check_diagnosis
+    from diagevo.stages.context import Context
+    from diagevo.stages.diagnose import file_failures
+    from diagevo.stages.execution import execute
+
+    check_diagnosis(recipe)
+    write_diagnosis(folder, record)
+    context, started = Context(recipe, RunDirectory(folder), 1, "diagnose", folder), time.monotonic()
+    stats = execute(context, lambda context: file_failures(context, failures, {}))
+    seconds = round(time.monotonic() - started, 2)
+    return {"seconds": seconds, "usage": asdict(context.usage), "warnings": context.warnings, **stats}

@@ -1,0 +1,68 @@
+"""`progress.json`: how far the stage that is under way has come. No result depends on it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from pydantic import BaseModel, ValidationError
+
+from diagevo.errors import DiagevoError, InputError
+from diagevo.store.files import read_json, write_json
+from diagevo.store.run_directory import RunDirectory
+from diagevo.terminal.console import Bar, watching
+
+PROGRESS = "progress.json"
+_SECONDS_BETWEEN_WRITES = 2
+
+
+class Count(BaseModel):
+    label: str
+    done: float
+    total: int
+    unit: str
+
+
+class Progress(BaseModel):
+    round: int
+    stage: str
+    started: float  # seconds since the epoch
+    updated: float
+    counts: list[Count] = []  # outermost first
+    error: str | None = None
+
+
+def read_progress(run: RunDirectory) -> Progress | None:
+    """None also for a damaged file, and for one that the run removes at this moment."""
+    try:
+        return Progress.model_validate(read_json(run.root / PROGRESS))
+    except (InputError, ValidationError):
+        return None
+
+
+@contextmanager
+def recording(run: RunDirectory, number: int, stage: str) -> Iterator[None]:
+    """The file goes when the stage ends well. Otherwise it stays, and says how the stage ended."""
+    state = Progress(round=number, stage=stage, started=time.time(), updated=0)
+
+    def write() -> None:
+        state.updated = time.time()
+        with suppress(OSError):  # a full disk is for the stage to report
+            write_json(run.root / PROGRESS, state.model_dump())
+
+    def moved(bars: Sequence[Bar]) -> None:
+        state.counts = [Count(label=b.label, done=min(b.done, b.total), total=b.total, unit=b.unit) for b in bars]
+        if time.time() - state.updated >= _SECONDS_BETWEEN_WRITES:
+            write()
+
+    write()
+    try:
+        with watching(moved):
+            yield
+    except BaseException as error:
+        # A library's message may quote a key, so only ours are stored.
+        is_interrupt = isinstance(error, KeyboardInterrupt)
+        state.error = str(error) if isinstance(error, DiagevoError) else "interrupted" if is_interrupt else None
+        state.error = state.error or f"{type(error).__name__}; see the run's log"
+        write()
+        raise
+    (run.root / PROGRESS).unlink(missing_ok=True)
