@@ -1,12 +1,13 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import INSTRUCT_MODEL, REPOSITORY, launch
+from helpers import INSTRUCT_MODEL, REPOSITORY, STORED, launch
 from hypothesis import settings
 
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
@@ -66,3 +67,11 @@ def adapter(tmp_path_factory):
     lora = LoraConfig(r=2, lora_alpha=4, target_modules="all-linear", init_lora_weights=False)
     get_peft_model(AutoModelForCausalLM.from_pretrained(INSTRUCT_MODEL), lora).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def stored_run(tmp_path, monkeypatch):
+    """A copy of the stored run of `tiny.yaml`, in a working directory that has what its recipe names."""
+    folder = shutil.copytree(STORED, tmp_path / "work")
+    monkeypatch.chdir(folder)
+    return folder / "v1"

@@ -13,6 +13,7 @@ import pytest
 from diagevo.method.memory import Cause, Evidence, Memory, Node
 
 REPOSITORY = Path(__file__).parent.parent
+STORED = REPOSITORY / "tests/stored"
 INSTRUCT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"  # has no chat template
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -116,3 +117,20 @@ def largest_change(before, after):
     old, new = load_file(before), load_file(after)
     assert old.keys() == new.keys()
     return max((old[name].float() - new[name].float()).abs().max().item() for name in old)
+
+
+@contextmanager
+def editing(path):
+    """The content of a JSON file, which is written back."""
+    content = json.loads(path.read_text())
+    yield content
+    path.write_text(json.dumps(content))
+
+
+def edit_rows(path, change):
+    """Applies `change` to each row of a stored table."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(path)
+    pq.write_table(pa.Table.from_pylist([row | change(row) for row in table.to_pylist()], table.schema), path)

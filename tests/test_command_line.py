@@ -94,7 +94,8 @@ def test_the_wheel_carries_the_recipes_the_cards_and_the_metric(tmp_path):
     script = "import diagevo.recipe_file as r; print(r.locate('smoke'), *r.bundled_names(), sep='\\n')"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=tmp_path / "site")
     assert result.stdout.splitlines() == [str(tmp_path / "site/diagevo/recipes/smoke.yaml"), *bundled_names()]
-    for name in ("hub_cards/_card.md", "hub_cards/solver.md", "evaluation/answer_accuracy/answer_accuracy.py"):
+    assets = ("report/assets/report.js", "report/assets/katex/LICENSE", "recipes/questions/story_problems.jsonl")
+    for name in (*assets, "hub_cards/_card.md", "hub_cards/solver.md", "evaluation/answer_accuracy/answer_accuracy.py"):
         assert (tmp_path / "site/diagevo" / name).is_file()
 
 

@@ -75,7 +75,7 @@ def _waiting(stories: Sequence[Story]) -> list[str]:
 def _verdicts(facts: Facts) -> list[str]:
     if not facts.gains:
         lacking = "The untrained model and a solver have not both been scored" if facts.scores else "Nothing is scored"
-        return [f"Not measured. {lacking}; `diagevo eval RUN --tasks ...` adds the scores to this page."]
+        return [f"Not measured. {lacking}. The command “diagevo eval” adds scores to this page."]
     averages = [gain for gain in facts.gains if gain.task.endswith(" average")]
     return [_verdict(gain, max(facts.scores)) for gain in averages or facts.gains]
 
@@ -99,5 +99,5 @@ def _signs(stories: Sequence[Story]) -> list[str]:
         f"Of {counted(len(tested), 'cause')} tested again with new questions: {mastered:,} Mastered, "
         f"{relapsed:,} passed and then failed again, {len(tested) - mastered - relapsed:,} not passed yet.",
         "A cause passes when the solver's votes on its questions agree. That can also be an agreed wrong answer, or "
-        "easier questions: scores and `diagevo audit` tell these apart.",
+        "easier questions: scores and a label audit tell these apart.",
     ]

@@ -67,6 +67,7 @@ def render(runs: Sequence[Facts]) -> str:
         skills = skills_of(facts)
         view = {"key": f"run{number}", "facts": facts, "skills": skills, "findings": findings(facts, skills)}
         views.append(view | {"symptoms": symptoms(facts), "stage_warnings": _stage_warnings(facts)})
+    votes = [vote for facts in runs for each in facts.rounds if (vote := each.stats("vote"))]
     scripts = [*([get_plotlyjs()] if sections else []), *map(_asset, ("katex/katex.min.js", "math.js", "report.js"))]
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),
@@ -80,7 +81,7 @@ def render(runs: Sequence[Facts]) -> str:
         views=views,
         sections=sections,
         figures={chart.id: chart.figure.to_plotly_json() for charts in sections.values() for chart in charts},
-        reasons=DROP_REASONS,
+        reasons=[reason for reason in DROP_REASONS if any(vote["dropped"].get(reason) for vote in votes)],
         styles=Markup(_katex_styles() + _asset("report.css")),
         scripts=map(Markup, scripts),
         script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],

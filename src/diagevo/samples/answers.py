@@ -14,7 +14,7 @@ def answer_patterns(markers: Sequence[str], pattern: str | None) -> list[re.Patt
     patterns = [_after(marker.strip()) for marker in markers]
     if pattern is not None:
         try:
-            patterns.append(re.compile(pattern, re.MULTILINE))
+            patterns.append(re.compile(pattern, re.MULTILINE | re.DOTALL))
         except re.error as error:
             raise InputError(f"--answer-pattern is not a regular expression: {error}.") from None
         if patterns[-1].groups != 1:

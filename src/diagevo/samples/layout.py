@@ -50,11 +50,17 @@ class NamedColumns:
 
 def _holds_lists(rows: Sequence[Row], column: str) -> bool:
     """Decided for the whole file, because one response may well read "[1, 2]"."""
-    cells = [row.cells[column] for row in rows if column in row.cells]
+    cells = [_as_messages(row.cells[column]) for row in rows if column in row.cells]
     if any(type(cell) is list for cell in cells):
         return not all(_is_conversation(cell) for cell in cells)
     opening = r"\s*\[" if column in _SEVERAL else r"""\s*\[\s*(['"]|\{\s*['"])"""
     return 2 * sum(isinstance(cell, str) and bool(re.match(opening, cell)) for cell in cells) > len(cells)
+
+
+def _as_messages(cell: Any) -> Any:
+    """In a CSV file they are text."""
+    is_messages = isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*['"](role|content)['"]""", cell)
+    return (is_messages and as_list(cell)) or cell
 
 
 def _is_conversation(value: Any) -> bool:
@@ -96,6 +102,7 @@ class Layout:
 
 def _text(value: Any, row: Row, column: str, role: str = "assistant") -> str:
     """Text, a number, or what TRL and servers store: a message, or the last by `role` in a list of them."""
+    value = _as_messages(value)
     if type(value) is list and value and all(isinstance(item, dict) for item in value):
         value = next((item for item in reversed(value) if item.get("role", role) == role), value)
     if isinstance(value, dict):
