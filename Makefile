@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test test-slow lint bench
+.PHONY: setup demo test test-slow chaos lint bench
 
 setup: $(READY)
 
@@ -17,6 +17,9 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+chaos: $(READY)
+	$(BIN)/python tests/chaos/campaign.py
 
 bench: $(READY)
 	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done

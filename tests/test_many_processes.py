@@ -38,6 +38,7 @@ def test_every_stage_of_the_smoke_run_had_both_processes_and_only_one_spoke(smok
 
 
 @pytest.mark.models
+@pytest.mark.slow
 def test_one_ranks_death_ends_the_job_and_the_resumed_run_equals_the_unbroken_one(smoke_run, tmp_path):
     later = shutil.ignore_patterns("round-002", "solver", "train_solver.json", "diagnose.json", ".lock")
     root = shutil.copytree(smoke_run[0], tmp_path / "run", ignore=later, copy_function=os.link)
@@ -67,6 +68,7 @@ from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
 from diagevo.recipe_file import load_recipe
+from diagevo.store.unfinished import Unfinished
 
 def main(base, folder):
     settings = {"completions_per_prompt": 2, "max_completion_tokens": 5, "learning_rate": 1e-3}
@@ -76,7 +78,12 @@ def main(base, folder):
     prompts, usage = [Prompt(conversation("", [], text)) for text in "ABCDEF"], Usage()
     reward = lambda completions, **_: [float(len(text)) for text in completions]
     # Three groups in an update, so that one is split between the ranks.
-    grpo.train(recipe, Training("", recipe.solver, None, prompts, {}, 2, reward, 0, Usage(), folder), folder / "model")
+    for name, updates_taken_over in (("unbroken", 0), ("model", 1)):  # the second goes on from the first's checkpoint
+        unfinished = Unfinished(folder / "unfinished")
+        job = Training("", recipe.solver, None, prompts, {}, 2, reward, 0, Usage(), folder, unfinished)
+        grpo.train(recipe, job, folder / name)
+        assert unfinished.updates == updates_taken_over
+    assert len({(folder / name / "model.safetensors").read_bytes() for name in ("unbroken", "model")}) == 1
     assert models() <= held  # or every stage would leave a model on the GPU
     if distributed.rank():
         return distributed.follow()

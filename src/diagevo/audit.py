@@ -18,12 +18,16 @@ from diagevo.oracle_settings import Oracle
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import load_recipe
 from diagevo.report.page import refresh_report
+from diagevo.stages.faults import explained
 from diagevo.store.audits import Agreement, Audit, audit_path, read_audit, write_audit
 from diagevo.store.files import sha256
 from diagevo.store.run_directory import CURRICULUM, RECIPE, RunDirectory
 from diagevo.store.tables import read_table
+from diagevo.store.unfinished import Unfinished
+from diagevo.terminal.console import warn
 from diagevo.terminal.summary import table
 
+_QUESTIONS_PER_CHUNK = 32
 _FEWEST_TOKENS = 512  # a stronger model often writes more than a small solver is allowed to
 
 
@@ -37,7 +41,7 @@ def audit_run(run: RunDirectory, oracle: Oracle, number: int | None) -> list[Aud
     recipe = load_recipe(run.root / RECIPE, ["runtime.device=auto"])  # it may be audited on another machine
     auditor = _Auditor(run, recipe, oracle)
     try:
-        with redirect_stdout(sys.stderr):  # which is kept for the result
+        with redirect_stdout(sys.stderr), explained("The audit", "audit", run.audits):  # stdout is for the result
             return [auditor.audit(each) for each in rounds]
     finally:
         auditor.release()
@@ -66,8 +70,10 @@ class _Auditor:
 
         # Drawn so that a larger sample holds a smaller one.
         rows = sorted(read_table(curriculum).to_pylist(), key=lambda row: seed_from(self._recipe.seed, row["id"]))
-        before = asdict(self._usage)
-        rows = self._with_votes(rows[: oracle.max_questions])
+        before, unfinished = replace(self._usage), Unfinished(path.with_suffix(".unfinished"))
+        rows = self._with_votes(rows[: oracle.max_questions], unfinished)
+        if too_long := self._usage.since(before).prompts_too_long // oracle.responses:
+            warn(f"round {number}: {too_long} questions fill the oracle's context, and are undecided.")
         audit = Audit(
             round=number,
             oracle=oracle.name,
@@ -79,12 +85,13 @@ class _Auditor:
             by_mode={
                 mode: found for mode in MODES if (found := _agreement([r for r in rows if r.get("mode") == mode]))
             },
-            usage={name: count - before[name] for name, count in asdict(self._usage).items()},
+            usage=asdict(self._usage.since(before)),
         )
         write_audit(path, audit, rows)
+        unfinished.discard()
         return audit
 
-    def _with_votes(self, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _with_votes(self, rows: Sequence[dict[str, Any]], unfinished: Unfinished) -> list[dict[str, Any]]:
         """The oracle is asked as the solver was, and never sees the pseudo-label."""
         recipe = self._recipe
         prompts = [
@@ -93,9 +100,13 @@ class _Auditor:
             )
             for row in rows
         ]
+        from diagevo.backends.journal import JournaledSampler
+
         self._sampler = self._sampler or self._load()
+        chunk = _QUESTIONS_PER_CHUNK * self._oracle.responses
+        sampler = JournaledSampler(self._sampler, self._usage, unfinished, "oracle", 0, chunk, "audit")
         voted = []
-        for row, group in zip(rows, self._sampler.sample(prompts, self._sampling, self._oracle.responses), strict=True):
+        for row, group in zip(rows, sampler.sample(prompts, self._sampling, self._oracle.responses), strict=True):
             votes = tally(texts := [completion.text for completion in group])
             label = votes.label if votes.p1 > votes.p2 else None
             agrees = None if label is None else answers_equal(row["pseudo_label"], label)
@@ -108,8 +119,10 @@ class _Auditor:
 
             return EndpointSampler(Endpoint(self._oracle.endpoint, self._oracle.name), self._usage, "oracle")
         from diagevo.backends.hosting import load_sampler, vllm_use
+        from diagevo.backends.models import quiet_loading
         from diagevo.backends.preflight import check_language_model
 
+        quiet_loading()
         check_language_model("--oracle", self._oracle)
         runtime = self._recipe.runtime
         vllm = vllm_use(runtime, is_trained_model=False, lora_rank=None, beside_trainer=False)

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field
 
 from diagevo.method.settings import Count, Settings, Text
+from diagevo.secrets import without_tokens
 
 
 def _is_a_base_url(url: str) -> str:
@@ -17,12 +18,18 @@ def _is_a_base_url(url: str) -> str:
     return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/embeddings")
 
 
+def _names_a_variable(name: str) -> str:
+    if without_tokens(name) != name or name.startswith("sk-"):
+        raise ValueError("must be the name of the environment variable that holds the key, and not the key")
+    return name
+
+
 Url = Annotated[str, AfterValidator(_is_a_base_url)]
 
 
 class EndpointSettings(Settings):
     url: Url
-    api_key_variable: Text = "OPENAI_API_KEY"
+    api_key_variable: Annotated[Text, AfterValidator(_names_a_variable)] = "OPENAI_API_KEY"
     concurrency: Count = 8
     timeout_seconds: Annotated[float, Field(gt=0)] = 60.0
     retries: Annotated[int, Field(ge=0)] = 3

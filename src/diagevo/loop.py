@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import RecipeSource, load_recipe, locate
 from diagevo.stages.catalog import BY_NAME
+from diagevo.stages.pruning import Pruner
 from diagevo.stages.runner import Runner, open_run
 from diagevo.store.run_directory import MARKER, RECIPE
 from diagevo.terminal.console import say, warn
@@ -34,12 +35,11 @@ def run_rounds(recipe: Recipe, root: Path) -> None:
 
 
 def _rounds(recipe: Recipe, root: Path) -> None:
-    with (
-        open_run(recipe, root) as runner,
-        _publishing(recipe, runner) as publish,
-        _evaluation(recipe, runner) as evaluate,
-    ):
+    with open_run(recipe, root) as runner, ExitStack() as helpers:
         rounds = runner.schedule.trained_rounds(recipe.rounds)
+        pruner = Pruner(runner.directory, recipe.runtime.keep_checkpoints, first_trained=rounds[0])
+        publish = helpers.enter_context(_publishing(recipe, runner, pruner))
+        evaluate = helpers.enter_context(_evaluation(recipe, runner, pruner))
         if runner.schedule.solver_only:
             say("With start.curriculum, the run is one round that only trains the solver.")
         evaluate(0)  # the untrained model
@@ -51,6 +51,9 @@ def _rounds(recipe: Recipe, root: Path) -> None:
             if number in (runner.last_round_worked_on, rounds[-1]):
                 _report(root, number)
             publish(number)
+            pruner.prune(number)
+        helpers.close()  # waits for the last uploads
+        pruner.prune(rounds[-1])
 
 
 def _report(root: Path, number: int) -> None:
@@ -62,7 +65,7 @@ def _report(root: Path, number: int) -> None:
 
 
 @contextmanager
-def _publishing(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None]]:
+def _publishing(recipe: Recipe, runner: Runner, pruner: Pruner) -> Iterator[Callable[[int], None]]:
     if not recipe.publish.repo:
         yield lambda number: None
         return
@@ -70,6 +73,7 @@ def _publishing(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None
 
     publisher = Publisher(recipe, runner.directory)
     publisher.check_access()
+    pruner.wait_for(publisher.has_published)
     runner.store_recipe()  # for `diagevo publish`, also when no stage is left to run
     try:
         yield publisher.publish
@@ -80,7 +84,7 @@ def _publishing(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None
 
 
 @contextmanager
-def _evaluation(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None]]:
+def _evaluation(recipe: Recipe, runner: Runner, pruner: Pruner) -> Iterator[Callable[[int], None]]:
     if not recipe.evaluation.is_wanted:
         yield lambda number: None
         return
@@ -88,6 +92,7 @@ def _evaluation(recipe: Recipe, runner: Runner) -> Iterator[Callable[[int], None
 
     runner.check()  # a misspelt model must not wait for an evaluation
     evaluator = Evaluator(recipe, runner.directory)
+    pruner.wait_for(evaluator.has_scored)
     yield evaluator.score
     if evaluator.faults:
         warn(f"Not scored: {', '.join(evaluator.faults)}. Once the cause is mended, the same command catches up.")
@@ -98,7 +103,7 @@ def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
         raise InputError(f"--round {number} is not one of the recipe's rounds, 1 to {recipe.rounds}.")
 
     def stage() -> None:
-        with open_run(recipe, root) as runner:
+        with open_run(recipe, root, one_stage=True) as runner:
             runner.run(number, BY_NAME[name])
             if BY_NAME[name] == runner.schedule.stages(number)[-1]:
                 _report(root, number)

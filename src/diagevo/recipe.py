@@ -150,6 +150,9 @@ class Runtime(Settings):
     activation_checkpointing: bool = True
     backend: Literal["transformers", "vllm"] = "transformers"
     vllm: Vllm = Vllm()
+    updates_per_checkpoint: Count | None = 1
+    keep_checkpoints: Count | None = None
+    check_disk: bool = True
 
     @model_validator(mode="after")
     def _uses_its_server(self) -> Self:

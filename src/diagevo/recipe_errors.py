@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from diagevo.recipe import Recipe
+from diagevo.secrets import HIDDEN, for_logs, is_secret_name
 
 Layers = Sequence[tuple[str, Mapping[str, Any]]]
 
@@ -86,8 +87,17 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
     origin = next((origin for origin, layer in reversed(layers) if _has(layer, path)), layers[-1][0])
     if kind == "missing":
         origin = next(origin for origin, _ in reversed(layers) if origin != "--set")
-    shown = "" if kind == "missing" or (kind == "value_error" and isinstance(value, Mapping)) else _SHORT.repr(value)
+    shown = "" if kind == "missing" or (kind == "value_error" and isinstance(value, Mapping)) else _shown(value, path)
     return ": ".join(part for part in (origin, " = ".join(filter(None, (_dotted(path), shown))), message) if part) + "."
+
+
+def _shown(value: Any, path: Sequence[Any]) -> str:
+    """Hidden before it is shortened, because a part of a key is no longer known for one."""
+    if any(is_secret_name(str(part).removesuffix("_variable")) for part in path):
+        return HIDDEN
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_SHORT.repr(key)}: ..." for key in list(value)[:4]) + "}"
+    return _SHORT.repr(for_logs(value) if isinstance(value, str) else value)
 
 
 def complaint(problem: Mapping[str, Any], key: str) -> str:

@@ -99,7 +99,7 @@ def test_overlaid_runs_keep_a_models_text_as_text(browser, stored_run):
     other = shutil.copytree(stored_run, stored_run.with_name("<i>other"))
     edit_rows(other / "round-002/candidates.parquet", lambda row: {"question": HOSTILE, "pseudo_label": HOSTILE})
     with editing(other / "round-002/memory.json") as memory:
-        memory["nodes"][0]["label"] = HOSTILE + "\ud800"
+        memory["nodes"][0]["label"] = HOSTILE
         memory["causes"][0]["id"] = '"><b>'
         for cause in memory["causes"]:
             cause["description"] = HOSTILE

@@ -41,8 +41,12 @@ def _draw(cumulative: np.ndarray, rng: np.random.Generator) -> int:
 class Decoder:
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._prefixes = PrefixCache(model) if keeps_plain_states(model) else None
         self._can_share = can_share(model)
+        self.forget()
+
+    def forget(self) -> None:
+        """The prompts that were read so far."""
+        self._prefixes = PrefixCache(self._model) if keeps_plain_states(self._model) else None
 
     @torch.no_grad()
     def complete(

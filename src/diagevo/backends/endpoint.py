@@ -14,6 +14,7 @@ from diagevo.endpoint_settings import EndpointSettings
 from diagevo.errors import DiagevoError
 from diagevo.method.protocols import Completion, Finish, Message, Prompt, Sampling
 from diagevo.method.records import Usage
+from diagevo.secrets import for_logs
 from diagevo.terminal.console import progress
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class Endpoint:
         response = self._client.chat.completions.create(model=self._model, messages=messages, **options)
         if not isinstance(text := response.choices[0].message.content, str):
             raise ValueError("a reply without text")
-        return text, response
+        return text.encode(errors="replace").decode(), response  # JSON can hold half of a surrogate pair
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         data = self._client.embeddings.create(model=self._model, input=list(texts), encoding_format="float").data
@@ -73,7 +74,7 @@ class Endpoint:
             except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:  # or another API
                 self._failures_in_a_row += 1
                 cause = f"{type(error).__name__}: {error}"
-                return None, (cause.replace(self._key, "[key]") if self._key else cause)[:200]
+                return None, for_logs(cause.replace(self._key, "[key]") if self._key else cause)[:200]
             self._failures_in_a_row = 0
             return result, None
 

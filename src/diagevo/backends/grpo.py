@@ -1,6 +1,5 @@
 """Trains one role for one round with TRL's `GRPOTrainer`."""
 
-import math
 import shutil
 import tempfile
 import warnings
@@ -10,7 +9,7 @@ from typing import Any
 
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
-from transformers import PrinterCallback, TrainerCallback, set_seed
+from transformers import PrinterCallback, set_seed
 from trl import GRPOConfig
 
 from diagevo.backends import distributed
@@ -19,23 +18,12 @@ from diagevo.backends.hosting import VllmUse
 from diagevo.backends.models import compute_dtype, load_format, load_model
 from diagevo.backends.packed_trainer import PackedGRPOTrainer
 from diagevo.backends.rollouts import Rollouts
-from diagevo.backends.training import Training, save_policy
+from diagevo.backends.training import Training, launched_sharding, save_policy
+from diagevo.backends.training_checkpoint import TrainingCheckpoint
+from diagevo.backends.training_monitor import Monitor
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe import Recipe
-from diagevo.terminal.console import Bar, progress
-
-_KEPT_METRICS = {
-    "loss": "loss",
-    "grad_norm": "grad_norm",
-    "reward": "reward",
-    "reward_std": "reward_std",
-    "frac_reward_zero_std": "no_spread_ratio",
-    "kl": "kl",
-    "entropy": "entropy",
-    "completions/mean_length": "mean_completion_tokens",
-    "truncated_ratio": "truncated_ratio",
-    "malformed_ratio": "malformed_ratio",
-}
+from diagevo.terminal.console import progress
 
 
 def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None = None) -> list[dict[str, float]]:
@@ -44,8 +32,11 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
     texts = [prompt_format.text(prompt) for prompt in job.prompts]
     rollouts = Rollouts(recipe, job, prompt_format, dict(zip(texts, job.prompts, strict=True)), vllm, exports)
     with tempfile.TemporaryDirectory() as scratch, progress(job.label, job.updates, "update") as bar:
-        monitor = _Monitor(job.label, bar)
-        trainer = _trainer(recipe, job, texts, rollouts, str(job.log_dir) if recipe.report_to else scratch)
+        checkpoint = TrainingCheckpoint(job, job.unfinished, launched_sharding()) if job.unfinished else None
+        done = len(texts) // job.updates * len(checkpoint.updates if checkpoint else ())
+        dataset = Dataset.from_dict({name: rows[done:] for name, rows in {"prompt": texts, **job.columns}.items()})
+        trainer = _trainer(recipe, job, dataset, rollouts, str(job.log_dir) if recipe.report_to else scratch)
+        monitor = Monitor(trainer, job, checkpoint, recipe.runtime.updates_per_checkpoint, bar)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(monitor)
         try:
@@ -73,7 +64,7 @@ def _dismantle(trainer: Any) -> None:
     trainer.accelerator.free_memory()
 
 
-def _trainer(recipe: Recipe, job: Training, texts: list[str], rollouts: Rollouts, output_dir: str) -> Any:
+def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts, output_dir: str) -> Any:
     options = grpo_options(
         recipe, job.role, updates=job.updates, prompts_per_update=len(job.prompts) // job.updates, seed=job.seed
     )
@@ -94,7 +85,7 @@ def _trainer(recipe: Recipe, job: Training, texts: list[str], rollouts: Rollouts
             model=model,
             args=config,
             reward_funcs=reward,
-            train_dataset=Dataset.from_dict({"prompt": texts, **job.columns}),
+            train_dataset=dataset,
             processing_class=rollouts.prompt_format.tokenizer,
             rollout_func=rollouts,
         )
@@ -122,21 +113,3 @@ def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
         return get_peft_model(model, lora, revision=recipe.model.revision), None
     except ValueError as error:
         raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
-
-
-class _Monitor(TrainerCallback):
-    def __init__(self, label: str, bar: Bar) -> None:
-        self.updates: list[dict[str, float]] = []
-        self._label, self._bar = label, bar
-
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        if "loss" not in logs:  # the closing summary
-            return
-        metrics = {ours: float(logs[theirs]) for theirs, ours in _KEPT_METRICS.items() if logs.get(theirs) is not None}
-        if not all(math.isfinite(metrics.get(name, math.nan)) for name in ("loss", "grad_norm")):
-            raise DiagevoError(
-                f"{self._label}: the loss or its gradient is not finite at update {state.global_step}, "
-                "so the model was not saved. Lower the learning_rate, or set runtime.precision to fp32."
-            )
-        self.updates.append(metrics)
-        self._bar.update(reward=f"{metrics['reward']:.2f}")

@@ -71,11 +71,19 @@ def weights_folder(settings: Pretrained) -> Path:
     return Path(snapshot_download(settings.name, revision=settings.revision, **patterns))
 
 
+def _config(settings: Pretrained) -> Any:
+    return AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
+
+
+def context_length(settings: Pretrained) -> int | None:
+    return getattr(_config(settings).get_text_config(), "max_position_embeddings", None)
+
+
 def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
     try:
         return GenerationConfig.from_pretrained(settings.name, revision=settings.revision).eos_token_id
     except OSError:  # it has no generation_config.json
-        return AutoConfig.from_pretrained(settings.name, revision=settings.revision).get_text_config().eos_token_id
+        return _config(settings).get_text_config().eos_token_id
 
 
 def save_merged(settings: LanguageModel, adapter: Path, destination: Path) -> None:

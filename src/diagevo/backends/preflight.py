@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
+import httpx
+from safetensors import SafetensorError
 from transformers import AutoConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils import (
-    SAFE_WEIGHTS_INDEX_NAME,
-    SAFE_WEIGHTS_NAME,
     cached_file,
     find_adapter_config_file,
-    has_file,
 )
 
 from diagevo.backends import distributed
 from diagevo.backends.embedding import load_embedder
 from diagevo.backends.hosting import vllm_obstacle
+from diagevo.backends.model_files import check_weights, model_file, why_unavailable
 from diagevo.backends.models import device, load_format, quiet_loading
 from diagevo.backends.vllm_engine import VllmClient
 from diagevo.errors import DiagevoError, InputError
@@ -92,14 +92,13 @@ def _check_served_diagnostician(recipe: Recipe) -> None:
 
 def check_language_model(key: str, settings: LanguageModel) -> None:
     with _naming(key, settings):
+        model_file(settings, "config.json")  # the Hub's own error says more than what transformers makes of it
         if find_adapter_config_file(settings.name, revision=settings.revision):
             raise ValueError("it is a PEFT adapter. Merge it into its base model and name the result")
         config = AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
             raise ValueError(f"{config.model_type} is not a causal language model")
-        weights = (SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME)
-        if not any(has_file(settings.name, file, revision=settings.revision) for file in weights):
-            raise ValueError("no weights in safetensors format were found")
+        check_weights(settings)
         load_format(settings)
 
 
@@ -109,5 +108,5 @@ def _naming(key: str, settings: Pretrained) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, DiagevoError) as error:
-        raise InputError(f"{key} = {settings.name!r} cannot be loaded: {error}") from error
+    except (OSError, ValueError, DiagevoError, httpx.HTTPError, SafetensorError) as error:
+        raise InputError(f"{key} = {settings.name!r} cannot be loaded: {why_unavailable(error)}.") from error

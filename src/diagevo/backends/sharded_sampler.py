@@ -24,32 +24,27 @@ class ShardedSampler:
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
         # Seeded here, so that a completion does not depend on the rank that writes it.
         prompts = seeded(prompts, self._rng)
-        shares = _shares(len(prompts), distributed.world_size())
-        work = [[prompts[position] for position in share] for share in shares]
-        shards = distributed.everywhere(_sample_share, self._name, self._load, work, sampling, n) if prompts else []
-        found: dict[int, list[Completion]] = {}
-        for share, (completions, usage) in zip(shares, shards, strict=False):
-            found.update(zip(share, completions, strict=False))
+        shards = distributed.everywhere(_sample_share, self._name, self._load, prompts, sampling, n) if prompts else []
+        for _, usage in shards:
             self._usage.include(usage)
-        if len(found) != len(prompts):
-            raise DiagevoError(f"The processes returned completions of {len(found)} of {len(prompts)} prompts.")
-        return [found[position] for position in range(len(prompts))]
-
-
-def _shares(count: int, ranks: int) -> list[range]:
-    """Contiguous, so that the responses to one question share their prompt's computation."""
-    bounds = [count * rank // ranks for rank in range(ranks + 1)]
-    return [range(bounds[rank], bounds[rank + 1]) for rank in range(ranks)]
+        groups = [group for completions, _ in shards for group in completions]
+        if len(groups) != len(prompts):
+            raise DiagevoError(f"The processes returned completions of {len(groups)} of {len(prompts)} prompts.")
+        return groups
 
 
 def _sample_share(
-    name: str, load: Callable[[], ModelSampler], work: list[list[Prompt]], sampling: Sampling, n: int
+    name: str, load: Callable[[], ModelSampler], prompts: list[Prompt], sampling: Sampling, n: int
 ) -> _Shard:
     if name not in _loaded:
         _loaded[name] = load()
     sampler = _loaded[name]
     sampler.usage = Usage()
-    return sampler.sample(work[distributed.rank()], sampling, n), sampler.usage
+    # Contiguous, so that the responses to one question share their prompt's computation.
+    start, end = (
+        len(prompts) * rank // distributed.world_size() for rank in (distributed.rank(), distributed.rank() + 1)
+    )
+    return sampler.sample(prompts[start:end], sampling, n), sampler.usage
 
 
 def unload() -> None:

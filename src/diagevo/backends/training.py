@@ -1,7 +1,8 @@
 """What a role is trained on, and how its weights are taken out of a trainer."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import torch
 from peft import PeftModel
 
 from diagevo.backends import distributed
+from diagevo.method.failures import Attempt
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
 from diagevo.recipe import Role
+from diagevo.store.unfinished import Unfinished
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Training:
     seed: int
     usage: Usage
     log_dir: Path
+    unfinished: Unfinished | None = None  # where its checkpoints go
+    attempts: list[Attempt] = field(default_factory=list)  # what `reward` has captured; a checkpoint keeps it
+
+
+def launched_sharding() -> str:
+    """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""
+    return next((kind for kind in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{kind}") == "true"), "")
 
 
 def is_sharded(trainer: Any) -> bool:

@@ -16,7 +16,7 @@ from diagevo.terminal.console import progress
 
 
 class TransformersEngine:
-    """Caches what it reads, so make a new one after the model's weights change."""
+    """What a call writes depends on no earlier call, not even in its rounding. Resuming relies on that."""
 
     def __init__(self, model: Any, prompt_format: PromptFormat, batch_size: int) -> None:
         self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
@@ -39,6 +39,7 @@ class TransformersEngine:
             tail = self._format.decode(row.tokens[-window:]) if markers else ""
             return row.tokens[-1] in self._end_tokens or any(marker in tail for marker in markers)
 
+        self._decoder.forget()
         waiting = sorted(rows, key=lambda row: (len(row.prompt), row.prompt))  # like lengths waste the least padding
         with progress(label, len(waiting), "completion") as bar, onednn_linears(self._model):
             for start in range(0, len(waiting), self._batch_size):

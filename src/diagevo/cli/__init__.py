@@ -2,14 +2,19 @@
 
 import argparse
 import io
+import os
+import shlex
 import sys
+import traceback
 from collections.abc import Sequence
 
 from diagevo import __version__
 from diagevo.cli import assess, inspect, publish, samples
 from diagevo.cli.flags import add_overrides
+from diagevo.cli.stopping import Stopper
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
+from diagevo.secrets import for_logs
 from diagevo.stages.catalog import BY_NAME
 from diagevo.store.run_directory import REPORT, RunDirectory
 from diagevo.terminal.console import is_first_process, say
@@ -78,12 +83,30 @@ def main(argv: Sequence[str] | None = None) -> int:
     trains = not arguments.dry_run if arguments.command == "run" else getattr(arguments, "name", None) in BY_NAME
     if not trains and not is_first_process():
         return 0  # a launcher started many, and this is a job for one
+    stopper = Stopper(_how_to_resume(sys.argv[1:] if argv is None else argv))
+    if argv is None:  # the process is ours, and not that of a program that calls this
+        stopper.install()
     try:
         arguments.handler(arguments)
     except DiagevoError as error:
-        print(f"diagevo: error: {error}", file=sys.stderr)
+        stopper.end_if_stopped()  # another rank was quicker to go, and that is no fault
+        print(f"diagevo: error: {for_logs(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        print("diagevo: interrupted. The same command resumes after the last complete stage or task.", file=sys.stderr)
+        stopper.end_if_stopped()
+        print(f"diagevo: interrupted. {stopper.advice}", file=sys.stderr)
         return 130
+    except Exception:
+        stopper.end_if_stopped()  # a library may answer an interrupt with an error of its own
+        if argv is not None:
+            raise
+        print(for_logs(traceback.format_exc()), end="", file=sys.stderr)
+        return 1
+    stopper.end_if_stopped()
     return 0
+
+
+def _how_to_resume(arguments: Sequence[str]) -> str:
+    if os.environ.get("WORLD_SIZE", "1") != "1" or any("vllm.arguments" in word for word in arguments):  # may hold keys
+        return "The same command resumes."
+    return f"The same command resumes:\n  {for_logs(shlex.join(['diagevo', *arguments]))}"

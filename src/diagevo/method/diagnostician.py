@@ -47,6 +47,7 @@ def _parsed(text: str, schema: dict[str, Any]) -> dict[str, Any] | None:
 
     try:
         content = json.loads(text)
+        json.dumps(content, ensure_ascii=False).encode()  # half of a surrogate pair could not be stored
     except (ValueError, RecursionError):
         return None
     return content if Draft202012Validator(schema).is_valid(content) else None

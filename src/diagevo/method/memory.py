@@ -1,14 +1,15 @@
 """The memory after a round: skill nodes that hold error causes. Immutable; `memory_draft` makes the next one."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 State = Literal["active", "mastered"]
+Frequency = Annotated[int, Field(ge=0, le=10**15)]  # it becomes a float
 
 
 class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Evidence(_Frozen):
@@ -40,7 +41,7 @@ class Cause(_Frozen):
     node_id: str
     description: str
     state: State
-    frequency: int = Field(ge=0)
+    frequency: Frequency
     evidence: tuple[Evidence, ...] = ()
     history: tuple[RoundRecord, ...] = ()
 
@@ -61,7 +62,7 @@ class Memory(_Frozen):
     """Skill `nodes` and error `causes` as they stand after `round`."""
 
     round: int = 0
-    reference_frequency: int = Field(default=0, ge=0)  # the first non-zero F_t; 0 until there is one
+    reference_frequency: Frequency = 0  # the first non-zero F_t; 0 until there is one
     nodes: tuple[Node, ...] = ()
     causes: tuple[Cause, ...] = ()
 

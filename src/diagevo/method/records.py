@@ -60,6 +60,9 @@ class Usage:
         self.completion_tokens += completion_tokens
         self.truncated += finish == "length"
 
+    def since(self, before: "Usage") -> "Usage":
+        return Usage(**{name: count - getattr(before, name) for name, count in asdict(self).items()})
+
     def include(self, other: "Usage") -> None:
         for name, count in asdict(other).items():
             setattr(self, name, getattr(self, name) + count)

@@ -22,4 +22,6 @@ class Settings(BaseModel):
     def _kept_its_backslashes(cls, value: object) -> object:
         if isinstance(value, str) and _EATEN_BACKSLASH.search(value):
             raise ValueError("holds a control character. Put text with LaTeX backslashes in single quotes, not double")
+        if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+            raise ValueError("is not valid Unicode text")
         return value

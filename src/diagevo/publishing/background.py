@@ -44,6 +44,9 @@ class Publisher:
         self._upload = threading.Thread(target=self._publish_after, args=(self._upload, number), daemon=True)
         self._upload.start()
 
+    def has_published(self, number: int) -> bool:
+        return number <= self._published
+
     def finish(self) -> None:
         if self._upload and self._upload.is_alive():
             say("Waiting for the upload to the Hub. It can be interrupted; `diagevo publish` catches up.")

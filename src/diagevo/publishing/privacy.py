@@ -9,16 +9,16 @@ from huggingface_hub import get_token
 from diagevo.publishing.base_model import is_on_hub
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Publish, Start
+from diagevo.secrets import HIDDEN, without_tokens
 from diagevo.store.release import LOCAL_NAME
 
-_TOKEN = re.compile(r"\b(?:hf_[A-Za-z0-9]{30,}|sk-[\w-]{30,})")
 _CREDENTIALS = ("token", "use_auth_token")
 
 
 def without_secrets(text: str, root: Path | None = None) -> str:
     """For free text, such as a prompt that a token or the run's folder was pasted into."""
     token = get_token() or ""
-    text = _TOKEN.sub("[token]", text.replace(token, "[token]") if len(token) >= 8 else text)
+    text = without_tokens(text.replace(token, HIDDEN) if len(token) >= 8 else text)
     for folder in (root.resolve(), Path.cwd(), Path.home()) if root else ():
         if len(folder.parts) > 1:
             text = re.sub(rf"(?<![\w.)}}]){re.escape(str(folder))}(?!\w)[^\s'\"]*", LOCAL_NAME, text)

@@ -8,6 +8,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
+from diagevo.secrets import without_tokens
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two greys.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#6b7280", "#c4c9d1")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
@@ -34,7 +36,7 @@ class Series:
 
 def as_text(text: str, width: int = 60) -> str:
     """Plotly reads tags and links in any label."""
-    lines = textwrap.wrap(text, width, max_lines=6, placeholder=" …")
+    lines = textwrap.wrap(without_tokens(text), width, max_lines=6, placeholder=" …")
     return "<br>".join(html.escape(line, quote=False).replace("%{", "%&#123;") for line in lines)
 
 

@@ -20,6 +20,7 @@ from diagevo.report.charts import Charts
 from diagevo.report.facts import Facts, read_facts
 from diagevo.report.findings import counted, findings
 from diagevo.report.health import Symptom, symptoms
+from diagevo.secrets import without_tokens
 from diagevo.store.files import write_text
 from diagevo.store.run_directory import REPORT
 from diagevo.terminal.console import warn
@@ -72,12 +73,13 @@ def render(runs: Sequence[Facts]) -> str:
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),
         autoescape=True,
+        finalize=lambda value: without_tokens(value) if type(value) is str else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(counted=counted, duration=duration, percent=_percent, number="{:,}".format)
-    page = environment.get_template("report.html.jinja").render(
+    return environment.get_template("report.html.jinja").render(
         views=views,
         sections=sections,
         figures={chart.id: chart.figure.to_plotly_json() for charts in sections.values() for chart in charts},
@@ -88,7 +90,6 @@ def render(runs: Sequence[Facts]) -> str:
         katex_licence=_asset("katex/LICENSE"),
         version=version("diagevo"),
     )
-    return page.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair, and UTF-8 cannot
 
 
 def _stage_warnings(facts: Facts) -> list[str]:

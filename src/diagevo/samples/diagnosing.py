@@ -1,9 +1,8 @@
 """`diagevo diagnose`: a memory and its report from a user's samples, by the same steps as in a run."""
 
 import hashlib
-import time
 from collections.abc import Sequence
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,16 @@ from diagevo.report.page import refresh_report
 from diagevo.samples.failures import find_failures
 from diagevo.samples.reading import Sample
 from diagevo.stages.catalog import BY_NAME
+from diagevo.stages.faults import explained
 from diagevo.stages.resume import differences, settings_of
 from diagevo.store.diagnosis_folder import DiagnosisRecord, read_diagnosis, write_diagnosis
 from diagevo.store.run_directory import DIAGNOSES, MARKER, MEMORY, REPORT, RunDirectory, exclusive
+from diagevo.store.unfinished import Unfinished
 from diagevo.terminal.console import say, warn
 from diagevo.terminal.summary import table
 
 _CAUSES_PRINTED = 10
+_UNFINISHED = "diagnose.unfinished"
 
 
 def diagnose_samples(samples: Sequence[Sample], source: Path, recipe: Recipe, folder: Path) -> None:
@@ -41,12 +43,13 @@ def diagnose_samples(samples: Sequence[Sample], source: Path, recipe: Recipe, fo
         samples=counts,
     )
     _is_done(folder, record)  # a folder of other things is refused before anything is put in it
-    with exclusive(folder):
+    with exclusive(folder), explained("The diagnosis", "diagnose", folder):
         if _is_done(folder, record):
             say("These failures are already diagnosed.")
         else:
             record.stats = _diagnose(failures, recipe.model_copy(update={"start": Start()}), folder, record)
             write_diagnosis(folder, record)
+        Unfinished(folder / _UNFINISHED).discard()
         symptoms = refresh_report(folder)
     facts = read_facts(folder)
     assert facts.diagnosis and facts.diagnosis.stats
@@ -81,7 +84,5 @@ def _diagnose(failures: Sequence[Failure], recipe: Recipe, folder: Path, record:
 
     check_diagnosis(recipe)
     write_diagnosis(folder, record)
-    context, started = Context(recipe, RunDirectory(folder), 1, "diagnose", folder), time.monotonic()
-    stats = execute(context, lambda context: file_failures(context, failures, {}))
-    seconds = round(time.monotonic() - started, 2)
-    return {"seconds": seconds, "usage": asdict(context.usage), "warnings": context.warnings, **stats}
+    context = Context(recipe, RunDirectory(folder), 1, "diagnose", folder, Unfinished(folder / _UNFINISHED))
+    return execute(context, lambda context: file_failures(context, failures, {}))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.backends.hosting import VllmUse, load_sampler, vllm_use
+from diagevo.backends.journal import JournaledSampler, chunk_size
 from diagevo.backends.sampler import ModelSampler
 from diagevo.backends.sharded_sampler import ShardedSampler
 from diagevo.method.memory import Memory
@@ -17,6 +18,7 @@ from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Recipe
 from diagevo.store.memory_file import read_memory
 from diagevo.store.run_directory import MEMORY, RunDirectory, round_name
+from diagevo.store.unfinished import Unfinished
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Context:
     round: int
     stage: str
     output: Path
+    unfinished: Unfinished
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
 
@@ -85,7 +88,17 @@ class Context:
         return self._loader(role, settings, checkpoint)()
 
     def sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> Sampler:
-        """For the leader, outside training."""
-        if self.recipe.runtime.vllm.url and settings is self.recipe.model:
-            return self.own_sampler(role, settings, checkpoint)  # the server spreads the work
-        return ShardedSampler(role, self._loader(role, settings, checkpoint), seed=self.seed(role), usage=self.usage)
+        """For the leader, outside training. What it samples survives a kill."""
+        runtime, is_trained_model = self.recipe.runtime, settings is self.recipe.model
+        sampler: Sampler
+        if runtime.vllm.url and is_trained_model:
+            sampler = self.own_sampler(role, settings, checkpoint)  # the server spreads the work
+        else:
+            loader = self._loader(role, settings, checkpoint)
+            sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)
+        return self.journaled(role, settings, sampler, chunk_size(runtime, bool(self.vllm(is_trained_model))))
+
+    def journaled(self, role: str, settings: LanguageModel, sampler: Sampler, chunk_size: int) -> Sampler:
+        model = role, settings.model_dump(include=set(LanguageModel.model_fields))
+        label = f"{self.label}: {role}"
+        return JournaledSampler(sampler, self.usage, self.unfinished, model, self.seed(role), chunk_size, label)

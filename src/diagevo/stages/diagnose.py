@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from diagevo.backends.embedding import load_embedder
 from diagevo.backends.endpoint import Endpoint, EndpointSampler
+from diagevo.backends.journal import endpoint_chunk_size
 from diagevo.backends.models import device
 from diagevo.method.candidates import p1_by_cause
 from diagevo.method.diagnosis import Diagnoser, Outcome
@@ -40,8 +41,9 @@ def file_failures(
     chosen = context.rng("failures").sample(failures, len(failures))[: recipe.diagnosis.max_failures]
 
     draft = MemoryDraft(context.memory, recipe.memory.examples_per_round)
-    settings, sampler = recipe.diagnostician, _sampler(context)
-    diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
+    settings = recipe.diagnostician
+    endpoint = Endpoint(settings.endpoint, settings.name) if settings.endpoint else None
+    diagnostician = Diagnostician(_sampler(context, endpoint), settings.prompts, settings.sampling, recipe.subject)
     diagnoser = Diagnoser(
         draft, diagnostician, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis
     )
@@ -51,10 +53,8 @@ def file_failures(
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
     write_memory(context.output / MEMORY, memory)
 
-    if isinstance(sampler, EndpointSampler) and context.usage.failed_calls:
-        context.warnings.append(
-            f"{context.usage.failed_calls} calls to the diagnostician failed: {sampler.endpoint.causes()}"
-        )
+    if endpoint and context.usage.failed_calls:
+        context.warnings.append(f"{context.usage.failed_calls} calls to the diagnostician failed: {endpoint.causes()}")
     if unusable := diagnostician.unusable_replies.total():
         context.warnings.append(
             f"{unusable} of the diagnostician's {diagnostician.calls.total()} replies were unusable and were left out. "
@@ -76,10 +76,9 @@ def file_failures(
     }
 
 
-def _sampler(context: Context) -> Sampler:
+def _sampler(context: Context, endpoint: Endpoint | None) -> Sampler:
     settings = context.recipe.diagnostician
-    if settings.endpoint:
-        return EndpointSampler(
-            Endpoint(settings.endpoint, settings.name), context.usage, f"{context.label}: diagnostician"
-        )
-    return context.sampler("diagnostician", settings)
+    if not (endpoint and settings.endpoint):
+        return context.sampler("diagnostician", settings)
+    served = EndpointSampler(endpoint, context.usage, f"{context.label}: diagnostician")
+    return context.journaled("diagnostician", settings, served, endpoint_chunk_size(settings.endpoint))

@@ -32,6 +32,8 @@ class Evaluator:
     def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
         self._recipe, self._run = recipe, run
         self.faults: list[str] = []
+        self._scored: set[int] = set()
+        self._lacks_a_task = False
 
     @cached_property
     def _tasks(self) -> list[Task]:
@@ -42,7 +44,11 @@ class Evaluator:
                 loaded.append(task)
             except InputError as error:  # one gated benchmark must not cost the other eight
                 self._report(f"the task {task.name}", error)
+                self._lacks_a_task = True
         return loaded
+
+    def has_scored(self, number: int) -> bool:
+        return number in self._scored and not self._lacks_a_task
 
     def score(self, number: int) -> None:
         subject = f"round {number}" if number else "the untrained model"
@@ -51,6 +57,7 @@ class Evaluator:
             and not self._run.path(number, SOLVER).is_dir()
             and (self._run.evaluations / self._run.scores_name(number) / SCORES).is_file()
         ):
+            self._scored.add(number)
             return  # scored, and then deleted to save disk
         try:
             if self._tasks:
@@ -58,6 +65,8 @@ class Evaluator:
                     scores = score_round(self._recipe, self._run, number, self._tasks, self._run.evaluations)
                 if any(task.unjudged_responses for task in scores.tasks.values()):
                     self.faults.append(f"{subject} by the judge")
+                else:
+                    self._scored.add(number)
         except Exception as error:  # whatever it is, it must not cost a round
             self._report(subject, error)
 

@@ -1,6 +1,8 @@
 """Does a stage's work: training on every rank, the other stages on the leader, which shards its sampling."""
 
+import time
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib import import_module
 from typing import Any
 
@@ -10,12 +12,14 @@ from diagevo.backends.models import gpu_memory_held, quiet_loading
 from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.method.records import Usage
 from diagevo.stages.context import Context
+from diagevo.stages.faults import explained
 
 Work = Callable[[Context], dict[str, Any]]
 
 
 def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
-    """Returns the stage's statistics. `context` gets the usage of all ranks. `work` replaces the stage's own."""
+    """Returns the stage's statistics. They cover all ranks. `work` replaces the stage's own."""
+    started, earlier = time.monotonic(), context.unfinished
     try:
         results = distributed.everywhere(_work, context) if context.is_training else [_work(context, work)]
     except BaseException:
@@ -30,13 +34,22 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
     if too_long := context.usage.prompts_too_long:
         context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
     machine = {"world_size": distributed.world_size(), "backend": context.backend, "gpu_bytes_held_after": held}
-    return {"abandoned_comparisons": abandoned, **machine, **results[0][0]}
+    return {
+        "seconds": round(earlier.seconds + time.monotonic() - started, 2),
+        "usage": asdict(context.usage),
+        "warnings": context.warnings,
+        "taken_over": {"updates": earlier.updates, "completions": earlier.completions},
+        "abandoned_comparisons": abandoned,
+        **machine,
+        **results[0][0],
+    }
 
 
 def _work(context: Context, work: Work | None = None) -> tuple[dict[str, Any], Usage, int]:
     quiet_loading()
     abandoned_before = abandoned_comparisons()
-    stats = (work or import_module(f"diagevo.stages.{context.stage}").run)(context)
+    with explained(context.label, context.stage, context.run.root):  # each rank speaks for itself
+        stats = (work or import_module(f"diagevo.stages.{context.stage}").run)(context)
     return stats, context.usage, abandoned_comparisons() - abandoned_before
 
 

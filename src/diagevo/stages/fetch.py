@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.errors import InputError
+from diagevo.format_version import FORMAT_VERSION, check_version
 from diagevo.method.memory import Memory
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import read_settings
 from diagevo.stages.catalog import STAGES
-from diagevo.stages.resume import differences, settings_of
+from diagevo.stages.resume import differences, settings_of, without_endpoints
 from diagevo.store.memory_file import read_memory, write_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
 from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
@@ -65,7 +66,7 @@ def _ending_at_round_zero(memory: Memory) -> Memory:
 
 
 def _check_curriculum(path: Path, source: str) -> None:
-    table = read_table(path)
+    table = read_table(path, is_foreign=True)
     for column in ("id", "question", "pseudo_label"):
         values = table[column].to_pylist() if column in table.column_names else []
         if not values or not all(isinstance(value, str) and value for value in values):
@@ -87,7 +88,9 @@ def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
     if not challenger.lineage == solver.lineage == memory.lineage:
         raise InputError(f"The challenger, solver and memory of round {number} of {source} come from different runs.")
     stored = memory.verified(RECIPE) if RECIPE in memory.files else (local_folder(source) or Path()) / RECIPE
-    _compare_settings(recipe, read_settings(stored), source)
+    theirs = read_settings(stored)
+    check_version(theirs.get("format_version", FORMAT_VERSION), stored)
+    _compare_settings(recipe, theirs, source)
 
     def write(folder: Path) -> None:
         shutil.copyfile(memory.verified(MEMORY), folder / MEMORY)
@@ -101,8 +104,8 @@ def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
 
 def _compare_settings(recipe: Recipe, theirs: dict[str, Any], source: str) -> None:
     watched = {key.partition(".")[0] for stage in STAGES for key in settings_of(recipe, stage)}
-    changes = list(differences({key: theirs[key] for key in theirs if key in watched}, recipe.model_dump(mode="json")))
-    changes = [line for line in changes if ".endpoint" not in line.partition(":")[0]]
+    compared = {key: section for key, section in theirs.items() if key in watched}
+    changes = list(differences(without_endpoints(compared), without_endpoints(recipe.model_dump(mode="json"))))
     # A folder's name says nothing about the model in it.
     moved = Path(recipe.model.name).is_dir() or any(f"model.name: was {LOCAL_NAME!r}" in line for line in changes)
     fixed = ("lora",) if moved else ("lora", "model.name")
@@ -110,6 +113,18 @@ def _compare_settings(recipe: Recipe, theirs: dict[str, Any], source: str) -> No
         raise InputError(f"The checkpoints of {source} do not fit this recipe:\n  " + "\n  ".join(fatal))
     if changes:
         warn(f"This recipe differs from the one that made {source}:\n  " + "\n  ".join(changes))
+
+
+def _risky_keys(config: Any) -> list[str]:
+    """transformers reads another weights file, or fetches a kernel from the Hub, when a configuration names one."""
+    if not isinstance(config, dict):
+        return []
+    own = [
+        key
+        for key, value in config.items()
+        if (key == "transformers_weights" and value) or ("_implementation" in key and "/" in str(value))
+    ]
+    return own + [key for value in config.values() for key in _risky_keys(value)]
 
 
 def _copy_model(artifact: Artifact, folder: Path, recipe: Recipe) -> None:
@@ -125,6 +140,9 @@ def _copy_model(artifact: Artifact, folder: Path, recipe: Recipe) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.verified(prefix + name), folder / name)
     try:
+        for name in (name for name in names if name.endswith("config.json")):
+            if risky := _risky_keys(json.loads((folder / name).read_bytes())):
+                raise InputError(f"The {name} of {artifact.origin} sets {risky[0]}, which could load code or a pickle.")
         if _INDEX in names:
             shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
             if not all(shard in names and shard.endswith(".safetensors") for shard in shards):
@@ -133,5 +151,5 @@ def _copy_model(artifact: Artifact, folder: Path, recipe: Recipe) -> None:
             config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
             config.update(base_model_name_or_path=recipe.model.name, revision=recipe.model.revision)
             (folder / _ADAPTER_CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True), encoding="utf-8")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"A configuration file of {artifact.origin} is not valid: {error!r}") from None

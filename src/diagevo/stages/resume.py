@@ -10,16 +10,34 @@ from diagevo.recipe import Recipe
 from diagevo.stages.catalog import Stage
 from diagevo.stages.schedule import Schedule, Step
 from diagevo.store.files import sha256
-from diagevo.store.run_directory import RECIPE, RunDirectory, StageRecord, StoredFile, round_name
+from diagevo.store.run_directory import (
+    CHALLENGER,
+    PRUNED,
+    RECIPE,
+    SOLVER,
+    RunDirectory,
+    StageRecord,
+    StoredFile,
+    round_name,
+)
 from diagevo.terminal.console import warn
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 100
 
 
+def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
+    """A served model may move to another address."""
+    return {
+        key: {name: value for name, value in section.items() if name != "endpoint"}
+        if isinstance(section, dict)
+        else section
+        for key, section in settings.items()
+    }
+
+
 def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
-    # A served model may move to another address.
-    everything = recipe.model_dump(mode="json", exclude={"diagnostician": {"endpoint"}, "embedder": {"endpoint"}})
+    everything = without_endpoints(recipe.model_dump(mode="json"))
     return {key: reduce(lambda section, name: section[name], key.split("."), everything) for key in stage.settings}
 
 
@@ -52,19 +70,26 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
     if changes:
         raise InputError(
             f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
-            f"Choose another --output-dir, or resume with the settings in {run.root / RECIPE}."
+            f"Resume with the settings in {run.root / RECIPE}, or choose another --output-dir. "
+            f"There, --set start.run={run.root} goes on from this run's last whole round."
         )
     for index, names in enumerate(missing):
-        if names:
+        if names := [name for name in names if index >= done or not _is_pruned(run, name)]:
             outcome = "The run goes on unless a stage needs it." if index < done else "Its stage runs again."
             warn(f"{run.root / names[0]} is missing. {outcome}")
     return order[:done]
 
 
+def _is_pruned(run: RunDirectory, name: str) -> bool:
+    folder, top, *_ = name.split("/")
+    return top in (CHALLENGER, SOLVER) and (run.root / folder / PRUNED).exists()
+
+
 def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
     for name, file in record.outputs.items():
-        if (run.root / name).is_file() and (run.root / name).stat().st_size != file.size:
-            raise _damaged(run, name, "has changed since it was written")
+        if (run.root / name).is_file() and (size := (run.root / name).stat().st_size) != file.size:
+            fault = f"it is truncated to {size:,}" if size < file.size else f"it has {size:,} instead"
+            raise _damaged(run, name, f"has changed since it was written: {fault} of {file.size:,} bytes")
     return [name for name in record.outputs if not (run.root / name).is_file()]
 
 
@@ -100,6 +125,12 @@ def verified_inputs(run: RunDirectory, number: int, stage: Stage) -> dict[str, S
 
 
 def _damaged(run: RunDirectory, name: str, fault: str) -> InputError:
+    records = present_records(run)
+    steps = list(records)
+    first = next((index for index, record in enumerate(records.values()) if name in record.outputs), len(steps))
+    redo = [f"{round_name(number)}/stages/{stage}.json" for number, stage in steps[first:] if number == steps[first][0]]
+    later = [round_name(number) for number in run.rounds() if redo and number > steps[first][0]]
     return InputError(
-        f"{run.root / name} {fault}. Restore it, or delete it and what later stages wrote, and those stages run again."
+        f"{run.root / name} {fault}. Restore it from a copy. Or, to run its stage and the later ones again, delete "
+        f"these in {run.root}: {' '.join([*redo, *later]) or name}"
     )

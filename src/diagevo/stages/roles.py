@@ -1,14 +1,17 @@
 """The challenger and the solver at work, as several stages need them."""
 
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from diagevo.backends import grpo
+from diagevo.backends.models import context_length, load_format
 from diagevo.backends.training import Training
+from diagevo.errors import InputError
 from diagevo.method.candidates import Proposal
 from diagevo.method.protocols import Completion, Prompt, Sampler, seed_from
 from diagevo.method.questions import extract_question
@@ -16,6 +19,8 @@ from diagevo.method.records import Target
 from diagevo.method.targeting import describe, draw_targets
 from diagevo.stages.context import Context
 from diagevo.store.run_directory import CHALLENGER, SOLVER
+
+T = TypeVar("T")
 
 
 def challenger_prompts(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
@@ -67,6 +72,24 @@ def construction_responses(
     return [response for [response] in solver.sample(seeded, context.recipe.solver.sampling)]
 
 
+def fitting(context: Context, items: Sequence[T], prompt_of: Callable[[T], Prompt]) -> list[T]:
+    """Those whose prompts leave room in the model's context. A trainer can neither skip one nor may it cut one."""
+    model, prompt_format = context.recipe.model, load_format(context.recipe.model)
+    limits = context_length(model), context.recipe.runtime.vllm.max_context_tokens if context.vllm() else None
+    limit = min(filter(None, limits), default=math.inf)
+    fit = [item for item in items if len(prompt_format.encode(prompt_of(item))) < limit]
+    if not fit:
+        raise InputError(
+            f"{context.label}: every prompt fills the {limit:,} tokens of the context of {model.name}. "
+            "Shorten the prompts, or show fewer examples."
+        )
+    if left_out := len(items) - len(fit):
+        context.warnings.append(
+            f"{left_out} of {len(items)} prompts fill the model's context, and were not trained on."
+        )
+    return fit
+
+
 def train_role(context: Context, name: str, **job: Any) -> dict[str, Any]:
     """Continue the challenger or the solver from the previous round, and return the stage's statistics."""
     start: Path | None = context.previous(name)
@@ -77,6 +100,7 @@ def train_role(context: Context, name: str, **job: Any) -> dict[str, Any]:
         seed=context.seed("training"),
         usage=context.usage,
         log_dir=context.log_dir,
+        unfinished=context.unfinished,
         **job,
     )
     updates = grpo.train(context.recipe, training, context.output / name, context.vllm())

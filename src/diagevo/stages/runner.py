@@ -1,5 +1,6 @@
 """Runs one stage: checks its inputs, gives it a partial folder, commits what it wrote, and updates the metrics."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,14 @@ from diagevo.errors import InputError
 from diagevo.method.records import Usage
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
-from diagevo.stages.catalog import FETCH_STAGE, Stage
+from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, Stage
+from diagevo.stages.faults import DiskFullError, explained, memory_advice
 from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
 from diagevo.stages.schedule import Schedule
 from diagevo.store.files import write_json, write_text
-from diagevo.store.progress import recording
+from diagevo.store.progress import read_progress, recording
 from diagevo.store.run_directory import FETCH, METRICS, RECIPE, RunDirectory, StoredFile
+from diagevo.store.unfinished import Unfinished
 from diagevo.terminal.console import say, warn
 from diagevo.terminal.summary import duration
 
@@ -27,17 +30,22 @@ _OPTIONAL_LIBRARIES = ("vllm", "deepspeed")
 
 
 @contextmanager
-def open_run(recipe: Recipe, root: Path) -> Iterator["Runner"]:
+def open_run(recipe: Recipe, root: Path, one_stage: bool = False) -> Iterator["Runner"]:
     run = RunDirectory(root)
-    with run.claim():
-        runner = Runner(recipe, run)
+    with explained("The run", "run", root), run.claim():
+        runner = Runner(recipe, run, one_stage)
+        if (earlier := read_progress(run)) and not earlier.error and earlier.stage in BY_NAME:
+            advice = memory_advice(earlier.stage)
+            say(
+                f"The last attempt was killed in round {earlier.round} {earlier.stage}. If for lack of memory: {advice}"
+            )
         runner.fetch_start()
         yield runner
 
 
 class Runner:
-    def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        self._recipe, self.directory = recipe, run
+    def __init__(self, recipe: Recipe, run: RunDirectory, one_stage: bool = False) -> None:
+        self._recipe, self.directory, self._one_stage = recipe, run, one_stage
         self._complete = completed_steps(run, recipe)
         self._checked = False
         self.last_round_worked_on: int | None = None
@@ -58,7 +66,7 @@ class Runner:
 
         record = None if earlier is None else run.record(earlier, FETCH)  # its files were deleted
         started, fetch = time.monotonic(), plan(self._recipe, record.stats["round"] if record else start.round)
-        self.check()  # the models cannot change afterwards
+        self.check(Schedule(fetch.into, solver_only=bool(start.curriculum)))  # the models cannot change afterwards
         fetch.write(run.begin(fetch.into, FETCH))
         stats = {"seconds": round(time.monotonic() - started, 2), "usage": asdict(Usage()), "warnings": []}
         self._commit(fetch.into, FETCH_STAGE, {}, stats | fetch.stats)
@@ -76,8 +84,13 @@ class Runner:
             raise InputError(f"{label} cannot run before round {next_number} {next_stage.name} is complete.")
         inputs = verified_inputs(self.directory, number, stage)
         self.check()
-        with recording(self.directory, number, stage.name):
-            self._commit(number, stage, inputs, self._execute(number, stage))
+        hashes = {name: file.sha256 for name, file in inputs.items()}
+        unfinished = Unfinished(self.directory.unfinished(number, stage.name), settings_of(self._recipe, stage), hashes)
+        with (
+            recording(self.directory, number, stage.name, unfinished),
+            explained(label, stage.name, self.directory.root),
+        ):
+            self._commit(number, stage, inputs, self._execute(number, stage, unfinished))
         self.last_round_worked_on = number
 
     def _commit(self, number: int, stage: Stage, inputs: dict[str, StoredFile], stats: dict[str, Any]) -> None:
@@ -94,29 +107,43 @@ class Runner:
         self.write_metrics(number)
         say(f"round {number} {stage.name}: done in {duration(stats['seconds'])}")
 
-    def check(self) -> None:
-        """Check the recipe's models and store the recipe, once."""
+    def check(self, schedule: Schedule | None = None) -> None:
+        """Check the recipe's models and the disk, and store the recipe, once."""
         if not self._checked:
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.backends import preflight  # the first import of torch: a finished run never needs it
 
             preflight.check(self._recipe)
+            self._check_disk(schedule)  # now that the model is here, and its size is known
             self.store_recipe()
             self._checked = True
 
     def store_recipe(self) -> None:
         write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
 
-    def _execute(self, number: int, stage: Stage) -> dict[str, Any]:
+    def _check_disk(self, schedule: Schedule | None) -> None:
+        if self._recipe.runtime.check_disk:
+            from diagevo.stages.needs import check_disk
+
+            steps = (schedule or self.schedule).steps(self._recipe.rounds)[len(self._complete) :]
+            check_disk(self._recipe, self.directory, steps[: 1 if self._one_stage else None])
+
+    def _execute(self, number: int, stage: Stage, unfinished: Unfinished) -> dict[str, Any]:
         from diagevo.stages.context import Context
         from diagevo.stages.execution import execute
 
-        context = Context(self._recipe, self.directory, number, stage.name, self.directory.begin(number, stage.name))
-        started, stats = time.monotonic(), execute(context)
+        output = self.directory.begin(number, stage.name)
+        context = Context(self._recipe, self.directory, number, stage.name, output, unfinished)
+        try:
+            stats = execute(context)
+        except DiskFullError:
+            shutil.rmtree(output, ignore_errors=True)  # half of a model, which the next attempt writes again
+            raise
+        if unfinished.completions:
+            say(f"{context.label}: took over {unfinished.completions:,} completions from an earlier attempt")
         for warning in context.warnings:
             warn(f"{context.label}: {warning}")
-        seconds = round(time.monotonic() - started, 2)
-        return {"seconds": seconds, "usage": asdict(context.usage), "warnings": context.warnings, **stats}
+        return stats
 
     def write_metrics(self, number: int) -> dict[str, Any]:
         """`metrics.json` only gathers the stages' records, so it can be written again at any time."""

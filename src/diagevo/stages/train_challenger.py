@@ -1,10 +1,12 @@
 """Step 1: GRPO on the challenger, with the previous round's solver scoring its questions."""
 
+from itertools import cycle, islice
+from operator import itemgetter
 from typing import Any
 
 from diagevo.backends.trl_rewards import ChallengerReward
 from diagevo.stages.context import Context
-from diagevo.stages.roles import challenger_prompts, construction_responses, train_role
+from diagevo.stages.roles import challenger_prompts, construction_responses, fitting, train_role
 from diagevo.store.run_directory import CHALLENGER, SOLVER
 
 
@@ -25,5 +27,5 @@ def run(context: Context) -> dict[str, Any]:
             solve, repetition_weight=settings.repetition_weight, question_pattern=settings.question_pattern
         )(**columns)
 
-    prompts = [prompt for _, prompt in requests]
+    prompts = list(islice(cycle(prompt for _, prompt in fitting(context, requests, itemgetter(1))), len(requests)))
     return train_role(context, CHALLENGER, prompts=prompts, columns={}, updates=settings.max_updates, reward=reward)

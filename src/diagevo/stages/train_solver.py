@@ -8,14 +8,15 @@ from diagevo.backends.trl_rewards import solver_reward
 from diagevo.method.batching import prompt_multiple, solver_updates
 from diagevo.method.failures import Attempt
 from diagevo.stages.context import Context
-from diagevo.stages.roles import solver_prompt, train_role
+from diagevo.stages.roles import fitting, solver_prompt, train_role
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
 from diagevo.store.tables import read_table, write_attempts
 
 
 def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.solver
-    curriculum = read_table(context.current(CURRICULUM)).to_pylist()
+    stored = read_table(context.current(CURRICULUM)).to_pylist()
+    curriculum = fitting(context, stored, lambda row: solver_prompt(context, row["question"]))
     context.rng("order").shuffle(curriculum)
     multiple = prompt_multiple(settings.completions_per_prompt, distributed.world_size())
     updates, prompts_per_update = solver_updates(
@@ -41,6 +42,7 @@ def run(context: Context) -> dict[str, Any]:
         columns={"question_id": [row["id"] for row in rows], "pseudo_label": [row["pseudo_label"] for row in rows]},
         updates=updates,
         reward=reward,
+        attempts=attempts,
     )
     if distributed.rank() == 0:
         write_attempts(context.output / ATTEMPTS, attempts)

@@ -3,19 +3,25 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from diagevo.errors import InputError
-
-FORMAT_VERSION = 1
+from diagevo.format_version import FORMAT_VERSION, check_version
+from diagevo.limits import MAX_JSON_BYTES
 
 
 def flush_to_disk(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+    """A file's content, or a folder's names. Not every system can flush a folder."""
+    with suppress(*[OSError] * path.is_dir()):
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -27,6 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         flush_to_disk(partial)
         partial.replace(path)
+        flush_to_disk(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -44,18 +51,15 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     """The content without its `format_version`."""
     try:
-        content = json.loads(path.read_bytes())
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+        content = json.loads(stored := path.read_bytes())
+        if re.search(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]|\x00", stored):
+            json.dumps(content, ensure_ascii=False).encode()  # half of a surrogate pair is not text
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     check_version(content.pop("format_version", None) if isinstance(content, dict) else None, path)
     return content
-
-
-def check_version(version: object, path: Path) -> None:
-    if not isinstance(version, int) or version < 1:
-        raise InputError(f"{path} has no valid format_version, so diagevo did not write it.")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade diagevo.")
 
 
 def sha256(path: Path) -> str:

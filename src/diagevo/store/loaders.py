@@ -32,7 +32,7 @@ def load_curriculum(repo_id_or_run_dir: str | os.PathLike[str], round: int | Non
 
     from diagevo.store.tables import read_table
 
-    return Dataset(read_table(path))
+    return Dataset(read_table(path, is_foreign=True))
 
 
 def load_memory(repo_id_or_run_dir: str | os.PathLike[str], round: int | None = None) -> Memory:

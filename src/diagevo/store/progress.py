@@ -7,8 +7,10 @@ from contextlib import contextmanager, suppress
 from pydantic import BaseModel, ValidationError
 
 from diagevo.errors import DiagevoError, InputError
+from diagevo.secrets import for_logs
 from diagevo.store.files import read_json, write_json
 from diagevo.store.run_directory import RunDirectory
+from diagevo.store.unfinished import Unfinished
 from diagevo.terminal.console import Bar, watching
 
 PROGRESS = "progress.json"
@@ -25,7 +27,7 @@ class Count(BaseModel):
 class Progress(BaseModel):
     round: int
     stage: str
-    started: float  # seconds since the epoch
+    started: float  # seconds since the epoch; moved back by the work that is taken over from earlier attempts
     updated: float
     counts: list[Count] = []  # outermost first
     error: str | None = None
@@ -40,12 +42,12 @@ def read_progress(run: RunDirectory) -> Progress | None:
 
 
 @contextmanager
-def recording(run: RunDirectory, number: int, stage: str) -> Iterator[None]:
+def recording(run: RunDirectory, number: int, stage: str, unfinished: Unfinished | None = None) -> Iterator[None]:
     """The file goes when the stage ends well. Otherwise it stays, and says how the stage ended."""
-    state = Progress(round=number, stage=stage, started=time.time(), updated=0)
+    state = Progress(round=number, stage=stage, started=(began := time.time()), updated=0)
 
     def write() -> None:
-        state.updated = time.time()
+        state.started, state.updated = began - (unfinished.seconds if unfinished else 0), time.time()
         with suppress(OSError):  # a full disk is for the stage to report
             write_json(run.root / PROGRESS, state.model_dump())
 
@@ -61,7 +63,9 @@ def recording(run: RunDirectory, number: int, stage: str) -> Iterator[None]:
     except BaseException as error:
         # A library's message may quote a key, so only ours are stored.
         is_interrupt = isinstance(error, KeyboardInterrupt)
-        state.error = str(error) if isinstance(error, DiagevoError) else "interrupted" if is_interrupt else None
+        state.error = (
+            for_logs(str(error)) if isinstance(error, DiagevoError) else "interrupted" if is_interrupt else None
+        )
         state.error = state.error or f"{type(error).__name__}; see the run's log"
         write()
         raise

@@ -18,10 +18,11 @@ ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
 MEMORY, METRICS = "memory.json", "metrics.json"
 RECIPE, MARKER = "recipe.yaml", "run.json"
 REPORT = "report.html"
+PRUNED = "pruned.json"  # says that a round's models are gone on purpose
 FETCH = "fetch"  # the record of what a run started from
 
 _LOCK = ".lock"
-_SECONDS_TO_WAIT_FOR_LOCK = 1  # `is_in_use` holds it for an instant
+_SECONDS_TO_WAIT_FOR_LOCK = 2  # `is_in_use` holds it for an instant, and so does a run that has just been stopped
 
 
 class StoredFile(BaseModel):
@@ -111,7 +112,25 @@ class RunDirectory:
         with exclusive(self.root):
             if not marker.exists():
                 write_json(marker, {})
+            self._sweep()
             yield
+
+    def _sweep(self) -> None:
+        """What a kill left behind, and no later attempt will use."""
+        for pattern in ("", "round-*/", "round-*/stages/", "round-*/*.unfinished/"):
+            for file in self.root.glob(f"{pattern}.*.partial"):
+                file.unlink(missing_ok=True)
+        for number in self.rounds():
+            for folder in self.path(number, "").glob("*.unfinished"):
+                if self._record_path(number, folder.stem).exists():
+                    shutil.rmtree(folder)
+
+    def unfinished(self, number: int, stage: str) -> Path:
+        return self.path(number, f"{stage}.unfinished")
+
+    def unfinished_bytes(self) -> int:
+        folders = [*self.root.glob("round-*/*.unfinished"), *self.root.glob("round-*/*.partial")]
+        return sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())
 
     def is_in_use(self) -> bool | None:
         """Whether a run has claimed it. None where that cannot be told, as in a directory that we may only read."""
@@ -160,10 +179,13 @@ class RunDirectory:
             flush_to_disk(file)
             name = f"{round_name(number)}/{file.relative_to(partial).as_posix()}"
             outputs[name] = StoredFile(sha256=sha256(file), size=file.stat().st_size)
-        for entry in list(partial.iterdir()):
+        for entry in sorted(partial.iterdir()):
+            flush_to_disk(entry)
             destination = self.path(number, entry.name)
             if destination.is_dir():  # left by a commit that was killed
                 shutil.rmtree(destination)
             entry.replace(destination)
         partial.rmdir()
+        flush_to_disk(partial.parent)
         write_json(self._record_path(number, stage), StageRecord(outputs=outputs, **record).model_dump())
+        shutil.rmtree(self.unfinished(number, stage), ignore_errors=True)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from diagevo.errors import InputError
+from diagevo.format_version import FORMAT_VERSION, check_version
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.diagnosis import Diagnosis
 from diagevo.method.failures import Attempt
@@ -16,7 +17,7 @@ from diagevo.method.memory import Memory
 from diagevo.method.protocols import Message
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
-from diagevo.store.files import FORMAT_VERSION, check_version
+from diagevo.store.foreign_parquet import check_unpacked_size
 
 _VERSION_KEY = b"diagevo_format_version"
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
@@ -54,10 +55,13 @@ def write_table(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, An
     pq.write_table(pa.Table.from_pylist(list(rows), schema), path, compression="zstd")
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None) -> Any:
+def read_table(path: Path, columns: Sequence[str] | None = None, is_foreign: bool = False) -> Any:
+    """A table that `is_foreign` may come from anyone."""
     try:
+        if is_foreign:
+            check_unpacked_size(path)
         table = pq.read_table(path, columns=columns and list(columns))
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     version = (table.schema.metadata or {}).get(_VERSION_KEY, b"")
     check_version(int(version) if version.isdigit() else None, path)

@@ -5,18 +5,25 @@ import csv
 import io
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from diagevo.errors import InputError
+from diagevo.limits import MAX_NESTING, MAX_ROW_CHARACTERS
+from diagevo.store.json_rows import json_rows, too_deep, too_large
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_NESTED = (dict, list, tuple)
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 20
-_MAX_CELL_CHARACTERS = 1 << 24
+_STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_MAX_LITERAL_ITEMS = 100_000  # Python's parser takes hundreds of bytes for each
 
 
 def column_key(name: str) -> str:
@@ -37,7 +44,20 @@ class Row:
             is_empty = value is None or value != value or (isinstance(value, str) and not value.strip())
             if not is_empty and cells.setdefault(column_key(name), value) != value:
                 raise InputError(f"{place}: two columns are named {name!r}, and they differ.")
+        _check_size(place, cells)
         return cls(place, cells, commas)
+
+
+def _check_size(place: str, cells: dict[str, Any]) -> None:
+    level, characters = list(cells.values()), 0
+    for _ in range(MAX_NESTING):
+        characters += sum(len(value) for value in level if isinstance(value, str | bytes))
+        if characters > MAX_ROW_CHARACTERS:
+            raise too_large(place)
+        nested = (value.values() if isinstance(value, dict) else value for value in level if isinstance(value, _NESTED))
+        if not (level := list(chain.from_iterable(nested))):
+            return
+    raise too_deep(place)
 
 
 def clean_text(value: object) -> str:
@@ -49,14 +69,20 @@ def as_list(value: Any) -> list[Any] | None:
     """In a CSV cell, a list is JSON or what Python prints."""
     if isinstance(value, str) and re.match(r"\s*\[", value):
         for parse in (json.loads, ast.literal_eval):
-            # NumPy prints no commas, and Python would join its strings into one.
-            if parse is ast.literal_eval and re.search(r"""['"]\s+['"]""", value):
+            if parse is ast.literal_eval and _is_beyond_python(value):
                 break
             try:
-                return as_list(parse(value.strip()))
-            except (ValueError, SyntaxError, RecursionError, MemoryError):
+                with warnings.catch_warnings(action="ignore"):  # about LaTeX's backslashes
+                    return as_list(parse(value.strip()))
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 continue
     return value if type(value) is list else None
+
+
+def _is_beyond_python(cell: str) -> bool:
+    bare = _STRING.sub("s", cell)
+    # NumPy prints no commas, and Python would join its strings into one.
+    return bool(re.search(r"s\s+s", bare)) or len(bare) > 3 * _MAX_LITERAL_ITEMS
 
 
 def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
@@ -65,83 +91,62 @@ def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Ro
     if suffix not in SUFFIXES:
         raise InputError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            if suffix == ".parquet":
+                from diagevo.store.foreign_parquet import parquet_rows  # slow to import
+
+                rows = [Row.of(f"{path}, row {number}", row) for number, row in enumerate(parquet_rows(path), 1)]
+            elif suffix in (".csv", ".tsv"):
+                rows = _csv_rows(path, _Text(path, file), is_header)
+            else:
+                rows = [Row.of(place, cells) for place, cells in json_rows(path, _Text(path, file).read)]
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if suffix == ".parquet":
-        rows = _parquet_rows(path, content)
-    elif suffix in (".csv", ".tsv"):
-        rows = _csv_rows(path, _text(path, content), is_header)
-    else:
-        rows = _json_rows(path, _text(path, content))
     if not (filled := [row for row in rows if row.cells]):
         raise InputError(f"{path} has no rows.")
     return filled
 
 
-def _text(path: Path, content: bytes) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    except UnicodeError:
-        raise InputError(f"{path} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
+class _Text:
+    """A file's text, read in pieces so that a row that never ends is refused before it fills the memory."""
 
+    def __init__(self, path: Path, file: io.BufferedReader) -> None:
+        self._path, self._line, self._row_start, self._row_size = path, 1, 1, 0
+        self._stream = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
 
-def _parquet_rows(path: Path, content: bytes) -> list[Row]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        table = pq.ParquetFile(pa.BufferReader(content)).read()
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not a whole Parquet file: {error}") from None
-    for index, field in enumerate(table.schema):
-        if pa.types.is_float32(field.type):  # or its 0.1 would become 0.10000000149
-            table = table.set_column(index, field.name, table[index].cast(pa.string()))
-    return [Row.of(f"{path}, row {number}", row) for number, row in enumerate(table.to_pylist(), 1)]
-
-
-class _Pairs(dict[str, Any]):
-    """A JSON object that remembers any key that it repeats."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.pairs = pairs
-
-
-def _json_rows(path: Path, text: str) -> list[Row]:
-    """Objects one after another, or an array of them. A number keeps the digits that it was written with."""
-    decoder = json.JSONDecoder(object_pairs_hook=_Pairs, parse_float=str, parse_int=str)
-    rows, position, line = [], 0, 1
-    while start := re.compile(r"[^\s\ufeff]").search(text, position):
-        line += text.count("\n", position, start.start())
+    def _checked(self, read: Callable[[int], str], size: int) -> str:
         try:
-            value, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            hint = " In JSON, a LaTeX backslash is written twice." if "escape" in error.msg else ""
-            raise InputError(f"{path}, line {error.lineno}: not JSON: {error.msg}.{hint}") from None
-        except RecursionError:
-            raise InputError(f"{path}, line {line}: nested too deeply.") from None
-        for place, item in _objects(value, f"{path}, line {line}", path):
-            rows.append(Row.of(place, item.pairs))
-        line += text.count("\n", start.start(), position)
-    return rows
+            text = read(size)
+        except UnicodeError:  # UTF-16 that is cut off or broken
+            text = "\udc80"
+        if found := _UNDECODED.search(text):
+            line = self._line + text.count("\n", 0, found.start())
+            raise InputError(f"{self._path}, line {line}: the text is neither UTF-8 nor UTF-16. Save it as UTF-8.")
+        self._line += text.count("\n")
+        return text
+
+    def read(self, size: int) -> str:
+        return self._checked(self._stream.read, size)
+
+    def start_row(self) -> None:
+        self._row_start, self._row_size = self._line, 0
+
+    def lines(self) -> Iterator[str]:
+        while line := self._checked(self._stream.readline, MAX_ROW_CHARACTERS + 1):
+            self._row_size += len(line)
+            if self._row_size > MAX_ROW_CHARACTERS:
+                raise too_large(f"{self._path}, line {self._row_start}")
+            yield line
 
 
-def _objects(value: Any, place: str, path: Path) -> Iterator[tuple[str, _Pairs]]:
-    items = (
-        [(f"{path}, item {n}", item) for n, item in enumerate(value, 1)] if type(value) is list else [(place, value)]
-    )
-    for where, item in items:
-        if not isinstance(item, _Pairs):
-            raise InputError(f'{where}: a row must be an object, such as {{"question": "...", "answer": "..."}}.')
-        yield where, item
-
-
-def _csv_rows(path: Path, text: str, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
-    lines = io.StringIO(text).readlines()
-    above, delimiter = _find_header(path, lines, is_header)
-    reader = csv.reader(lines[above:], delimiter=delimiter, strict=True, skipinitialspace=True)
+def _csv_rows(path: Path, text: _Text, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    lines, top = text.lines(), []
+    for first in islice(lines, _MAX_LINES_ABOVE_HEADER):
+        top.append(first)
+        text.start_row()
+    above, delimiter = _find_header(path, top, is_header)
+    reader = csv.reader(chain(top[above:], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
     rows, line = [], above + 1
     try:
         header = next(reader)
@@ -150,9 +155,13 @@ def _csv_rows(path: Path, text: str, is_header: Callable[[Sequence[str]], bool])
                 raise InputError(f"{path}, line {line}: two columns are named {name!r}.")
         line = above + reader.line_num + 1
         for cells in reader:
+            text.start_row()
             place = f"{path}, line {line}"
             # Where the header ends, not counting the empty cells that a spreadsheet pads it with.
-            if any(cell.strip() for cell in cells[max(i for i, name in enumerate(header, 1) if name.strip()) :]):
+            if any(
+                cell.strip()
+                for cell in cells[max((i for i, name in enumerate(header, 1) if name.strip()), default=0) :]
+            ):
                 raise InputError(f"{place}: more cells than the header has. Put a cell with {delimiter!r} in quotes.")
             if [cell.strip() for cell in cells] != [name.strip() for name in header]:  # joined files repeat it
                 named = [(name, cell) for name, cell in zip(header, cells, strict=False) if column_key(name)]
@@ -160,16 +169,19 @@ def _csv_rows(path: Path, text: str, is_header: Callable[[Sequence[str]], bool])
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: not CSV: {error}. Check the quotes of this row.") from None
+    last = next((row for row in reversed(rows) if row.cells), None)
+    if last and re.fullmatch(r"(?i)\s*(grand |sub)?(totals?|sum):?\s*", next(iter(last.cells.values()))):
+        raise InputError(f"{last.place}: this is a spreadsheet's total, and not a question. Delete it.")
     return rows
 
 
 def _find_header(path: Path, lines: Sequence[str], is_header: Callable[[Sequence[str]], bool]) -> tuple[int, str]:
     """How many lines stand above the header, and its delimiter. Failing that, the first line's likeliest."""
-    top = [(number, line) for number, line in enumerate(lines[:_MAX_LINES_ABOVE_HEADER]) if re.search(r"\w", line)]
+    top = [(number, line) for number, line in enumerate(lines) if re.search(r"\w", line)]
     if not top:
         raise InputError(f"{path} has no rows.")
     for number, line in top:
         for delimiter in _DELIMITERS:
-            if is_header([column_key(name) for name in line.split(delimiter)]):
+            if is_header([column_key(name) for name in line.split(delimiter, _MAX_LITERAL_ITEMS)]):
                 return number, delimiter
     return top[0][0], max(_DELIMITERS, key=top[0][1].count)

@@ -9,6 +9,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from diagevo.secrets import for_logs
+
 Watcher = Callable[[Sequence["Bar"]], None]
 
 _open_bars: list["Bar"] = []
@@ -22,12 +24,12 @@ def is_first_process() -> bool:
 
 def say(text: str) -> None:
     if is_first_process():
-        tqdm.write(text, file=sys.stdout)
+        tqdm.write(for_logs(text), file=sys.stdout)
         sys.stdout.flush()
 
 
 def warn(text: str) -> None:
-    tqdm.write(f"warning: {text}", file=sys.stderr)
+    tqdm.write(f"warning: {for_logs(text)}", file=sys.stderr)
 
 
 @dataclass

@@ -1,0 +1,15 @@
+"""The most that a file may hold. Each is far above real use; `docs/reliability.md` lists them for users."""
+
+MAX_ROW_CHARACTERS = 1 << 24
+MAX_NESTING = 100
+MAX_JSON_BYTES = 1 << 29  # of a memory or a record
+
+MAX_RECIPE_BYTES = 1 << 20
+# With every YAML alias written out.
+MAX_RECIPE_VALUES = 20_000
+MAX_RECIPE_CHARACTERS = 1 << 22
+MAX_RECIPE_ANCESTORS = 50
+
+# A Parquet file may unpack to the larger of these.
+MAX_UNPACKED_BYTES = 1 << 28
+MAX_UNPACKED_RATIO = 200

@@ -1,0 +1,106 @@
+"""What a round takes at most, worked out from the recipe, and whether the disk has room for it."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from diagevo.backends.model_size import count_parameters
+from diagevo.errors import DiagevoError
+from diagevo.method.batching import solver_updates
+from diagevo.recipe import Recipe
+from diagevo.stages.schedule import Step
+from diagevo.store.run_directory import CHALLENGER, SOLVER, RunDirectory
+from diagevo.terminal.summary import size
+
+_BYTES_PER_WEIGHT = 4  # checkpoints are fp32
+_BYTES_PER_TOKEN = 4  # of text, before compression
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    prompts: int
+    completions_per_prompt: int
+    tokens_per_completion: int
+    updates: int = 0
+    stores_text: bool = True
+    stores_model: bool = False
+
+    @property
+    def completions(self) -> int:
+        return self.prompts * self.completions_per_prompt
+
+    @property
+    def tokens(self) -> int:
+        return self.completions * self.tokens_per_completion
+
+    def disk(self, bytes_per_model: float) -> float:
+        return self.stores_text * self.tokens * _BYTES_PER_TOKEN + self.stores_model * bytes_per_model
+
+
+def round_plan(recipe: Recipe) -> list[Work]:
+    challenger, solver, pool = recipe.challenger, recipe.solver, recipe.curriculum
+    votes, top_up = recipe.voting.responses_per_question, pool.budget - pool.candidates
+    asking, solving = challenger.max_completion_tokens, solver.max_completion_tokens
+    diagnosing = recipe.diagnostician.max_completion_tokens
+    asked = challenger.max_updates * challenger.prompts_per_update
+    updates, prompts_per_update = solver_updates(pool.budget, solver.prompts_per_update, solver.max_updates)
+    trained_on = updates * prompts_per_update
+    attempts = trained_on * solver.completions_per_prompt
+    failures = min(attempts, recipe.diagnosis.max_failures or attempts)
+    group = challenger.completions_per_prompt
+    if recipe.start.curriculum:  # its size is unknown until it is read
+        trained_on = solver.max_updates * solver.prompts_per_update
+        return [
+            Work("train_solver", trained_on, solver.completions_per_prompt, solving, solver.max_updates, True, True)
+        ]
+    return [
+        Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
+        Work("  solver's votes", asked * group, votes, solving, stores_text=False),
+        Work("generate", pool.candidates, 1, asking),
+        Work("vote", pool.candidates, votes, solving),
+        Work("  top-up questions", top_up, 1, asking),
+        Work("  top-up votes", top_up, votes, solving),
+        Work("train_solver", trained_on, solver.completions_per_prompt, solving, updates, stores_model=True),
+        Work("diagnose", failures, 1, diagnosing),
+        Work("  deduplicate, place", 2 * failures, 1, diagnosing, stores_text=False),
+    ]
+
+
+def model_bytes(recipe: Recipe, parameters: int) -> float:
+    if recipe.lora is None:
+        return parameters * _BYTES_PER_WEIGHT
+    # A layer of width d has about 12 d^2 weights and 18 d r adapter weights, and a model about d / 100 layers.
+    width = (parameters * 100 / 12) ** (1 / 3)
+    return parameters * 1.5 * recipe.lora.rank / width * _BYTES_PER_WEIGHT
+
+
+def passing_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float) -> float:
+    """What a training stage holds only while it runs."""
+    every, updates = recipe.runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
+    # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
+    checkpoints = min(2, max(updates - 1, 0) // every) if every else 0
+    exported = updates > 1  # for vLLM, or for a sharded model's rollouts
+    return (3 * checkpoints + exported) * bytes_per_model
+
+
+def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None:
+    """`steps` are those that are left to run."""
+    counted = count_parameters(recipe.model)
+    each_model = model_bytes(recipe, counted[0]) if counted else 0
+    by_stage: dict[str, list[Work]] = {}
+    for work in round_plan(recipe):  # an indented one belongs to the stage above it
+        by_stage.setdefault(next(reversed(by_stage)) if work.name.startswith(" ") else work.name, []).append(work)
+    works = [work for _, stage in steps for work in by_stage.get(stage.name, ())]
+    models = sum(work.stores_model for work in works)
+    if keep := recipe.runtime.keep_checkpoints:
+        stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))
+        models = min(models, max(2 * (keep + 1) - stored, 1))
+    needed = sum(work.disk(0) for work in works) + models * each_model + passing_bytes(recipe, works, each_model)
+    if (free := shutil.disk_usage(run.root).free + run.unfinished_bytes()) < needed:
+        raise DiagevoError(
+            f"The disk of {run.root} has {size(free)} free, and the stages that are left need up to {size(needed)}. "
+            "Free some space, move the run, or need less: runtime.keep_checkpoints=1 deletes old rounds' models, and "
+            "runtime.updates_per_checkpoint=null takes no checkpoints within a stage. runtime.check_disk=false starts "
+            "anyway."
+        )
