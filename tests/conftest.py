@@ -12,6 +12,7 @@ from hypothesis import settings
 
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile("fuzz", derandomize=False, deadline=None, database=None, max_examples=5000)
 settings.load_profile("seeded")
 
 # Before PyTorch loads. Workers whose threads outnumber the cores slow each other down many times over, and huge pages

@@ -117,6 +117,6 @@ def with_views(plot: Any, views: Mapping[str, Sequence[int]]) -> Any:
         buttons = [
             {"label": as_text(label), "method": "restyle", "args": [{"visible": mask}]} for label, mask in masks.items()
         ]
-        menu = {"buttons": buttons, "active": len(buttons) - 1, "x": 1, "y": 1, "xanchor": "right", "bgcolor": "white"}
-        plot.update_layout(updatemenus=[menu])
+        below_the_axis = {"x": 1, "y": -0.1, "xanchor": "right", "direction": "up", "bgcolor": "white"}
+        plot.update_layout(updatemenus=[{"buttons": buttons, "active": len(buttons) - 1, **below_the_axis}])
     return plot
