@@ -220,7 +220,7 @@ def shared(trial):
 def moved(trial, stage):
     """In the middle of a stage, to another working directory."""
     trial.before(stage)
-    assert trial.attempt(stage, saboteur=at_sampling(2, kill)).status
+    assert trial.attempt(stage, saboteur=at_sampling(1, kill)).status
     elsewhere = shutil.copytree(trial.folder, trial.folder.with_name(f"{trial.folder.name} é copy"))
     shutil.rmtree(trial.folder)
     trial.folder, trial.run = elsewhere, elsewhere / "run"

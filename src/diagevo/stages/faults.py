@@ -45,6 +45,8 @@ def explained(label: str, stage: str, folder: Path) -> Iterator[None]:
             ) from None
         if "MemoryError" in text or re.search(_NO_MEMORY, text, re.IGNORECASE):
             raise DiagevoError(f"{label} ran out of memory. {memory_advice(stage)} The run then resumes.") from None
+        if re.search(r"gloo.*(closed|reset) by peer", text, re.DOTALL):  # its traceback would bury the real cause
+            raise DiagevoError(f"{label} stops because another process has ended; see that one's message.") from None
         if isinstance(error, OSError) and file:
             raise DiagevoError(f"{label}: {file}: {error.strerror}. Mend that, and the same command resumes.") from None
         raise
