@@ -52,6 +52,15 @@ def test_every_format_and_shape_gives_the_same_result(tmp_path, name, rows):
     ]
 
 
+def test_a_total_row_is_named_and_a_fence_is_no_row(tmp_path, capsys):
+    table = pd.DataFrame(FLAT).to_csv(index=False)
+    (tmp_path / "a.csv").write_text(f"```csv\n{table}```\n")
+    assert len(filtered(tmp_path / "a.csv", "--all")) == 3
+    (tmp_path / "a.csv").write_text(f"{table}Total,26,\n")
+    assert main(["filter", str(tmp_path / "a.csv"), "--output", str(tmp_path / "out.csv")]) == 2
+    assert "line 18: this is a spreadsheet's total" in capsys.readouterr().err
+
+
 def test_columns_and_the_filter_can_be_named(tmp_path):
     rows = filtered(
         write_rows(tmp_path / "a.jsonl", WIDE), "--response-column", *"abcd", "--tau", "1", "--p-high", "0.6"
@@ -106,6 +115,7 @@ def test_a_pattern_finds_tagged_answers(tmp_path):
         ([*FLAT, {"response": "x"}], "", "line 13: 'question' is empty"),
         ([*QUESTIONS, {"question": "?", "responses": "['a' 'b']"}], "", "line 4: 'responses' must be a list"),
         ([{"question": "?", "responses": ["It is 3.", "It is 4."]}], "", "--answer-marker"),
+        ([QUESTIONS[0] | {"answer": "#DIV/0!"}], "", "line 1: 'answer' is '#DIV/0!', which is no answer"),
         (FLAT[::4], "", "a vote needs several"),
         (FLAT, "--id-column answer_id", "no column 'answer_id'"),
         (FLAT, "--p-low 0.9", "p_low (0.9) is above p_high"),

@@ -21,6 +21,7 @@ ANSWER_COLUMNS = (
     *("answer_letter", "answer", "final_answer", "correct_answer", "target", "gold", "gold_answer", "ground_truth"),
     *("reference", "label", "solution"),
 )
+_NO_VALUE = re.compile(r"(?i:nan|#?n/a|null)|#[A-Z/0]{3,6}[!?]")  # what pandas and spreadsheets leave in a cell
 _LEAD_IN_COLUMNS = ("context", "body")
 _OPTION_COLUMNS = ("options", "choices")
 _WRONG_OPTION_COLUMNS = ("incorrect_answer_1", "incorrect_answer_2", "incorrect_answer_3")
@@ -124,7 +125,11 @@ def _math_answer(row: Row, column: str) -> str:
         raise InputError(f"{row.place}: the solution has no \\boxed{{}} answer. Name the answers with --answer-column.")
     if not answer or len(answer) > MAX_CHARACTERS:
         raise InputError(f"{row.place}: {column!r} must hold a final answer, of 1 to {MAX_CHARACTERS:,} characters.")
-    if row.may_have_decimal_commas and re.fullmatch(r"-?[\d. ]*\d,\d+\W*", answer):
+    if _NO_VALUE.fullmatch(answer):
+        raise InputError(
+            f"{row.place}: {column!r} is {answer!r}, which is no answer. Mend the cell, or delete the row."
+        )
+    if row.may_have_decimal_commas and re.fullmatch(r"-?[\d.\s]*\d,\d+\W*", answer):
         raise InputError(
             f"{row.place}: in a file with semicolons, the comma of {answer!r} may be a decimal comma. "
             "Write decimals with a point, thousands without a separator, and a list with a space after each comma."

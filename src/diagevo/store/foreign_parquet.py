@@ -50,5 +50,5 @@ def parquet_rows(path: Path) -> list[dict[str, Any]]:
             if pa.types.is_float32(field.type):  # or its 0.1 would become 0.10000000149
                 table = table.set_column(index, field.name, table[index].cast(pa.string()))
         return list(table.to_pylist())
-    except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
+    except (OSError, ValueError, LookupError, OverflowError, pa.ArrowException) as error:
         raise InputError(f"{path} is not a whole Parquet file: {error}") from None

@@ -61,7 +61,7 @@ def read_table(path: Path, columns: Sequence[str] | None = None, is_foreign: boo
         if is_foreign:
             check_unpacked_size(path)
         table = pq.read_table(path, columns=columns and list(columns))
-    except (OSError, ValueError, pa.ArrowException) as error:
+    except (OSError, ValueError, LookupError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     version = (table.schema.metadata or {}).get(_VERSION_KEY, b"")
     check_version(int(version) if version.isdigit() else None, path)

@@ -163,7 +163,8 @@ def _csv_rows(path: Path, text: _Text, is_header: Callable[[Sequence[str]], bool
                 for cell in cells[max((i for i, name in enumerate(header, 1) if name.strip()), default=0) :]
             ):
                 raise InputError(f"{place}: more cells than the header has. Put a cell with {delimiter!r} in quotes.")
-            if [cell.strip() for cell in cells] != [name.strip() for name in header]:  # joined files repeat it
+            # Joined files repeat the header, and a table copied from a chat ends in a fence.
+            if [cell.strip() for cell in cells] not in ([name.strip() for name in header], ["```"]):
                 named = [(name, cell) for name, cell in zip(header, cells, strict=False) if column_key(name)]
                 rows.append(Row.of(place, named, commas=delimiter == ";"))
             line = above + reader.line_num + 1
