@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
-CASES ?= grader repetition tally bookkeeping diagnosis responses voting
+CASES ?= grader repetition tally bookkeeping diagnosis responses voting labels
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready

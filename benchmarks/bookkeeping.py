@@ -28,7 +28,7 @@ from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion, Prompt, Sampling
 from diagevo.method.records import Target
-from diagevo.method.targeting import describe, draw_targets
+from diagevo.method.targeting import Targeting, describe, draw_targets
 from diagevo.store import tables
 from diagevo.store.memory_file import write_memory
 
@@ -123,7 +123,9 @@ class Round:
         write_memory(self.folder / "memory", self.memory)
 
     def aim(self) -> None:
-        describe(self.memory, draw_targets(self.memory, 0.5, (CANDIDATES + UPDATES * 256) * self.scale, self.rng))
+        describe(
+            self.memory, draw_targets(self.memory, Targeting(), (CANDIDATES + UPDATES * 256) * self.scale, self.rng)
+        )
 
 
 def measure(scale: int) -> None:

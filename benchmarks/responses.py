@@ -16,6 +16,7 @@ from diagevo.recipe_file import load_recipe
 from diagevo.stages.context import Context
 from diagevo.stages.roles import TrainedChallenger, construction_responses
 from diagevo.store.run_directory import RunDirectory
+from diagevo.store.unfinished import Unfinished
 
 # The first is the paper's proportion: the solver's updates take 3,072 questions from a pool of 8,000.
 CANDIDATES, FULL, VOTES = 250, (96, 80, 64), 12
@@ -41,7 +42,7 @@ class Untrained(Context):
 
 def main(folder: Path) -> None:
     quiet_loading()
-    context = Untrained(RECIPE, RunDirectory(folder), 1, "vote", folder)
+    context = Untrained(RECIPE, RunDirectory(folder), 1, "vote", folder, Unfinished(folder))
     proposals = TrainedChallenger(context).propose(CANDIDATES)
     solve = partial(construction_responses, context, context.sampler("solver", RECIPE.model))
     examples = [example.question for example in RECIPE.challenger.prompts.examples]

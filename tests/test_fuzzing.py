@@ -15,11 +15,12 @@ from diagevo import InputError, extract_answer, load_memory
 from diagevo.method import diagnosis_prompts as schemas
 from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
 from diagevo.method.diagnostician import Diagnostician
+from diagevo.method.grading.extraction import marked_answer
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.questions import extract_question
-from diagevo.method.targeting import describe, draw_targets
+from diagevo.method.targeting import Targeting, describe, draw_targets
 from diagevo.recipe_file import dump_recipe, load_recipe
-from diagevo.samples.answers import answer_patterns, marked_answer
+from diagevo.samples.answers import answer_patterns
 from diagevo.samples.failures import find_failures
 from diagevo.samples.layout import NamedColumns
 from diagevo.samples.reading import read_samples
@@ -109,7 +110,7 @@ def test_a_memory_is_refused_or_can_be_used_and_stored_again(folder, content):
     except InputError as error:
         assert "memory.json" in str(error)
         return
-    assert len(describe(memory, draw_targets(memory, 0.5, 20, random.Random(0)))) == 20
+    assert len(describe(memory, draw_targets(memory, Targeting(), 20, random.Random(0)))) == 20
     write_memory(path, memory)
     assert load_memory(path) == memory
 

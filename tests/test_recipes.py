@@ -162,7 +162,7 @@ def leaf_keys():
 def test_only_harmless_settings_can_change_under_a_finished_round():
     watched = [key for stage in (*STAGES, FETCH_STAGE) for key in stage.settings]
     free = {key for key in leaf_keys() if not any(key == name or key.startswith(f"{name}.") for name in watched)}
-    assert {key for key in free if not key.startswith(("runtime.", "evaluation.", "publish."))} == {
+    assert {key for key in free if not key.startswith(("runtime.", "evaluation.", "publish.", "stopping."))} == {
         "rounds",
         "report_to",
         "curriculum.max_candidates",

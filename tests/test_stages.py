@@ -11,6 +11,7 @@ from diagevo.stages.roles import challenger_prompts
 from diagevo.store.memory_file import write_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.tables import read_proposals
+from diagevo.store.unfinished import Unfinished
 
 pytestmark = pytest.mark.models
 
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.models
 def test_a_mastered_sibling_gives_stitched_questions(tmp_path):
     run = RunDirectory(tmp_path)
     write_memory(run.path(1, "memory.json"), memory_of([2, 0], [2]))
-    context = Context(load_recipe("smoke"), run, 2, "generate", run.begin(2, "generate"))
+    context = Context(load_recipe("smoke"), run, 2, "generate", run.begin(2, "generate"), Unfinished(tmp_path))
     model = snapshot_download(INSTRUCT_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"])
     run.path(2, "challenger").symlink_to(model)
 

@@ -10,10 +10,8 @@ from typing import Any
 
 from diagevo.errors import DiagevoError, InputError
 from diagevo.evaluation.statistics import share
-from diagevo.method.grading.equality import answers_equal
 from diagevo.method.protocols import Sampler, Sampling, seed_from
 from diagevo.method.records import MODES, Usage
-from diagevo.method.voting import tally
 from diagevo.oracle_settings import Oracle
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import load_recipe
@@ -105,11 +103,11 @@ class _Auditor:
         self._sampler = self._sampler or self._load()
         chunk = _QUESTIONS_PER_CHUNK * self._oracle.responses
         sampler = JournaledSampler(self._sampler, self._usage, unfinished, "oracle", 0, chunk, "audit")
-        voted = []
+        voted, grader = [], recipe.answers.grader()
         for row, group in zip(rows, sampler.sample(prompts, self._sampling, self._oracle.responses), strict=True):
-            votes = tally(texts := [completion.text for completion in group])
+            votes = grader.tally(texts := [completion.text for completion in group])
             label = votes.label if votes.p1 > votes.p2 else None
-            agrees = None if label is None else answers_equal(row["pseudo_label"], label)
+            agrees = None if label is None else grader.equal(row["pseudo_label"], label)
             voted.append({**row, "oracle_label": label, "oracle_p1": votes.p1, "agrees": agrees, "responses": texts})
         return voted
 

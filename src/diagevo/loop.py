@@ -13,6 +13,7 @@ from diagevo.recipe_file import RecipeSource, load_recipe, locate
 from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.pruning import Pruner
 from diagevo.stages.runner import Runner, open_run
+from diagevo.store.best_round import BEST
 from diagevo.store.run_directory import MARKER, RECIPE
 from diagevo.terminal.console import say, warn
 from diagevo.terminal.summary import round_summary
@@ -38,6 +39,7 @@ def _rounds(recipe: Recipe, root: Path) -> None:
     with open_run(recipe, root) as runner, ExitStack() as helpers:
         rounds = runner.schedule.trained_rounds(recipe.rounds)
         pruner = Pruner(runner.directory, recipe.runtime.keep_checkpoints, first_trained=rounds[0])
+        says_stop = _stop_rule(recipe, runner, pruner)
         publish = helpers.enter_context(_publishing(recipe, runner, pruner))
         evaluate = helpers.enter_context(_evaluation(recipe, runner, pruner))
         if runner.schedule.solver_only:
@@ -48,12 +50,26 @@ def _rounds(recipe: Recipe, root: Path) -> None:
                 runner.run(number, stage)
             say(round_summary(runner.write_metrics(number), rounds[-1]))
             evaluate(number)
-            if number in (runner.last_round_worked_on, rounds[-1]):
+            is_last = says_stop(number) or number == rounds[-1]
+            if is_last or number == runner.last_round_worked_on:
                 _report(root, number)
             publish(number)
+            if is_last:
+                helpers.close()  # waits for the uploads
             pruner.prune(number)
-        helpers.close()  # waits for the last uploads
-        pruner.prune(rounds[-1])
+            if is_last:
+                break
+
+
+def _stop_rule(recipe: Recipe, runner: Runner, pruner: Pruner) -> Callable[[int], bool]:
+    (runner.directory.root / BEST).unlink(missing_ok=True)  # it is decided anew, by this recipe
+    if not recipe.stopping:
+        return lambda number: False
+    from diagevo.stopping import StopRule
+
+    rule = StopRule(recipe, runner.directory)
+    pruner.wait_for(rule.can_spare)
+    return rule.says_stop
 
 
 def _report(root: Path, number: int) -> None:

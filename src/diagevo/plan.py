@@ -33,7 +33,7 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
         [
             "Dry run: no model is loaded and nothing is written.\n",
             f"  model          {recipe.model.name} ({training})",
-            f"  diagnostician  {recipe.diagnostician.name}",
+            f"  diagnostician  {recipe.diagnostician.name if recipe.memory.enabled else 'none'}",
             f"  sampling       {recipe.runtime.backend}",
             f"  embedder       {recipe.embedder.name}",
             f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
@@ -47,7 +47,7 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
             "Not counted: one diagnostician call for each pair of similar skill nodes, evaluation, and downloads.",
             disk,
             f"While it runs, a training stage needs {passing} more.",
-            *_pruning(recipe.runtime.keep_checkpoints, checkpoint),
+            *_pruning((keep := recipe.runtime.keep_checkpoints) and keep + bool(recipe.stopping), checkpoint),
         ]
     )
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from diagevo.answer_format import Answers
 from diagevo.endpoint_settings import EndpointSettings, Url
 from diagevo.evaluation_settings import Evaluation
 from diagevo.method.diagnosis import DiagnosisSettings
@@ -12,8 +13,10 @@ from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
 from diagevo.method.filtering import Filter
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Sampling
+from diagevo.method.records import RewardKind
 from diagevo.method.settings import Count, Settings, Share, Text
 from diagevo.method.targeting import Targeting
+from diagevo.method.verification import Verification
 from diagevo.release_settings import Publish, Start
 
 Positive = Annotated[float, Field(gt=0)]
@@ -61,9 +64,10 @@ class Role(Settings):
 
 
 class Challenger(Role):
-    max_updates: Count = 6
+    max_updates: Annotated[int, Field(ge=0)] = 6  # 0 leaves it frozen
     max_completion_tokens: Count = 1024
     stop: list[Text] = [QUESTION_CLOSE]  # noqa: RUF012
+    reward: RewardKind = "diagevo"
     repetition_weight: NonNegative = 1.0
     question_pattern: Text | None = None
     prompts: ChallengerPrompts = ChallengerPrompts()
@@ -81,6 +85,7 @@ class Challenger(Role):
 class Solver(Role):
     max_updates: Count = 12
     max_completion_tokens: Count = 4096
+    shuffle_labels: bool = False
     prompts: SolverPrompts = SolverPrompts()
 
 
@@ -126,8 +131,15 @@ class EmbeddingModel(Pretrained):
 
 
 class MemorySettings(Settings):
+    enabled: bool = True
+    state_changes: bool = True
     theta_up: Share = 0.7
     examples_per_round: Count = 2
+
+
+class Stopping(Settings):
+    validation: Text | None = None
+    patience: Count | None = 2
 
 
 class Vllm(Settings):
@@ -166,12 +178,14 @@ class Recipe(Settings):
     rounds: Count = 5
     seed: Annotated[int, Field(ge=0)] = 0
     subject: Text = "competition mathematics"
+    answers: Answers = Answers()
     lora: Lora | None = None
     start: Start = Start()
     challenger: Challenger = Challenger()
     solver: Solver = Solver()
     voting: Voting = Voting()
     filter: Filter = Filter()
+    verification: Verification | None = None
     curriculum: Curriculum = Curriculum()
     targeting: Targeting = Targeting()
     diagnostician: Diagnostician = Diagnostician()
@@ -179,6 +193,7 @@ class Recipe(Settings):
     diagnosis: DiagnosisSettings = DiagnosisSettings()
     memory: MemorySettings = MemorySettings()
     evaluation: Evaluation = Evaluation()
+    stopping: Stopping | None = None
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []  # noqa: RUF012
@@ -189,6 +204,11 @@ class Recipe(Settings):
         enough = self.curriculum.enough_questions or self.solver.max_updates * self.solver.prompts_per_update
         return max(enough, self.curriculum.min_questions)
 
+    @property
+    def evaluated_answers(self) -> Answers:
+        """The protocol's prompts ask for a box, and are graded as mathematics."""
+        return self.answers if self.evaluation.prompts == "solver" else Answers()
+
     @field_validator("report_to", mode="before")
     @classmethod
     def _as_transformers_spells_it(cls, trackers: object) -> object:
@@ -196,6 +216,8 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _can_keep_something(self) -> Self:
+        if self.start.memory and not self.memory.enabled:
+            raise ValueError("start.memory is set, so memory.enabled must be true")
         votes = self.voting.responses_per_question
         if not self.filter.is_reachable(votes):
             raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from diagevo.recipe_file import load_recipe
 from diagevo.stages.resume import present_records
 from diagevo.stages.schedule import Schedule
+from diagevo.store.best_round import last_round
 from diagevo.store.progress import Count, Progress, read_progress
 from diagevo.store.run_directory import RECIPE, RunDirectory
 from diagevo.terminal.summary import duration
@@ -48,7 +49,7 @@ def read_status(run: RunDirectory) -> Status:
     if not (run.root / RECIPE).is_file():  # it is stored once the models are checked
         return status
     schedule, records = Schedule.of(run), present_records(run)
-    last = max([load_recipe(run.root / RECIPE).rounds, *(number for number, _ in records)])
+    last = max([last_round(run, load_recipe(run.root / RECIPE).rounds), *(number for number, _ in records)])
     steps = [(number, stage.name) for number, stage in schedule.steps(last)]
     left, trained = steps[len(records) :], schedule.trained_rounds(last)
     status.rounds, status.stages_complete, status.stages_total = trained[-1], len(records), len(steps)

@@ -31,6 +31,7 @@ from diagevo.stages.execution import execute
 from diagevo.store.memory_file import read_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.tables import write_attempts, write_candidates
+from diagevo.store.unfinished import Unfinished
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +56,7 @@ def llama_url(tmp_path_factory):
 def test_a_round_is_diagnosed_by_a_served_diagnostician_and_embedder(llama_url, tmp_path, capsys):
     recipe = load_recipe("smoke", [f"{role}.endpoint.url={llama_url}" for role in ("diagnostician", "embedder")])
     run, question = RunDirectory(tmp_path), "Ada has 3 bags of 4 pens. How many pens is that?"
-    context = Context(recipe, run, 1, "diagnose", run.begin(1, "diagnose"))
+    context = Context(recipe, run, 1, "diagnose", run.begin(1, "diagnose"), Unfinished(run.unfinished(1, "diagnose")))
     right = ("3 * 4 = 12. The answer is \\boxed{12}.",)
     write_candidates(
         run.path(1, "candidates.parquet"),

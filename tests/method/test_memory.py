@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from diagevo.method.memory import Memory
 from diagevo.method.memory_draft import MemoryDraft
-from diagevo.method.targeting import epsilon
+from diagevo.method.targeting import Targeting, epsilon
 
 
 def add_cause(draft, description, node_id):
@@ -57,7 +57,7 @@ def test_the_reference_is_the_first_total_that_is_not_zero():
     draft = MemoryDraft(MemoryDraft(Memory(), 2).commit({}, 0.7), 2)
     add_cause(draft, "late", draft.add_node("skill"))
     second = draft.commit({}, 0.7)
-    assert (second.reference_frequency, epsilon(second, 0.5)) == (1, 1 / 3)
+    assert (second.reference_frequency, epsilon(second, Targeting())) == (1, 1 / 3)
     assert committed(second, failures=5).reference_frequency == 1
 
 

@@ -9,31 +9,33 @@ from hypothesis import strategies as st
 from diagevo.method.memory import Memory
 from diagevo.method.prompts import ChallengerPrompts, QuestionExample, SolverPrompts
 from diagevo.method.records import Target
-from diagevo.method.targeting import describe, draw_targets, epsilon
+from diagevo.method.targeting import Targeting, describe, draw_targets, epsilon
 
 NODES = st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=4), max_size=4)
 
 
 def test_the_worked_examples():
-    assert epsilon(memory_of([6], reference=12), k=2) == 0.8
-    assert epsilon(memory_of([7, 5]), k=0.5) == 1 / 3
+    assert epsilon(memory_of([6], reference=12), Targeting(k=2)) == 0.8
+    assert epsilon(memory_of([7, 5]), Targeting()) == 1 / 3
 
 
 @pytest.mark.parametrize("memory", [Memory(), memory_of([0, 0], reference=9)])
 def test_without_an_active_cause_every_question_is_free(memory):
-    assert epsilon(memory, k=0.5) == 1
-    assert set(draw_targets(memory, 0.5, 200, random.Random(0))) == {Target()}
+    assert epsilon(memory, Targeting()) == 1
+    assert set(draw_targets(memory, Targeting(), 200, random.Random(0))) == {Target()}
 
 
 @given(st.integers(1, 500), st.integers(1, 500), st.sampled_from([0.2, 0.5, 1, 2]))
 def test_more_failures_mean_fewer_free_questions(reference, total, k):
-    now, worse = (epsilon(memory_of([frequency], reference=reference), k) for frequency in (total, total + 1))
+    now, worse = (
+        epsilon(memory_of([frequency], reference=reference), Targeting(k=k)) for frequency in (total, total + 1)
+    )
     assert 0 < worse < now < 1
 
 
 def test_draws_follow_epsilon_the_frequencies_and_uniform_stitching():
     memory = memory_of([3], [1, 0, 0], [0])
-    counts = Counter(target.cause_ids for target in draw_targets(memory, 0.5, 24_000, random.Random(0)))
+    counts = Counter(target.cause_ids for target in draw_targets(memory, Targeting(), 24_000, random.Random(0)))
     expected = {(): 8000, ("C1",): 12_000, ("C2", "C3"): 2000, ("C2", "C4"): 2000}
     assert counts == pytest.approx(expected, rel=0.07)
 
@@ -42,7 +44,7 @@ def test_draws_follow_epsilon_the_frequencies_and_uniform_stitching():
 def test_a_target_is_an_active_cause_with_a_mastered_sibling_if_there_is_one(nodes, seed):
     memory = memory_of(*nodes)
     causes = {cause.id: cause for cause in memory.causes}
-    for target in draw_targets(memory, 0.5, 30, random.Random(seed)):
+    for target in draw_targets(memory, Targeting(), 30, random.Random(seed)):
         if target.mode != "free":
             first = causes[target.cause_ids[0]]
             siblings = [c.id for c in memory.causes if c.node_id == first.node_id and c.state == "mastered"]

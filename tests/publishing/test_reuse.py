@@ -20,6 +20,7 @@ from diagevo.recipe_file import load_recipe
 from diagevo.stages.context import Context
 from diagevo.stages.runner import open_run
 from diagevo.store.files import sha256
+from diagevo.store.unfinished import Unfinished
 
 pytestmark = pytest.mark.models
 
@@ -111,7 +112,7 @@ def test_a_solver_trains_on_a_released_curriculum_alone(released, base, tmp_path
 @pytest.mark.parametrize("source", ["out", "run", "out/round-002/memory", "run/round-002/memory.json"])
 def test_a_released_memory_aims_the_first_round(released, base, tmp_path, source):
     recipe, runner = start(tmp_path / "new", base, f"start.memory={tmp_path / source}")
-    context = Context(recipe, runner.directory, 1, "generate", tmp_path)
+    context = Context(recipe, runner.directory, 1, "generate", tmp_path, Unfinished(tmp_path))
     assert (context.memory.round, [cause.frequency for cause in context.memory.causes]) == (0, [2, 0])
     assert (context.memory.causes[0].evidence[0].round, context.previous("solver")) == (-1, None)
     assert runner.schedule.trained_rounds(3) == [1, 2, 3]

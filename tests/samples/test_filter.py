@@ -7,7 +7,8 @@ from helpers import boxed, shared_file, shared_rows, write_rows
 
 import diagevo
 from diagevo.cli import main
-from diagevo.samples.answers import answer_patterns, marked_answer
+from diagevo.method.grading.extraction import marked_answer
+from diagevo.samples.answers import answer_patterns
 
 QUESTIONS = [
     {"question": 'Half of "one",\nas a number?', "answer": "0.5", "responses": [*boxed("1/2", 0.5, 3), ""]},

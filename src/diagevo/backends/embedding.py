@@ -1,7 +1,7 @@
 """The `Embedder`: sentence-transformers or an endpoint for vectors, faiss for their cosines."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import faiss
@@ -29,13 +29,17 @@ class VectorEmbedder:
 
 
 def load_embedder(settings: EmbeddingModel, device: str) -> VectorEmbedder:
+    """The model loads when it is first needed."""
     if settings.endpoint:
         from diagevo.backends.endpoint import Endpoint, embed_all
 
         return VectorEmbedder(partial(embed_all, Endpoint(settings.endpoint, settings.name)))
-    from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(
-        settings.name, revision=settings.revision, device=device, model_kwargs={"use_safetensors": True}
-    )
-    return VectorEmbedder(partial(model.encode, show_progress_bar=False))
+    @cache
+    def model() -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        options = {"revision": settings.revision, "device": device, "model_kwargs": {"use_safetensors": True}}
+        return SentenceTransformer(settings.name, **options)
+
+    return VectorEmbedder(lambda texts: model().encode(texts, show_progress_bar=False))

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import torch
 from datasets import Dataset
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, set_seed
@@ -15,7 +16,7 @@ from trl import GRPOConfig
 from diagevo.backends import distributed
 from diagevo.backends.grpo_config import grpo_options, keep_deepspeed_weights_in_fp32
 from diagevo.backends.hosting import VllmUse
-from diagevo.backends.models import compute_dtype, load_format, load_model
+from diagevo.backends.models import compute_dtype, load_format, load_model, unsharded
 from diagevo.backends.packed_trainer import PackedGRPOTrainer
 from diagevo.backends.rollouts import Rollouts
 from diagevo.backends.training import Training, launched_sharding, save_policy
@@ -52,6 +53,17 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
         shutil.rmtree(exports, ignore_errors=True)
     _dismantle(trainer)
     return monitor.updates
+
+
+def save_unchanged(recipe: Recipe, start: Path | None, destination: Path, seed: int) -> None:
+    """For a role that is not trained, so that its round has the same files as any other. All ranks call this."""
+    if distributed.rank() == 0 and start:
+        shutil.copytree(start, destination)
+    elif distributed.rank() == 0:
+        with unsharded():
+            model = _adapted(recipe, None, seed) if recipe.lora else load_model(recipe.model, None, torch.float32)
+        model.save_pretrained(destination)
+        load_format(recipe.model).tokenizer.save_pretrained(destination)
 
 
 def _dismantle(trainer: Any) -> None:
@@ -98,10 +110,15 @@ def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
         revision = None if job.start else recipe.model.revision
         init_kwargs = {"dtype": "float32", "revision": revision, "use_safetensors": True, "device_map": None}
         return str(job.start or recipe.model.name), init_kwargs
-    model = load_model(recipe.model, job.start, compute_dtype(recipe.runtime), trainable=True)
-    if job.start:
-        return model, None
-    set_seed(job.seed)  # the adapter's first weights are random
+    return _adapted(recipe, job.start, job.seed), None
+
+
+def _adapted(recipe: Recipe, start: Path | None, seed: int) -> Any:
+    assert recipe.lora
+    model = load_model(recipe.model, start, compute_dtype(recipe.runtime), trainable=True)
+    if start:
+        return model
+    set_seed(seed)  # the adapter's first weights are random
     lora = LoraConfig(
         task_type="CAUSAL_LM",
         r=recipe.lora.rank,
@@ -110,6 +127,6 @@ def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
         target_modules=recipe.lora.target_modules,
     )
     try:
-        return get_peft_model(model, lora, revision=recipe.model.revision), None
+        return get_peft_model(model, lora, revision=recipe.model.revision)
     except ValueError as error:
         raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error

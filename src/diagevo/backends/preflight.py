@@ -39,7 +39,8 @@ def check(recipe: Recipe) -> None:
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
     _check_vllm(recipe)
-    if not recipe.start.curriculum:  # with one, only the solver is trained
+    recipe.answers.grader()
+    if recipe.memory.enabled and not recipe.start.curriculum:  # with that, only the solver is trained
         check_diagnosis(recipe)
 
 
@@ -56,7 +57,9 @@ def check_diagnosis(recipe: Recipe) -> None:
 def _check_batches(recipe: Recipe) -> None:
     ranks = distributed.world_size()
     for name, role in (("challenger", recipe.challenger), ("solver", recipe.solver))[bool(recipe.start.curriculum) :]:
-        if role.prompts_per_update % (multiple := prompt_multiple(role.completions_per_prompt, ranks)):
+        if role.max_updates and role.prompts_per_update % (
+            multiple := prompt_multiple(role.completions_per_prompt, ranks)
+        ):
             raise InputError(
                 f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
                 f"equally. Make {name}.prompts_per_update a multiple of {multiple}, or change the number of processes."

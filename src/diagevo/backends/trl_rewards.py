@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from diagevo.method.protocols import Message
 from diagevo.method.questions import extract_question
+from diagevo.method.records import RewardKind
 from diagevo.method.rewards import challenger_scores, solver_score
-from diagevo.method.voting import tally
+from diagevo.method.voting import MATH
 
 T = TypeVar("T")
 TrlCompletion = str | Sequence[Message]
@@ -30,6 +31,10 @@ class ChallengerReward:
     `prefill` is the start of the reply, if the prompts end with one. A question must match `question_pattern`.
     Repetition is measured over the completions of all processes.
     """
+
+    # Private: a run's stage sets them from its recipe.
+    _grader = MATH
+    _kind: RewardKind = "diagevo"
 
     def __init__(
         self,
@@ -55,14 +60,15 @@ class ChallengerReward:
         distinct = list(dict.fromkeys(question for part in parts for question in part if question is not None))
         own = distinct[rank :: len(parts)]
         solved = {
-            question: tally(texts).p1 for question, texts in zip(own, self._solve(own) if own else [], strict=True)
+            question: self._grader.tally(texts).p1
+            for question, texts in zip(own, self._solve(own) if own else [], strict=True)
         }
         p1 = {question: value for part in _gathered(solved)[0] for question, value in part.items()}
         batch = [(question, p1[question] if question else 0.0) for part in parts for question in part]
         start = sum(map(len, parts[:rank]))
         if log_metric and batch:
             log_metric("malformed_ratio", sum(question is None for question, _ in batch) / len(batch))
-        return challenger_scores(batch, self._repetition_weight)[start : start + len(questions)]
+        return challenger_scores(batch, self._repetition_weight, self._kind)[start : start + len(questions)]
 
 
 def _gathered(own: T) -> tuple[list[T], int]:

@@ -85,7 +85,7 @@ def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
         settings["evaluation"] = Evaluation().model_dump()
     if source := getattr(arguments, "prompts", None):
         asked = load_recipe(Path(source, RECIPE) if RunDirectory(Path(source)).exists() else source).model_dump()
-        settings.update(subject=asked["subject"], solver=asked["solver"])
+        settings.update(subject=asked["subject"], answers=asked["answers"], solver=asked["solver"])
         settings["model"].update({key: asked["model"][key] for key in ("prompt_format", "chat_template_kwargs")})
         settings["evaluation"]["prompts"] = "solver"
     recipe = validated(Recipe, settings, {flag: (key, flags.get(key)) for key, flag in _FLAG_OF.items()})

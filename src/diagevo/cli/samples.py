@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from diagevo.cli.flags import add_overrides, validated
 from diagevo.errors import InputError
 from diagevo.method.filtering import Filter
+from diagevo.method.voting import MATH, Grader
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import load_recipe
 from diagevo.store.user_rows import SUFFIXES
@@ -48,14 +49,14 @@ def add_commands(commands: Any) -> None:
         reading.add_argument("--answer-pattern", metavar="REGEX", help="its one group is the answer")
 
 
-def _samples(arguments: argparse.Namespace) -> "list[Sample]":
+def _samples(arguments: argparse.Namespace, grader: Grader = MATH) -> "list[Sample]":
     from diagevo.samples.answers import answer_patterns
     from diagevo.samples.layout import NamedColumns
     from diagevo.samples.reading import read_samples
 
     names = arguments.question_column, arguments.response_column, arguments.answer_column, arguments.id_column
     patterns = answer_patterns(arguments.answer_marker, arguments.answer_pattern)
-    return read_samples(arguments.file.expanduser(), NamedColumns(*names, arguments.ignore_gold), patterns)
+    return read_samples(arguments.file.expanduser(), NamedColumns(*names, arguments.ignore_gold), patterns, grader)
 
 
 def _filter(arguments: argparse.Namespace) -> None:
@@ -78,7 +79,10 @@ def _diagnose(arguments: argparse.Namespace) -> None:
         "--embedder": ("embedder.name", arguments.embedder),
         "--max-failures": ("diagnosis.max_failures", arguments.max_failures),
     }
-    recipe = validated(Recipe, load_recipe(source, arguments.overrides).model_dump(), flags)
+    settings = load_recipe(source, arguments.overrides).model_dump()
+    settings["memory"]["enabled"] = True  # also with the recipe of a run that had none
+    recipe = validated(Recipe, settings, flags)
     from diagevo.samples.diagnosing import diagnose_samples
 
-    diagnose_samples(_samples(arguments), arguments.file.expanduser(), recipe, arguments.output.expanduser())
+    samples = _samples(arguments, recipe.answers.grader())
+    diagnose_samples(samples, arguments.file.expanduser(), recipe, arguments.output.expanduser())

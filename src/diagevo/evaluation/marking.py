@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 
 from diagevo.evaluation.questions import Kind, Question
-from diagevo.method.grading.equality import answers_equal
-from diagevo.method.grading.extraction import extract_answer, final_box
-from diagevo.method.grading.spelling import MAX_CHARACTERS, respell, unmarked
-from diagevo.method.voting import count_votes
+from diagevo.method.grading.extraction import final_box
+from diagevo.method.grading.spelling import MAX_CHARACTERS
+from diagevo.method.grading.text import plain, same_text
+from diagevo.method.voting import MATH, Grader, count_votes
 
 _INSTRUCTIONS: dict[Kind, str] = {
     "math": "Reason step by step, then put your final answer in \\boxed{}.",
@@ -37,52 +37,37 @@ def solver_question(question: Question) -> str:
     return protocol_prompt(question) if question.kind == "choice" else question.asked
 
 
-def equality(kind: Kind) -> Callable[[str, str], bool]:
-    return answers_equal if kind == "math" else _same_text
+def equality(kind: Kind, grader: Grader = MATH) -> Callable[[str, str], bool]:
+    return grader.equal if kind == "math" else same_text
 
 
-def mark(question: Question, responses: Sequence[str]) -> Marks:
-    equal = equality(question.kind)
-    answers = [answer_in(question, response) for response in responses]
+def mark(question: Question, responses: Sequence[str], grader: Grader = MATH) -> Marks:
+    """`grader` is for questions of the kind "math", which is any question without options in a user's file."""
+    equal = equality(question.kind, grader)
+    answers = [answer_in(question, response, grader) for response in responses]
     majority = count_votes(answers, equal).label
     correct = [answer is not None and equal(answer, question.answer) for answer in (*answers, majority)]
     return Marks(answers, correct[:-1], correct[-1])
 
 
-def answer_in(question: Question, response: str) -> str | None:
+def answer_in(question: Question, response: str, grader: Grader = MATH) -> str | None:
     if question.kind == "math":
-        return extract_answer(response)
+        return grader.extract(response)
     # Without a box, a response may still state its answer outright. A box that is cut off states nothing.
     statements = [] if "\\boxed" in response else _STATEMENT.findall(response)
     answer = statements[-1].strip() if statements else final_box(response)
     if not answer or len(answer) > MAX_CHARACTERS:
         return None
-    return _letter(_plain(answer), question.options) if question.kind == "choice" else answer
+    return _letter(plain(answer), question.options) if question.kind == "choice" else answer
 
 
 def _letter(answer: str, options: Sequence[str]) -> str | None:
     """The one option that the answer names. Anything else is no answer, never a guess."""
     letters = ascii_uppercase[: len(options)]
-    spelled_out = [letter for letter, option in zip(letters, options, strict=True) if _same_text(option, answer)]
+    spelled_out = [letter for letter, option in zip(letters, options, strict=True) if same_text(option, answer)]
     match = _LETTER.fullmatch(answer)
     if match and (letter := match[match.lastindex or 0].upper()) in letters:
         rest = answer[match.end(match.lastindex or 0) + 1 :].strip()
-        quotes_option = _same_text(rest, options[letters.index(letter)])
+        quotes_option = same_text(rest, options[letters.index(letter)])
         return letter if quotes_option or not _ANOTHER_LETTER.search(rest) else None
     return spelled_out[0] if len(spelled_out) == 1 else None
-
-
-def _plain(text: str) -> str:
-    return unmarked(respell(text.rstrip(". ").strip("* "))) if len(text) <= MAX_CHARACTERS else text
-
-
-def _same_text(a: str, b: str) -> bool:
-    """An exact match, but for case, spacing, LaTeX wrappers, and quotes or brackets around the whole."""
-    x, y = (_exact_form(text) for text in (a, b))
-    return bool(x) and x == y
-
-
-def _exact_form(text: str) -> str:
-    text = re.sub(r" ?, ?", ",", _plain(text).casefold()).strip("\"'`")
-    text = re.sub(r"^\(([^()]*)\)$|^\[([^\[\]]*)\]$", r"\1\2", text)
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)

@@ -55,6 +55,7 @@ def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
         recipe.model_dump(include=asking) if recipe.evaluation.prompts == "solver" else None,  # type: ignore[arg-type]
         min(recipe.evaluation.max_questions or len(task.questions), len(task.questions)),
         [asdict(question) for question in task.questions],
+        *recipe.evaluated_answers.model_dump(exclude_defaults=True).items(),
     ]
     return f"details/{task.name}-{hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]}.parquet"
 

@@ -17,6 +17,7 @@ from lighteval.metrics.utils.metric_utils import SampleLevelMetricGrouping
 from lighteval.tasks.lighteval_task import LightevalTaskConfig
 from lighteval.tasks.requests import Doc, SamplingMethod
 
+from diagevo.answer_format import Answers
 from diagevo.evaluation.benchmarks import PROTOCOL_VERSION, Benchmark, Protocol
 from diagevo.evaluation.marking import mark, protocol_prompt
 from diagevo.evaluation.questions import Columns, Question, read_question
@@ -29,8 +30,8 @@ _METRICS = {"accuracy": True, "no_answer": False, "pass@k": True, "maj@k": True}
 
 
 class Marker(SamplingMetric, SampleLevelComputation):
-    def __init__(self, responses: int) -> None:
-        self.responses = responses
+    def __init__(self, responses: int, answers: Answers) -> None:
+        self.responses, self.answers = responses, answers
         # lighteval keys its stored responses by the model's path and by this object's attributes. Without this, it
         # would hand an earlier checkpoint's responses to a new one at the same path.
         self.never_cached = uuid.uuid4().hex
@@ -39,7 +40,7 @@ class Marker(SamplingMetric, SampleLevelComputation):
         return self.responses
 
     def compute(self, doc: Any, model_response: Any, **_: Any) -> dict[str, float]:
-        marks = mark(question_of(doc), model_response.final_text)
+        marks = mark(question_of(doc), model_response.final_text, self.answers.grader())
         doc.specific.update(asdict(marks))  # for the details
         unanswered = fmean(answer is None for answer in marks.answers)
         scores = (fmean(marks.correct), unanswered, any(marks.correct), marks.majority_correct)
@@ -74,8 +75,8 @@ def store_questions(questions: Sequence[Question], cache: Path) -> Path:
     return file.parent
 
 
-def local_config(name: str, folder: Path, protocol: Protocol) -> Any:
-    return _config(name, Benchmark(str(folder)), protocol, _stored_question)
+def local_config(name: str, folder: Path, protocol: Protocol, answers: Answers | None = None) -> Any:
+    return _config(name, Benchmark(str(folder)), protocol, _stored_question, answers)
 
 
 def hub_config(name: str, benchmark: Benchmark, protocol: Protocol) -> Any:
@@ -98,12 +99,18 @@ def _doc(read: Callable[[dict[str, Any]], Question], protocol: Protocol, line: d
     return Doc(protocol_prompt(question), [question.answer], gold_index=0, task_name=task_name, specific=specific)
 
 
-def _config(name: str, source: Benchmark, protocol: Protocol, read: Callable[[dict[str, Any]], Question]) -> Any:
+def _config(
+    name: str,
+    source: Benchmark,
+    protocol: Protocol,
+    read: Callable[[dict[str, Any]], Question],
+    answers: Answers | None = None,
+) -> Any:
     metric = SampleLevelMetricGrouping(
         metric_name=list(_METRICS),
         higher_is_better=_METRICS,
         category=SamplingMethod.GENERATIVE,
-        sample_level_fn=Marker(protocol.responses),
+        sample_level_fn=Marker(protocol.responses, answers or Answers()),
         corpus_level_fn=dict.fromkeys(_METRICS, fmean),
     )
     return LightevalTaskConfig(

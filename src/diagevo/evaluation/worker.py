@@ -39,7 +39,7 @@ class _OneTaskPipeline(Pipeline):
 
 def _score(job: Job, task: Assignment, model: SamplerModel, scratch: Path) -> None:
     pipeline = _OneTaskPipeline(
-        local_config(task.name, store_questions(task.questions, scratch), task.protocol),
+        local_config(task.name, store_questions(task.questions, scratch), task.protocol, job.recipe.evaluated_answers),
         pipeline_parameters=PipelineParameters(
             ParallelismManager.NONE, max_samples=job.recipe.evaluation.max_questions
         ),

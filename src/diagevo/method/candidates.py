@@ -9,9 +9,10 @@ from typing import Literal, get_args
 
 from diagevo.method.filtering import VoteReason
 from diagevo.method.records import Target
+from diagevo.method.verification import CheckReason
 from diagevo.method.voting import Tally, share
 
-Reason = Literal["kept", "malformed", "duplicate", "copied_example", "too_long", VoteReason, "surplus"]
+Reason = Literal["kept", "malformed", "duplicate", "copied_example", "too_long", VoteReason, CheckReason, "surplus"]
 DROP_REASONS: tuple[Reason, ...] = get_args(Reason)[1:]
 
 

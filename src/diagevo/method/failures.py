@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from diagevo.method.candidates import Candidate
 from diagevo.method.records import Failure
-from diagevo.method.voting import agrees
+from diagevo.method.voting import MATH, Grader
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,9 @@ class Attempt:
     reward: float
 
 
-def collect_failures(attempts: Sequence[Attempt], candidates: Iterable[Candidate]) -> list[Failure]:
+def collect_failures(
+    attempts: Sequence[Attempt], candidates: Iterable[Candidate], grader: Grader = MATH
+) -> list[Failure]:
     by_id = {candidate.proposal.id: candidate for candidate in candidates}
     succeeded = {attempt.question_id: attempt.response for attempt in reversed(attempts) if attempt.reward > 0}
     failures = []
@@ -35,7 +37,7 @@ def collect_failures(attempts: Sequence[Attempt], candidates: Iterable[Candidate
                 pseudo_label=label,
                 cause_ids=candidate.proposal.target.cause_ids,
                 failed_response=attempt.response,
-                agreeing_response=success or next(text for text in candidate.responses if agrees(text, label)),
+                agreeing_response=success or next(text for text in candidate.responses if grader.agrees(text, label)),
                 agreeing_source="optimization" if success else "construction",
             )
         )

@@ -47,11 +47,14 @@ class MemoryDraft:
         self.node_of = {cause: kept.id if node == gone.id else node for cause, node in self.node_of.items()}
         return kept.id
 
-    def commit(self, p1_by_cause: Mapping[str, Sequence[Fraction]], theta_up: float) -> Memory:
-        """`p1_by_cause` holds the p1 of every candidate that was aimed at a cause, kept or not."""
+    def commit(self, p1_by_cause: Mapping[str, Sequence[Fraction]], theta_up: float | None) -> Memory:
+        """`p1_by_cause` holds the p1 of every candidate that was aimed at a cause, kept or not.
+
+        Without a `theta_up`, no cause is promoted.
+        """
         known = {cause.id: cause for cause in self._previous.causes}
         causes = tuple(
-            self._committed(cause_id, known.get(cause_id), p1_by_cause.get(cause_id, ()), exact(theta_up))
+            self._committed(cause_id, known.get(cause_id), p1_by_cause.get(cause_id, ()), theta_up)
             for cause_id in self.descriptions
         )
         return Memory(
@@ -61,9 +64,10 @@ class MemoryDraft:
             causes=causes,
         )
 
-    def _committed(self, cause_id: str, before: Cause | None, p1s: Sequence[Fraction], theta_up: Fraction) -> Cause:
+    def _committed(self, cause_id: str, before: Cause | None, p1s: Sequence[Fraction], theta_up: float | None) -> Cause:
         accuracy = sum(p1s, Fraction(0)) / len(p1s) if p1s else None
-        promoted = before is not None and before.state == "active" and accuracy is not None and accuracy >= theta_up
+        passes = accuracy is not None and theta_up is not None and accuracy >= exact(theta_up)
+        promoted = before is not None and before.state == "active" and passes
         frequency = next_frequency(before.frequency if before else 0, promoted, self._failures[cause_id])
         record = RoundRecord(
             round=self.round,

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.filtering import Filter
-from diagevo.method.grading.equality import answers_equal
-from diagevo.method.grading.extraction import extract_answer
 from diagevo.method.protocols import Completion
 from diagevo.method.questions import duplicate_key
 from diagevo.method.records import exact
-from diagevo.method.voting import Tally, count_votes
+from diagevo.method.verification import CheckReason
+from diagevo.method.voting import MATH, Grader, Tally, count_votes
 
 # Takes (question, which of its N responses), and returns that response.
 Solve = Callable[[list[tuple[str, int]]], list[Completion]]
+# Takes (question, pseudo-label), and returns why it is dropped, or None.
+Verify = Callable[[list[tuple[str, str]]], list[CheckReason | None]]
 
 _CANDIDATES_PER_CAUSE = 4  # that are voted on even when the curriculum is full, so that a rare cause can be mastered
 _SMALLEST_PORTION, _MOST_PORTIONS = 8, 32  # small batches use a model badly
@@ -32,10 +33,18 @@ class _Ballot:
 
 class Pool:
     def __init__(
-        self, solve: Solve, rule: Filter, votes: int, example_questions: Iterable[str], stop_early: bool = True
+        self,
+        solve: Solve,
+        rule: Filter,
+        votes: int,
+        example_questions: Iterable[str],
+        stop_early: bool = True,
+        grader: Grader = MATH,
+        verify: Verify | None = None,
     ) -> None:
         self.candidates: list[Candidate] = []
         self._solve, self._rule, self._votes = solve, rule, votes
+        self._grader, self._verify = grader, verify
         self._examples = {duplicate_key(question) for question in example_questions}
         self._ballots: dict[str, _Ballot] = {}
         # The fewest responses that can show a question to be too easy, or too hard.
@@ -65,7 +74,16 @@ class Pool:
 
     def add(self, proposals: Sequence[Proposal]) -> None:
         self._vote(proposals)
-        self.candidates += map(self._judge, proposals)
+        judged = list(map(self._judge, proposals))
+        if self._verify:
+            kept = {
+                place: (c.proposal.question or "", c.tally.label or "")
+                for place, c in enumerate(judged)
+                if c.kept and c.tally
+            }
+            for place, reason in zip(kept, self._verify(list(kept.values())), strict=True):
+                judged[place] = replace(judged[place], reason=reason or "kept")
+        self.candidates += judged
 
     def _add_surplus(self, proposals: Sequence[Proposal]) -> None:
         measured = Counter(cause for c in self.candidates if c.tally for cause in c.proposal.target.cause_ids)
@@ -105,9 +123,9 @@ class Pool:
             for (ballot, _), response in zip(wanted, responses, strict=True):
                 ballot.too_long |= response.finish == "prompt_too_long"
                 ballot.responses.append(response.text)
-                ballot.answers.append(extract_answer(response.text))
+                ballot.answers.append(self._grader.extract(response.text))
             for ballot in {id(ballot): ballot for ballot, _ in wanted}.values():
-                ballot.tally = count_votes(ballot.answers, answers_equal)
+                ballot.tally = count_votes(ballot.answers, self._grader.equal)
 
     def _is_settled(self, ballot: _Ballot) -> bool:
         return ballot.tally is not None and self._rule.is_hopeless(ballot.tally, self._votes)

@@ -7,6 +7,7 @@ from typing import Literal
 from diagevo.method.protocols import Finish
 
 Mode = Literal["free", "single", "stitched"]
+RewardKind = Literal["diagevo", "r_zero"]  # of the challenger
 MODES: tuple[Mode, ...] = ("free", "single", "stitched")
 
 

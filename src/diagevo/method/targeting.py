@@ -3,36 +3,42 @@
 import random
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from diagevo.method.memory import Memory
 from diagevo.method.records import Target, exact
-from diagevo.method.settings import Settings
+from diagevo.method.settings import Settings, Share
 
 
 class Targeting(Settings):
     k: Annotated[float, Field(gt=0)] = 0.5
+    epsilon: Share | None = None  # fixed, in place of the schedule
+    stitching: Literal["same_node", "random", "none"] = "same_node"
 
 
-def epsilon(memory: Memory, k: float) -> float:
+def epsilon(memory: Memory, settings: Targeting) -> float:
     """The probability of a free question: F_1 / (F_1 + F_t / k), and 1 when no cause is Active."""
     total = sum(cause.frequency for cause in memory.causes)
     if total == 0:
         return 1.0
+    if settings.epsilon is not None:
+        return settings.epsilon
     reference = memory.reference_frequency or total
-    return float(reference / (reference + total / exact(k)))
+    return float(reference / (reference + total / exact(settings.k)))
 
 
-def draw_targets(memory: Memory, k: float, count: int, rng: random.Random) -> list[Target]:
-    free_share = epsilon(memory, k)
+def draw_targets(memory: Memory, settings: Targeting, count: int, rng: random.Random) -> list[Target]:
+    free_share = epsilon(memory, settings)
     active = [cause for cause in memory.causes if cause.state == "active"]
     cumulative = list(accumulate(cause.frequency for cause in active))
     mastered: dict[str, list[str]] = {node.id: [] for node in memory.nodes}
     for cause in memory.causes:
-        if cause.state == "mastered":
+        if cause.state == "mastered" and settings.stitching != "none":
             mastered[cause.node_id].append(cause.id)
+    if settings.stitching == "random":
+        mastered = dict.fromkeys(mastered, [cause for causes in mastered.values() for cause in causes])  # noqa: RUF024
 
     def draw() -> Target:
         if rng.random() < free_share:

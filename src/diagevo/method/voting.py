@@ -39,7 +39,7 @@ def tally(responses: Sequence[str]) -> Tally:
     """Count the boxed answers of `responses`. Equal answers are one; a response without one only counts in N."""
     if isinstance(responses, str):
         raise TypeError("tally takes a list of responses, not one string")
-    return count_votes([extract_answer(response) for response in responses], answers_equal)
+    return MATH.tally(responses)
 
 
 def count_votes(answers: Sequence[str | None], equal: Callable[[str, str], bool]) -> Tally:
@@ -56,6 +56,19 @@ def _by_frequency(vote: tuple[str, int]) -> tuple[int, int, str]:
     return -count, len(answer), answer
 
 
-def agrees(response: str, label: str) -> bool:
-    answer = extract_answer(response)
-    return answer is not None and answers_equal(answer, label)
+@dataclass(frozen=True)
+class Grader:
+    """How answers are found and compared: as mathematics, unless a recipe says otherwise."""
+
+    extract: Callable[[str], str | None]
+    equal: Callable[[str, str], bool]
+
+    def tally(self, responses: Sequence[str]) -> Tally:
+        return count_votes([self.extract(response) for response in responses], self.equal)
+
+    def agrees(self, response: str, label: str) -> bool:
+        answer = self.extract(response)
+        return answer is not None and self.equal(answer, label)
+
+
+MATH = Grader(extract_answer, answers_equal)

@@ -34,6 +34,9 @@ def public_recipe(recipe: Recipe, root: Path, started_on_hub: bool, patient: boo
         ),
         "evaluation": recipe.evaluation.model_copy(update={"data": [], "judge": None}),
     }
+    changes["answers"] = recipe.answers.model_copy(update={"equality": re.split(r"[/\\]", recipe.answers.equality)[-1]})
+    if recipe.stopping and recipe.stopping.validation:
+        changes["stopping"] = recipe.stopping.model_copy(update={"validation": LOCAL_NAME})
     if not started_on_hub:
         changes["start"] = Start(**dict.fromkeys(recipe.start.sources, LOCAL_NAME), round=recipe.start.round)
     for key in ("model", "diagnostician", "embedder"):

@@ -111,9 +111,10 @@ class Charts:
             xs, ys = zip(*kept_area(rule["p_low"], rule["p_high"], rule["tau"]), strict=True)
             area = {"fill": "toself", "fillcolor": "rgba(0,114,178,0.10)", "line": {"color": COLOURS[0], "width": 1}}
             plot.add_scatter(x=xs, y=ys, name="filter", mode="lines", hoverinfo="skip", **area)
-            cells = Counter((row["reason"], row["p1"], row["p2"]) for row in each.candidates)
-            largest = max((count for (fate, _, _), count in cells.items() if fate in _FATES[:5]), default=1)
-            for fate, colour in zip(_FATES[:5], COLOURS, strict=False):
+            voted = (row for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate")
+            cells = Counter((row["reason"], row["p1"], row["p2"]) for row in voted)
+            largest = max(cells.values(), default=1)
+            for fate, colour in zip(_FATES_IN_COLOUR_ORDER, COLOURS, strict=False):
                 if points := [(p1, p2, count) for (reason, p1, p2), count in cells.items() if reason == fate]:
                     p1s, p2s, counts = zip(*points, strict=True)
                     marker = {"color": colour, "size": [6 + 20 * (count / largest) ** 0.5 for count in counts]}

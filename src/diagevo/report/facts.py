@@ -16,6 +16,7 @@ from diagevo.recipe_file import load_recipe
 from diagevo.stages.resume import present_records
 from diagevo.stages.schedule import Schedule
 from diagevo.store.audits import Audit, audit_paths, read_audit
+from diagevo.store.best_round import BestRound, last_round, read_best
 from diagevo.store.diagnosis_folder import DIAGNOSIS, DiagnosisRecord, read_diagnosis
 from diagevo.store.memory_file import read_memory
 from diagevo.store.run_directory import (
@@ -66,6 +67,7 @@ class Facts:
     diagnosis: DiagnosisRecord | None = None
     scores: dict[int, Scores] = field(default_factory=dict)  # 0 is the untrained model
     gains: list[Difference] = field(default_factory=list)  # of the latest scored round over the untrained model
+    best: BestRound | None = None
     notes: list[str] = field(default_factory=list)
 
     @contextmanager
@@ -100,7 +102,8 @@ def _read_run(run: RunDirectory, facts: Facts) -> None:
     if (run.root / RECIPE).exists():
         with facts.noting_faults():
             recipe = load_recipe(run.root / RECIPE)
-            facts.model, last = recipe.model.name, max(last, recipe.rounds)
+            facts.model, last = recipe.model.name, max(last, last_round(run, recipe.rounds))
+            facts.best = read_best(run)
     left = Schedule.of(run).steps(last)[len(records) :]
     facts.state = f"Unfinished: next is round {left[0][0]} {left[0][1].name}, of {last} rounds" if left else "Finished"
 

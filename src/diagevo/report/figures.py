@@ -10,8 +10,21 @@ import plotly.graph_objects as go
 
 from diagevo.secrets import without_tokens
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and two greys.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#6b7280", "#c4c9d1")
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and then greys and dark ones.
+COLOURS = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#f0e442",
+    "#6b7280",
+    "#332288",
+    "#882255",
+    "#999933",
+    "#c4c9d1",
+)
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x")
 

@@ -31,7 +31,7 @@ def findings(facts: Facts, skills: Sequence[Skill]) -> Findings:
         weakest=[skill for skill in skills if skill.frequency][:3],
         actions=[*map(_action, facts.rounds), *_waiting(stories)] if facts.rounds else ["No stage is complete yet."],
         verdicts=_verdicts(facts),
-        signs=_signs(stories),
+        signs=[*_signs(stories), *_best(facts)],
         stories=sorted(stories, key=lambda story: (-story.failures, -story.aimed))[:_CAUSES_IN_OVERVIEW],
     )
 
@@ -88,6 +88,13 @@ def _verdict(gain: Difference, number: int) -> str:
         f"{100 * gain.b:.1f} % after round {number}, or {100 * change.value:+.1f} points (paired 95 % interval "
         f"{100 * change.low:+.1f} to {100 * change.high:+.1f}; {counted(gain.questions, 'question')})."
     )
+
+
+def _best(facts: Facts) -> list[str]:
+    if not (best := facts.best):
+        return []
+    stop = f" The stop rule ended the run after round {best.judged_up_to}." * best.has_stopped
+    return [f"The best is {f'round {best.round}' if best.round else 'the untrained model'}, {best.reason}.{stop}"]
 
 
 def _signs(stories: Sequence[Story]) -> list[str]:

@@ -11,8 +11,8 @@ from diagevo.evaluation.details import is_details, read_details
 from diagevo.evaluation.marking import answer_in, equality
 from diagevo.evaluation.questions import Columns, Question, read_question, with_options
 from diagevo.evaluation.scores import SCORES, read_scores
-from diagevo.method.voting import Tally, count_votes
-from diagevo.samples.answers import marked_answer
+from diagevo.method.grading.extraction import marked_answer
+from diagevo.method.voting import MATH, Grader, Tally, count_votes
 from diagevo.samples.layout import Layout, NamedColumns
 from diagevo.store.user_rows import Row, clean_text, read_rows
 from diagevo.terminal.console import say, warn
@@ -26,16 +26,19 @@ class Sample:
     responses: list[str] = field(default_factory=list)
     answers: list[str | None] = field(default_factory=list)
     marks: list[bool] | None = None  # as `diagevo eval` gave them, with its judge's
+    grader: Grader = MATH
 
     @cached_property
     def tally(self) -> Tally:
-        return count_votes(self.answers, equality(self.question.kind))
+        return count_votes(self.answers, equality(self.question.kind, self.grader))
 
     def is_same(self, answer: str | None, other: str) -> bool:
-        return answer is not None and equality(self.question.kind)(answer, other)
+        return answer is not None and equality(self.question.kind, self.grader)(answer, other)
 
 
-def read_samples(source: Path, named: NamedColumns, patterns: Sequence[re.Pattern[str]] = ()) -> list[Sample]:
+def read_samples(
+    source: Path, named: NamedColumns, patterns: Sequence[re.Pattern[str]] = (), grader: Grader = MATH
+) -> list[Sample]:
     """`source` is a user's file, or the details or the folder of scores that `diagevo eval` wrote."""
     if source.is_dir() or source.name == SCORES:
         folder = source if source.is_dir() else source.parent
@@ -49,10 +52,11 @@ def read_samples(source: Path, named: NamedColumns, patterns: Sequence[re.Patter
     else:
         samples, layout = _users(source, named)
     for sample in samples:
+        sample.grader = grader
         if patterns or sample.marks is None:
             sample.marks = None
             sample.answers = [
-                marked_answer(text, patterns) if patterns else answer_in(sample.question, text)
+                marked_answer(text, patterns) if patterns else answer_in(sample.question, text, grader)
                 for text in sample.responses
             ]
     _check_answers(source, samples, layout, bool(patterns))

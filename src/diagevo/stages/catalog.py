@@ -16,6 +16,7 @@ class Stage:
 _ASKING = ("model", "seed", "subject", "challenger", "targeting")
 _SOLVING = (
     "voting",
+    "answers",
     *(f"solver.{key}" for key in ("prompts", "max_completion_tokens", "temperature", "top_p", "stop")),
 )
 
@@ -25,11 +26,11 @@ STAGES = (
     # Not curriculum.max_candidates: raising the budget is how a run that kept nothing goes on.
     Stage(
         "vote",
-        (*_ASKING, *_SOLVING, "filter", "curriculum.min_questions", "curriculum.enough_questions"),
+        (*_ASKING, *_SOLVING, "filter", "verification", "curriculum.min_questions", "curriculum.enough_questions"),
         (PROPOSALS, CHALLENGER),
         (SOLVER, MEMORY),
     ),
-    Stage("train_solver", ("model", "seed", "subject", "solver", "lora"), (CURRICULUM,), (SOLVER,)),
+    Stage("train_solver", ("model", "seed", "subject", "answers", "solver", "lora"), (CURRICULUM,), (SOLVER,)),
     Stage(
         "diagnose",
         ("seed", "subject", "diagnostician", "embedder", "diagnosis", "memory"),

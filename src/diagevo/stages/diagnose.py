@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, get_args
 
@@ -16,6 +17,7 @@ from diagevo.method.failures import collect_failures
 from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Sampler
 from diagevo.method.records import Failure
+from diagevo.method.rewards import solver_score
 from diagevo.stages.context import Context
 from diagevo.store.memory_file import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
@@ -25,9 +27,14 @@ from diagevo.terminal.console import progress
 
 def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES))
-    failures = collect_failures(read_attempts(context.current(ATTEMPTS)), candidates)
+    recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
+    grader = recipe.answers.grader()
+    if recipe.solver.shuffle_labels:  # only the training signal is a control; a failure still misses its own label
+        labels = {each.proposal.id: each.tally.label or "" for each in candidates if each.tally}
+        attempts = [replace(a, reward=solver_score(a.response, labels[a.question_id], grader)) for a in attempts]
+    failures = collect_failures(attempts, candidates, grader)
     stats = file_failures(context, failures, p1_by_cause(candidates))
-    if not stats["causes"]["active"]:
+    if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     return stats
 
@@ -38,7 +45,9 @@ def file_failures(
     """Writes the memory and the diagnoses. `p1s` are those of the candidates aimed at each cause."""
     recipe = context.recipe
     # Shuffled even when all are taken, so that a cause's examples come from different questions.
-    chosen = context.rng("failures").sample(failures, len(failures))[: recipe.diagnosis.max_failures]
+    chosen = context.rng("failures").sample(failures, len(failures))[
+        : recipe.diagnosis.max_failures if recipe.memory.enabled else 0
+    ]
 
     draft = MemoryDraft(context.memory, recipe.memory.examples_per_round)
     settings = recipe.diagnostician
@@ -49,7 +58,7 @@ def file_failures(
     )
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:
         diagnoses = diagnoser.diagnose(chosen, bar.update)
-    memory = draft.commit(p1s, recipe.memory.theta_up)
+    memory = draft.commit(p1s, recipe.memory.theta_up if recipe.memory.state_changes else None)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
     write_memory(context.output / MEMORY, memory)
 

@@ -12,4 +12,4 @@ from diagevo.store.tables import write_proposals
 def run(context: Context) -> dict[str, Any]:
     proposals = TrainedChallenger(context).propose(context.recipe.curriculum.candidates)
     write_proposals(context.output / PROPOSALS, proposals)
-    return {"epsilon": epsilon(context.memory, context.recipe.targeting.k)}
+    return {"epsilon": epsilon(context.memory, context.recipe.targeting)}

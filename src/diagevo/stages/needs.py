@@ -47,7 +47,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
     updates, prompts_per_update = solver_updates(pool.budget, solver.prompts_per_update, solver.max_updates)
     trained_on = updates * prompts_per_update
     attempts = trained_on * solver.completions_per_prompt
-    failures = min(attempts, recipe.diagnosis.max_failures or attempts)
+    failures = min(attempts, recipe.diagnosis.max_failures or attempts) * recipe.memory.enabled
     group = challenger.completions_per_prompt
     if recipe.start.curriculum:  # its size is unknown until it is read
         trained_on = solver.max_updates * solver.prompts_per_update
@@ -61,6 +61,11 @@ def round_plan(recipe: Recipe) -> list[Work]:
         Work("vote", pool.candidates, votes, solving),
         Work("  top-up questions", top_up, 1, asking),
         Work("  top-up votes", top_up, votes, solving),
+        *(
+            Work("  checks", pool.budget * count, checks.responses_per_check, checks.max_completion_tokens, 0, False)
+            for checks in filter(None, [recipe.verification])
+            if (count := bool(checks.question_check) + bool(checks.label_check))
+        ),
         Work("train_solver", trained_on, solver.completions_per_prompt, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
         Work("  deduplicate, place", 2 * failures, 1, diagnosing, stores_text=False),
@@ -95,7 +100,7 @@ def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None
     models = sum(work.stores_model for work in works)
     if keep := recipe.runtime.keep_checkpoints:
         stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))
-        models = min(models, max(2 * (keep + 1) - stored, 1))
+        models = min(models, max(2 * (keep + 1 + bool(recipe.stopping)) - stored, 1))
     needed = sum(work.disk(0) for work in works) + models * each_model + passing_bytes(recipe, works, each_model)
     if (free := shutil.disk_usage(run.root).free + run.unfinished_bytes()) < needed:
         raise DiagevoError(

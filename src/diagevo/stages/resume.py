@@ -59,6 +59,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
     done = max((index + 1 for index, record in enumerate(records) if record and not missing[index]), default=0)
     produced: dict[str, StoredFile] = {}
     changes: dict[str, None] = {}
+    defaults = Recipe(model=recipe.model)
     for (number, stage), record in zip(order[:done], records, strict=False):
         if record is None or any(produced.get(name) != file for name, file in record.inputs.items()):
             raise InputError(
@@ -66,7 +67,11 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
                 f"from another run. Restore it, or delete {round_name(number)} and the rounds after it."
             )
         produced.update(record.outputs)
-        changes.update(dict.fromkeys(differences(record.settings, settings_of(recipe, stage))))
+        changes.update(
+            dict.fromkeys(
+                differences(_with_defaults(record.settings, settings_of(defaults, stage)), settings_of(recipe, stage))
+            )
+        )
     if changes:
         raise InputError(
             f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -78,6 +83,16 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
             outcome = "The run goes on unless a stage needs it." if index < done else "Its stage runs again."
             warn(f"{run.root / names[0]} is missing. {outcome}")
     return order[:done]
+
+
+def _with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """A stage that an earlier release ran has no record of later keys. It did what their defaults do."""
+    return defaults | {
+        key: _with_defaults(value, defaults[key])
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key != "chat_template_kwargs"
+        else value
+        for key, value in used.items()
+    }
 
 
 def _is_pruned(run: RunDirectory, name: str) -> bool:
@@ -94,7 +109,7 @@ def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
 
 
 def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    # A key that only a later release has is not in `used`, and is no difference. Template arguments are free-form.
+    # A key that `used` lacks is no difference. Template arguments are free-form.
     for key, before in used.items():
         after = now.get(key)
         if isinstance(before, dict) and isinstance(after, dict) and key != "chat_template_kwargs":

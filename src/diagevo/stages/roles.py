@@ -26,7 +26,7 @@ T = TypeVar("T")
 def challenger_prompts(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
     """`count` requests for a question, on the epsilon schedule."""
     recipe, memory = context.recipe, context.memory
-    targets = draw_targets(memory, recipe.targeting.k, count, rng)
+    targets = draw_targets(memory, recipe.targeting, count, rng)
     return [
         (target, recipe.challenger.prompts.build(recipe.subject, rng, *texts))
         for target, texts in zip(targets, describe(memory, targets), strict=True)

@@ -4,6 +4,7 @@ from itertools import cycle, islice
 from operator import itemgetter
 from typing import Any
 
+from diagevo.backends.grpo import save_unchanged
 from diagevo.backends.trl_rewards import ChallengerReward
 from diagevo.stages.context import Context
 from diagevo.stages.roles import challenger_prompts, construction_responses, fitting, train_role
@@ -12,6 +13,11 @@ from diagevo.store.run_directory import CHALLENGER, SOLVER
 
 def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.challenger
+    if not settings.max_updates:
+        save_unchanged(
+            context.recipe, context.previous(CHALLENGER), context.output / CHALLENGER, context.seed("training")
+        )
+        return {"prompts": 0, "updates": []}
     requests = challenger_prompts(context, settings.max_updates * settings.prompts_per_update, context.rng("targets"))
     solver = context.own_sampler(SOLVER, context.recipe.model, context.previous(SOLVER))
     votes = context.recipe.voting.responses_per_question
@@ -23,9 +29,11 @@ def run(context: Context) -> dict[str, Any]:
             return [texts[start : start + votes] for start in range(0, len(texts), votes)]
 
         solver.engine.prepare()
-        return ChallengerReward(
+        score = ChallengerReward(
             solve, repetition_weight=settings.repetition_weight, question_pattern=settings.question_pattern
-        )(**columns)
+        )
+        score._grader, score._kind = context.recipe.answers.grader(), settings.reward
+        return score(**columns)
 
     prompts = list(islice(cycle(prompt for _, prompt in fitting(context, requests, itemgetter(1))), len(requests)))
     return train_role(context, CHALLENGER, prompts=prompts, columns={}, updates=settings.max_updates, reward=reward)

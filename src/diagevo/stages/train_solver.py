@@ -4,9 +4,9 @@ from itertools import cycle, islice
 from typing import Any
 
 from diagevo.backends import distributed
-from diagevo.backends.trl_rewards import solver_reward
 from diagevo.method.batching import prompt_multiple, solver_updates
 from diagevo.method.failures import Attempt
+from diagevo.method.rewards import solver_score
 from diagevo.stages.context import Context
 from diagevo.stages.roles import fitting, solver_prompt, train_role
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
@@ -23,10 +23,14 @@ def run(context: Context) -> dict[str, Any]:
         len(curriculum), settings.prompts_per_update, settings.max_updates, multiple
     )
     rows = list(islice(cycle(curriculum), updates * prompts_per_update))
+    labels = [row["pseudo_label"] for row in rows]
+    if settings.shuffle_labels:
+        labels = labels[1:] + labels[:1]  # the order is random, and so no question keeps its own
     attempts: list[Attempt] = []
+    grader = context.recipe.answers.grader()
 
     def reward(completions: list[str], question_id: list[str], trainer_state: Any, **columns: Any) -> list[float]:
-        rewards = solver_reward(completions, **columns)
+        rewards = [solver_score(*pair, grader) for pair in zip(completions, columns["pseudo_label"], strict=True)]
         update = trainer_state.global_step + 1
         own = [
             Attempt(question, update, text, value)
@@ -39,7 +43,7 @@ def run(context: Context) -> dict[str, Any]:
         context,
         SOLVER,
         prompts=[solver_prompt(context, row["question"]) for row in rows],
-        columns={"question_id": [row["id"] for row in rows], "pseudo_label": [row["pseudo_label"] for row in rows]},
+        columns={"question_id": [row["id"] for row in rows], "pseudo_label": labels},
         updates=updates,
         reward=reward,
         attempts=attempts,

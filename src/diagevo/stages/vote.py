@@ -9,6 +9,7 @@ from diagevo.errors import DiagevoError
 from diagevo.method.candidates import Candidate, drop_counts, top_up_size
 from diagevo.method.pool import Pool
 from diagevo.method.records import MODES
+from diagevo.method.verification import Verifier
 from diagevo.stages.context import Context
 from diagevo.stages.roles import TrainedChallenger, construction_responses, solver_prompt
 from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS, SOLVER
@@ -21,22 +22,28 @@ _ADVICE = {
     "duplicate": "raise challenger.temperature",
     "copied_example": "raise challenger.temperature, or add challenger.prompts.examples",
     "too_long": "lower challenger.max_completion_tokens, or shorten solver.prompts",
-    "no_answer": "raise solver.max_completion_tokens, or add solver.prompts.examples that end in \\boxed{}",
+    "no_answer": "raise solver.max_completion_tokens, or add solver.prompts.examples that end in an answer",
     "too_hard": "lower filter.p_low or solver.temperature, or choose an easier subject",
     "too_easy": "raise filter.p_high, or choose a harder subject",
     "ambiguous": "lower filter.tau, or raise voting.responses_per_question",
+    "ill_posed": "lower verification.min_share, or add verification.examples",
+    "unverified": "lower verification.min_share, or add verification.examples",
 }
 
 
 def run(context: Context) -> dict[str, Any]:
     recipe, wanted = context.recipe, context.recipe.curriculum
     solver, challenger = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), TrainedChallenger(context)
+    checks, seed = recipe.verification, context.seed("verification")
+    verifier = Verifier(checks, solver, recipe.solver.sampling, recipe.subject, seed) if checks else None
     pool = Pool(
         partial(construction_responses, context, solver),
         recipe.filter,
         recipe.voting.responses_per_question,
         (example.question for example in recipe.challenger.prompts.examples),
         recipe.voting.stop_early,
+        recipe.answers.grader(),
+        verifier,
     )
     proposals = read_proposals(context.current(PROPOSALS))
     with progress(context.label, len(proposals), "candidate") as bar:
@@ -44,6 +51,11 @@ def run(context: Context) -> dict[str, Any]:
         while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
             pool.add(challenger.propose(more, already_made=len(pool.candidates)))
     write_candidates(context.output / CANDIDATES, pool.candidates)
+    if verifier and verifier.unusable_replies:
+        context.warnings.append(
+            f"{verifier.unusable_replies} replies to a check had no verdict, and counted against their question. "
+            "Raise verification.max_completion_tokens."
+        )
 
     kept = [candidate for candidate in pool.candidates if candidate.kept]
     if not kept:

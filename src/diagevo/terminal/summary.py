@@ -27,6 +27,8 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 
 def _training(stats: Mapping[str, Any]) -> str:
+    if not stats["updates"]:
+        return "not trained"
     reward, flat = (fmean(update[name] for update in stats["updates"]) for name in ("reward", "no_spread_ratio"))
     return (
         f"updates {len(stats['updates'])}, prompts {stats['prompts']:,}, mean reward {reward:.2f}, "

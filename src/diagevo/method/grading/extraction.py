@@ -1,6 +1,7 @@
 """Finds the final answer in a response."""
 
 import re
+from collections.abc import Sequence
 
 from diagevo.method.grading.spelling import MAX_CHARACTERS, compact, respell
 from diagevo.method.grading.syntax import group_end
@@ -32,6 +33,26 @@ def extract_answer(response: str) -> str | None:
         line = _CLOSING_LINE.fullmatch(response.rstrip().rpartition("\n")[2].strip())
         return line[1] if line else None
     return None if answer is None or _says_nothing(answer) else answer
+
+
+def answer_pattern(pattern: str) -> re.Pattern[str]:
+    try:
+        compiled = re.compile(pattern, re.MULTILINE | re.DOTALL)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    if compiled.groups != 1:
+        raise ValueError("needs one group for the answer, as in '<answer>(.*?)</answer>'")
+    return compiled
+
+
+def marked_answer(response: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
+    """What the last match holds, or the box in it."""
+    last = max((found for each in patterns for found in each.finditer(response)), key=re.Match.start, default=None)
+    text = (last[1] or "").strip() if last else ""
+    if re.search(r"\\(?:boxed|fbox)", text):
+        return extract_answer(text)
+    text = text.rstrip(".").strip("* ").rstrip(".")
+    return None if _says_nothing(text) else text
 
 
 def final_box(response: str) -> str | None:

@@ -1,0 +1,90 @@
+"""A check beyond the vote: the solver is asked whether a question is well-posed, and whether its label holds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from diagevo.method.diagnosis_prompts import Exchange
+from diagevo.method.prompts import conversation, fill, slots
+from diagevo.method.protocols import Prompt, Sampler, Sampling, seed_from
+from diagevo.method.records import exact
+from diagevo.method.settings import Count, Settings, Share
+
+CheckReason = Literal["ill_posed", "unverified"]
+
+# The reasoning comes first, so that the verdict can rest on it.
+_SCHEMA = {
+    "type": "object",
+    "properties": {"reasoning": {"type": "string"}, "verdict": {"type": "string", "enum": ["yes", "no"]}},
+    "required": ["reasoning", "verdict"],
+    "additionalProperties": False,
+}
+
+
+class CheckExamples(Settings):
+    question_check: list[Exchange] = []  # noqa: RUF012
+    label_check: list[Exchange] = []  # noqa: RUF012
+
+
+class Verification(Settings):
+    """A null template leaves its check out."""
+
+    responses_per_check: Count = 3
+    min_share: Share = 0.5
+    max_completion_tokens: Count = 1024
+    system: Annotated[str, slots()] = (
+        'You check problems in {{subject}}. Reply {"reasoning": ..., "verdict": ...}. The verdict is "yes" or "no".'
+    )
+    question_check: Annotated[str, slots("question")] | None = (
+        "Problem:\n{{question}}\n\nDoes it state everything that is needed, without contradiction, and have exactly "
+        "one answer?"
+    )
+    label_check: Annotated[str, slots("question", "pseudo_label")] | None = (
+        "Problem:\n{{question}}\n\nProposed answer: {{pseudo_label}}\n\nTest the answer against each condition of the "
+        "problem. Is it correct?"
+    )
+    examples: CheckExamples = CheckExamples()
+
+
+@dataclass
+class Verifier:
+    """A reply without a verdict is counted, and is no "yes"."""
+
+    settings: Verification
+    sampler: Sampler
+    sampling: Sampling
+    subject: str
+    seed: int
+    unusable_replies: int = 0
+
+    def __call__(self, labelled: Sequence[tuple[str, str]]) -> list[CheckReason | None]:
+        """For each (question, pseudo-label), why it is dropped, or None."""
+        reasons: list[CheckReason | None] = [None] * len(labelled)
+        checks: dict[str, CheckReason] = {"question_check": "ill_posed", "label_check": "unverified"}
+        for check, reason in checks.items():
+            places = [place for place, found in enumerate(reasons) if found is None and getattr(self.settings, check)]
+            for place, passes in zip(places, self.passes(check, [labelled[place] for place in places]), strict=True):
+                reasons[place] = None if passes else reason
+        return reasons
+
+    def passes(self, check: str, labelled: Sequence[tuple[str, str]]) -> list[bool]:
+        settings, prompts = self.settings, [self._prompt(check, *each) for each in labelled]
+        sampling = replace(self.sampling, max_tokens=settings.max_completion_tokens, stop=())
+        groups = self.sampler.sample(prompts, sampling, settings.responses_per_check) if prompts else []
+        needed = exact(settings.min_share) * settings.responses_per_check
+        return [sum(self._says_yes(reply.text) for reply in group) >= needed for group in groups]
+
+    def _prompt(self, check: str, question: str, label: str) -> Prompt:
+        settings = self.settings
+        turns = [(example.user, example.assistant) for example in getattr(settings.examples, check)]
+        request = fill(getattr(settings, check), subject=self.subject, question=question, pseudo_label=label)
+        messages = conversation(fill(settings.system, subject=self.subject), turns, request)
+        return Prompt(messages, schema=_SCHEMA, seed=seed_from(self.seed, check, question))
+
+    def _says_yes(self, reply: str) -> bool:
+        try:
+            return bool(json.loads(reply)["verdict"] == "yes")
+        except (ValueError, LookupError, TypeError, RecursionError):
+            self.unusable_replies += 1
+            return False

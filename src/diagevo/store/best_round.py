@@ -1,0 +1,33 @@
+"""`best.json`: the round whose solver to use, in a run with a `stopping` section."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from diagevo.errors import InputError
+from diagevo.store.files import read_json
+from diagevo.store.run_directory import RunDirectory
+
+BEST = "best.json"
+
+
+class BestRound(BaseModel):
+    round: int  # 0 is the untrained model
+    by: Literal["validation", "signals"]
+    reason: str
+    judged_up_to: int
+    has_stopped: bool
+
+
+def read_best(run: RunDirectory) -> BestRound | None:
+    path = run.root / BEST
+    try:
+        return BestRound.model_validate(read_json(path)) if path.exists() else None
+    except ValidationError:
+        raise InputError(f"{path} does not name a best round. Delete it, and the run writes it again.") from None
+
+
+def last_round(run: RunDirectory, planned: int) -> int:
+    """Of a run whose recipe has `planned` rounds."""
+    best = read_best(run)
+    return min(best.judged_up_to, planned) if best and best.has_stopped else planned
