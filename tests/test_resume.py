@@ -8,8 +8,10 @@ from diagevo import InputError
 from diagevo.recipe_file import load_recipe
 from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
+from diagevo.stages.runner import Runner
 from diagevo.stages.schedule import Schedule
 from diagevo.store.run_directory import RunDirectory
+from diagevo.store.unfinished import Unfinished
 
 OUTPUTS = {
     "train_challenger": ["challenger/model.safetensors"],
@@ -114,3 +116,17 @@ def test_later_rounds_are_not_trusted_without_the_rounds_that_they_were_built_on
     (tmp_path / "theirs/round-001").rename(tmp_path / "ours/round-001")
     with pytest.raises(InputError, match="comes from another run"):
         completed_steps(run, SMOKE)
+
+
+def test_unfinished_work_binds_its_settings_until_they_are_found_wanting(tmp_path):
+    run, changed = run_with(tmp_path, 3), load_recipe("smoke", ["solver.learning_rate=1e-4"])
+    unfinished = Unfinished(run.unfinished(1, "train_solver"), settings_of(SMOKE, BY_NAME["train_solver"]))
+    unfinished.bind()
+    Runner(changed, run)  # there is nothing to lose yet
+    (unfinished.folder / "checkpoint.json").touch()
+    with pytest.raises(
+        InputError, match=r"train_solver was begun with other settings:\s+solver\.learning_rate: was 5e-06"
+    ):
+        Runner(changed, run)
+    unfinished.release()
+    Runner(changed, run)

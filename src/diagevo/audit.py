@@ -63,7 +63,7 @@ class _Auditor:
         digest = sha256(curriculum)
         decisive = json.dumps([digest, oracle.name, weights, self._settings, self._recipe.solver.prompts.model_dump()])
         path = audit_path(self._run, number, hashlib.sha256(decisive.encode()).hexdigest()[:12])
-        if path.exists() and not (stored := read_audit(path)).usage["failed_calls"]:
+        if (stored := read_audit(path)) and not stored.usage["failed_calls"]:
             return stored
 
         # Drawn so that a larger sample holds a smaller one.

@@ -11,6 +11,10 @@ class InputError(DiagevoError):
     """A recipe, argument or file is wrong. Exit status 2."""
 
 
+class SettingsError(DiagevoError):
+    """A stage failed in a way that other settings can mend."""
+
+
 def causes_of(error: BaseException | None) -> Iterator[BaseException]:
     """The error, and each that led to it."""
     for _ in range(20):  # a chain can loop

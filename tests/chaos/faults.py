@@ -161,7 +161,7 @@ def artifact_lost(trial, name):
 def unfinished_work_damaged(trial, stage, pattern, how):
     trial.before(stage)
     assert trial.attempt(stage, saboteur=at_sampling(2, kill)).status
-    path = min((trial.run / f"round-002/{stage}.unfinished").glob(pattern))
+    path = min((trial.run / f"round-002/{stage}.unfinished").glob(pattern))  # a chunk sorts before settings.json
     _damage(path, how)
     assert path.name in trial.finish(stage).output
 

@@ -57,6 +57,8 @@ def test_a_total_row_is_named_and_a_fence_is_no_row(tmp_path, capsys):
     table = pd.DataFrame(FLAT).to_csv(index=False)
     (tmp_path / "a.csv").write_text(f"```csv\n{table}```\n")
     assert len(filtered(tmp_path / "a.csv", "--all")) == 3
+    (tmp_path / "a.csv").write_text(pd.DataFrame([{"topic": "sum"} | row for row in FLAT]).to_csv(index=False))
+    assert len(filtered(tmp_path / "a.csv", "--all")) == 3
     (tmp_path / "a.csv").write_text(f"{table}Total,26,\n")
     assert main(["filter", str(tmp_path / "a.csv"), "--output", str(tmp_path / "out.csv")]) == 2
     assert "line 18: this is a spreadsheet's total" in capsys.readouterr().err

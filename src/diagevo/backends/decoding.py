@@ -11,7 +11,7 @@ from diagevo.backends.json_constraint import JsonConstraint
 from diagevo.backends.kv_cache import PrefixCache, keeps_plain_states, stack_rows
 from diagevo.backends.sampler import Row
 from diagevo.backends.shared_attention import SharedBatch, can_share
-from diagevo.errors import DiagevoError
+from diagevo.errors import SettingsError
 from diagevo.method.protocols import Sampling
 
 _BLOCK = 256
@@ -21,7 +21,7 @@ def draw_token(logits: np.ndarray, sampling: Sampling, rng: np.random.Generator)
     """Nucleus sampling by rejection: the usual distribution, without sorting the vocabulary."""
     best = int(logits.argmax())
     if not np.isfinite(logits[best]):
-        raise DiagevoError("The model's output is not finite, so its weights are damaged. Lower its learning_rate.")
+        raise SettingsError("The model's output is not finite, so its weights are damaged. Lower its learning_rate.")
     if sampling.temperature == 0:
         return best
     weights = np.exp((logits - logits[best]) / np.float32(sampling.temperature))

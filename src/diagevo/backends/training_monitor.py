@@ -9,7 +9,7 @@ from diagevo.backends import distributed
 from diagevo.backends.optimizer_state import OptimizerState
 from diagevo.backends.training import Training
 from diagevo.backends.training_checkpoint import TrainingCheckpoint
-from diagevo.errors import DiagevoError
+from diagevo.errors import DiagevoError, SettingsError
 from diagevo.terminal.console import Bar, is_first_process, warn
 
 _KEPT_METRICS = {
@@ -67,7 +67,7 @@ class Monitor(TrainerCallback):
 
     def _require(self, subject: str, is_finite: bool) -> None:
         if not all(distributed.gather(is_finite)):
-            raise DiagevoError(
+            raise SettingsError(
                 f"{self._job.label}: {subject} not finite at update {len(self.updates) + 1}, so the model was not "
                 "saved. Set runtime.precision to fp32, or lower the learning_rate. If an earlier round used that rate, "
                 "go on from it in a new --output-dir, with --set start.run=THIS_RUN."

@@ -6,13 +6,12 @@ from statistics import fmean
 from typing import Any
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from diagevo.errors import InputError
 from diagevo.evaluation.details import Detail
 from diagevo.evaluation.statistics import Estimate, average, pass_at, share
 from diagevo.evaluation_settings import GENERAL, MATH
-from diagevo.store.files import read_json, write_json
+from diagevo.store.files import read_record, write_json
 
 SCORES = "scores.json"
 AVERAGES = {"math": MATH, "general": GENERAL, "overall": MATH + GENERAL}
@@ -80,11 +79,8 @@ def group_averages(estimates: Mapping[str, Estimate | None]) -> dict[str, Estima
 
 
 def read_scores(folder: Path) -> Scores | None:
-    path = folder / SCORES
-    try:
-        return Scores.model_validate(read_json(path)) if path.exists() else None
-    except ValidationError:
-        raise InputError(f"{path} does not hold diagevo's scores. Move it away, or choose another folder.") from None
+    fault = "does not hold diagevo's scores. Move it away, or choose another folder."
+    return read_record(folder / SCORES, Scores, fault)
 
 
 def add_scores(folder: Path, model: str, checkpoint: str, tasks: Mapping[str, TaskScores]) -> Scores:

@@ -132,7 +132,7 @@ def _read_round(run: RunDirectory, each: Round, facts: Facts) -> None:
     curriculum = outputs.get(f"{round_name(each.number)}/{CURRICULUM}")
     for path in audit_paths(run, each.number):
         with facts.noting_faults():
-            if curriculum and (audit := read_audit(path)).curriculum_sha256 == curriculum.sha256:
+            if curriculum and (audit := read_audit(path)) and audit.curriculum_sha256 == curriculum.sha256:
                 each.audits.append(audit)
             else:
                 facts.note(f"Left out: {path} audits a curriculum that has since been made again.")

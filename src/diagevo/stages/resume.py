@@ -20,6 +20,7 @@ from diagevo.store.run_directory import (
     StoredFile,
     round_name,
 )
+from diagevo.store.unfinished import Unfinished
 from diagevo.terminal.console import warn
 
 _SHORT = reprlib.Repr()
@@ -83,6 +84,17 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
             outcome = "The run goes on unless a stage needs it." if index < done else "Its stage runs again."
             warn(f"{run.root / names[0]} is missing. {outcome}")
     return order[:done]
+
+
+def check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
+    """Refuses settings under which the interrupted stage, the one after `complete` steps, would start again."""
+    for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0))[complete : complete + 1]:
+        unfinished = Unfinished(run.unfinished(number, stage.name))
+        if changes := list(differences(unfinished.bound_settings(), settings_of(recipe, stage))):
+            raise InputError(
+                f"Round {number} {stage.name} was begun with other settings:\n  " + "\n  ".join(changes) + "\n"
+                f"Resume with the settings in {run.root / RECIPE}, or delete {unfinished.folder} to begin it again."
+            )
 
 
 def _with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -10,13 +10,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from diagevo.errors import InputError
+from diagevo.errors import InputError, SettingsError
 from diagevo.method.records import Usage
 from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
 from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, Stage
 from diagevo.stages.faults import DiskFullError, explained, memory_advice
-from diagevo.stages.resume import completed_steps, settings_of, verified_inputs
+from diagevo.stages.resume import check_unfinished, completed_steps, settings_of, verified_inputs
 from diagevo.stages.schedule import Schedule
 from diagevo.store.files import write_json, write_text
 from diagevo.store.progress import read_progress, recording
@@ -47,6 +47,7 @@ class Runner:
     def __init__(self, recipe: Recipe, run: RunDirectory, one_stage: bool = False) -> None:
         self._recipe, self.directory, self._one_stage = recipe, run, one_stage
         self._complete = completed_steps(run, recipe)
+        check_unfinished(run, recipe, len(self._complete))
         self._checked = False
         self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
@@ -134,10 +135,14 @@ class Runner:
 
         output = self.directory.begin(number, stage.name)
         context = Context(self._recipe, self.directory, number, stage.name, output, unfinished)
+        unfinished.bind()
         try:
             stats = execute(context)
         except DiskFullError:
             shutil.rmtree(output, ignore_errors=True)  # half of a model, which the next attempt writes again
+            raise
+        except SettingsError:
+            unfinished.release()
             raise
         if unfinished.completions:
             say(f"{context.label}: took over {unfinished.completions:,} completions from an earlier attempt")

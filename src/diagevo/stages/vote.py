@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from diagevo.backends.models import load_format
-from diagevo.errors import DiagevoError
+from diagevo.errors import SettingsError
 from diagevo.method.candidates import Candidate, drop_counts, top_up_size
 from diagevo.method.pool import Pool
 from diagevo.method.records import MODES
@@ -59,7 +59,7 @@ def run(context: Context) -> dict[str, Any]:
 
     kept = [candidate for candidate in pool.candidates if candidate.kept]
     if not kept:
-        raise DiagevoError(_nothing_to_train_on(context, pool.candidates))
+        raise SettingsError(_nothing_to_train_on(context, pool.candidates))
     if len(kept) < wanted.min_questions:
         context.warnings.append(
             f"Only {len(kept)} of the {wanted.min_questions} questions in curriculum.min_questions survived within the "

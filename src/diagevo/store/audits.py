@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from diagevo.errors import InputError
-from diagevo.store.files import read_json, replacing, write_json
+from diagevo.store.files import read_record, replacing, write_json
 from diagevo.store.run_directory import RunDirectory, round_name
 from diagevo.store.tables import write_table
 
@@ -55,8 +54,5 @@ def write_audit(path: Path, audit: Audit, rows: Iterable[dict[str, Any]]) -> Non
     write_json(path, audit.model_dump())
 
 
-def read_audit(path: Path) -> Audit:
-    try:
-        return Audit.model_validate(read_json(path))
-    except ValidationError:
-        raise InputError(f"{path} is not an audit. Delete it, and run `diagevo audit` again.") from None
+def read_audit(path: Path) -> Audit | None:
+    return read_record(path, Audit, "is not an audit. Delete it, and run `diagevo audit` again.")

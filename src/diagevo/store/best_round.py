@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from diagevo.errors import InputError
-from diagevo.store.files import read_json
+from diagevo.store.files import read_record
 from diagevo.store.run_directory import RunDirectory
 
 BEST = "best.json"
@@ -20,11 +19,9 @@ class BestRound(BaseModel):
 
 
 def read_best(run: RunDirectory) -> BestRound | None:
-    path = run.root / BEST
-    try:
-        return BestRound.model_validate(read_json(path)) if path.exists() else None
-    except ValidationError:
-        raise InputError(f"{path} does not name a best round. Delete it, and the run writes it again.") from None
+    return read_record(
+        run.root / BEST, BestRound, "does not name a best round. Delete it, and the run writes it again."
+    )
 
 
 def last_round(run: RunDirectory, planned: int) -> int:

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from diagevo.errors import InputError
-from diagevo.store.files import read_json, write_json
+from diagevo.store.files import read_record, write_json
 
 DIAGNOSIS = "diagnosis.json"
 
@@ -22,11 +21,8 @@ class DiagnosisRecord(BaseModel):
 
 
 def read_diagnosis(folder: Path) -> DiagnosisRecord | None:
-    path = folder / DIAGNOSIS
-    try:
-        return DiagnosisRecord.model_validate(read_json(path)) if path.is_file() else None
-    except ValidationError:
-        raise InputError(f"{path} is not the record of a diagnosis. Move it away, or choose another folder.") from None
+    fault = "is not the record of a diagnosis. Move it away, or choose another folder."
+    return read_record(folder / DIAGNOSIS, DiagnosisRecord, fault)
 
 
 def write_diagnosis(folder: Path, record: DiagnosisRecord) -> None:

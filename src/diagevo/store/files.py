@@ -7,11 +7,15 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from diagevo.errors import InputError
 from diagevo.format_version import FORMAT_VERSION, check_version
 from diagevo.limits import MAX_JSON_BYTES
+
+R = TypeVar("R", bound=BaseModel)
 
 
 def flush_to_disk(path: Path) -> None:
@@ -60,6 +64,14 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} cannot be read: {error}") from None
     check_version(content.pop("format_version", None) if isinstance(content, dict) else None, path)
     return content
+
+
+def read_record(path: Path, kind: type[R], fault: str) -> R | None:
+    """None if there is no such file. `fault` follows its name in the error, if it holds something else."""
+    try:
+        return kind.model_validate(read_json(path)) if path.exists() else None
+    except ValidationError:
+        raise InputError(f"{path} {fault}") from None
 
 
 def sha256(path: Path) -> str:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from diagevo.errors import InputError
-from diagevo.store.files import flush_to_disk, read_json, sha256, write_json
+from diagevo.store.files import flush_to_disk, read_json, read_record, sha256, write_json
 
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
@@ -150,11 +150,8 @@ class RunDirectory:
         return self.path(number, f"stages/{stage}.json")
 
     def record(self, number: int, stage: str) -> StageRecord | None:
-        path = self._record_path(number, stage)
-        try:
-            return StageRecord.model_validate(read_json(path)) if path.exists() else None
-        except ValidationError:
-            raise InputError(f"{path} is not a stage record. Restore it, or delete it to redo the stage.") from None
+        fault = "is not a stage record. Restore it, or delete it to redo the stage."
+        return read_record(self._record_path(number, stage), StageRecord, fault)
 
     def records(self, number: int) -> dict[str, StageRecord]:
         names = sorted(path.stem for path in self._record_path(number, "").parent.glob("[!.]*.json"))

@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from diagevo.store.files import read_json, write_json
+
+_SETTINGS = "settings.json"
+
 
 @dataclass
 class Unfinished:
@@ -17,6 +21,19 @@ class Unfinished:
     seconds: float = 0.0
     completions: int = 0
     updates: int = 0
+
+    def bind(self) -> None:
+        """Note the settings, so that other ones do not throw the work away unasked."""
+        write_json(self.folder / _SETTINGS, self.settings)
+
+    def release(self) -> None:
+        """After a failure that other settings may mend."""
+        (self.folder / _SETTINGS).unlink(missing_ok=True)
+
+    def bound_settings(self) -> dict[str, Any]:
+        """Empty while there is no work to lose."""
+        path = self.folder / _SETTINGS
+        return read_json(path) if path.exists() and len(list(self.folder.glob("[!.]*.json"))) > 1 else {}
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -2,12 +2,11 @@
 
 import ast
 import csv
-import io
 import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -16,13 +15,14 @@ from typing import Any
 from diagevo.errors import InputError
 from diagevo.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from diagevo.store.json_rows import json_rows, too_deep, too_large
+from diagevo.store.text_stream import TextStream
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _NESTED = (dict, list, tuple)
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 20
 _STRING = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?""", re.DOTALL)
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_TOTAL = re.compile(r"(?i)\s*(grand |sub)?(totals?|sum):?[\d\s.,%-]*")  # a whole row: that word, and only numbers
 _MAX_LITERAL_ITEMS = 100_000  # Python's parser takes hundreds of bytes for each
 
 
@@ -97,9 +97,9 @@ def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Ro
 
                 rows = [Row.of(f"{path}, row {number}", row) for number, row in enumerate(parquet_rows(path), 1)]
             elif suffix in (".csv", ".tsv"):
-                rows = _csv_rows(path, _Text(path, file), is_header)
+                rows = _csv_rows(path, TextStream(path, file), is_header)
             else:
-                rows = [Row.of(place, cells) for place, cells in json_rows(path, _Text(path, file).read)]
+                rows = [Row.of(place, cells) for place, cells in json_rows(path, TextStream(path, file).read)]
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     if not (filled := [row for row in rows if row.cells]):
@@ -107,39 +107,7 @@ def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Ro
     return filled
 
 
-class _Text:
-    """A file's text, read in pieces so that a row that never ends is refused before it fills the memory."""
-
-    def __init__(self, path: Path, file: io.BufferedReader) -> None:
-        self._path, self._line, self._row_start, self._row_size = path, 1, 1, 0
-        self._stream = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
-
-    def _checked(self, read: Callable[[int], str], size: int) -> str:
-        try:
-            text = read(size)
-        except UnicodeError:  # UTF-16 that is cut off or broken
-            text = "\udc80"
-        if found := _UNDECODED.search(text):
-            line = self._line + text.count("\n", 0, found.start())
-            raise InputError(f"{self._path}, line {line}: the text is neither UTF-8 nor UTF-16. Save it as UTF-8.")
-        self._line += text.count("\n")
-        return text
-
-    def read(self, size: int) -> str:
-        return self._checked(self._stream.read, size)
-
-    def start_row(self) -> None:
-        self._row_start, self._row_size = self._line, 0
-
-    def lines(self) -> Iterator[str]:
-        while line := self._checked(self._stream.readline, MAX_ROW_CHARACTERS + 1):
-            self._row_size += len(line)
-            if self._row_size > MAX_ROW_CHARACTERS:
-                raise too_large(f"{self._path}, line {self._row_start}")
-            yield line
-
-
-def _csv_rows(path: Path, text: _Text, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
+def _csv_rows(path: Path, text: TextStream, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines, top = text.lines(), []
     for first in islice(lines, _MAX_LINES_ABOVE_HEADER):
@@ -153,15 +121,13 @@ def _csv_rows(path: Path, text: _Text, is_header: Callable[[Sequence[str]], bool
         for name, count in Counter(map(column_key, header)).items():
             if name and count > 1:
                 raise InputError(f"{path}, line {line}: two columns are named {name!r}.")
+        # Without the empty cells that a spreadsheet pads it with.
+        width = max((count for count, name in enumerate(header, 1) if name.strip()), default=0)
         line = above + reader.line_num + 1
         for cells in reader:
             text.start_row()
             place = f"{path}, line {line}"
-            # Where the header ends, not counting the empty cells that a spreadsheet pads it with.
-            if any(
-                cell.strip()
-                for cell in cells[max((i for i, name in enumerate(header, 1) if name.strip()), default=0) :]
-            ):
+            if any(cell.strip() for cell in cells[width:]):
                 raise InputError(f"{place}: more cells than the header has. Put a cell with {delimiter!r} in quotes.")
             # Joined files repeat the header, and a table copied from a chat ends in a fence.
             if [cell.strip() for cell in cells] not in ([name.strip() for name in header], ["```"]):
@@ -171,7 +137,7 @@ def _csv_rows(path: Path, text: _Text, is_header: Callable[[Sequence[str]], bool
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: not CSV: {error}. Check the quotes of this row.") from None
     last = next((row for row in reversed(rows) if row.cells), None)
-    if last and re.fullmatch(r"(?i)\s*(grand |sub)?(totals?|sum):?\s*", next(iter(last.cells.values()))):
+    if last and _TOTAL.fullmatch(" ".join(last.cells.values())):
         raise InputError(f"{last.place}: this is a spreadsheet's total, and not a question. Delete it.")
     return rows
 
