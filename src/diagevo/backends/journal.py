@@ -5,7 +5,7 @@ very state in which it was killed, and nothing else of that state needs to be st
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,7 @@ class JournaledSampler:
     seed: int
     chunk_size: int
     label: str
+    advance: Callable[[int], object] = bool  # is told how many more completions are there
 
     def __post_init__(self) -> None:
         self._rng = np.random.default_rng(self.seed)
@@ -72,6 +73,7 @@ class JournaledSampler:
             for start in range(0, len(prompts), size):
                 groups += self._chunk(chunk := prompts[start : start + size], sampling, n)
                 bar.update(len(chunk) * n)
+                self.advance(len(chunk) * n)
         return groups
 
     def _chunk(self, prompts: Sequence[Prompt], sampling: Sampling, n: int) -> list[list[Completion]]:

@@ -57,20 +57,15 @@ class Pool:
     def kept(self) -> int:
         return sum(candidate.kept for candidate in self.candidates)
 
-    def add_until_full(self, proposals: Sequence[Proposal], full: int, advance: Callable[[int], object] = bool) -> None:
-        """Proposals are independent draws, so the first ones estimate a cause's accuracy as fairly as all would.
-
-        `advance` is told how many more are judged.
-        """
+    def add_until_full(self, proposals: Sequence[Proposal], full: int) -> None:
+        """Proposals are independent draws, so the first ones estimate a cause's accuracy as fairly as all would."""
         done = 0
         while done < len(proposals) and (missing := full - self.kept) > 0:
             likely_needed = math.floor(0.9 * missing * (done + 1) / (self.kept + 1))
             size = max(missing, likely_needed, _SMALLEST_PORTION, len(proposals) // _MOST_PORTIONS)
-            self.add(portion := proposals[done : done + size])
-            advance(len(portion))
+            self.add(proposals[done : done + size])
             done += size
         self._add_surplus(proposals[done:])
-        advance(len(proposals[done:]))
 
     def add(self, proposals: Sequence[Proposal]) -> None:
         self._vote(proposals)

@@ -87,7 +87,7 @@ class Context:
         """On this rank alone."""
         return self._loader(role, settings, checkpoint)()
 
-    def sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> Sampler:
+    def sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> JournaledSampler:
         """For the leader, outside training. What it samples survives a kill."""
         runtime, is_trained_model = self.recipe.runtime, settings is self.recipe.model
         sampler: Sampler
@@ -98,7 +98,7 @@ class Context:
             sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)
         return self.journaled(role, settings, sampler, chunk_size(runtime, bool(self.vllm(is_trained_model))))
 
-    def journaled(self, role: str, settings: LanguageModel, sampler: Sampler, chunk_size: int) -> Sampler:
+    def journaled(self, role: str, settings: LanguageModel, sampler: Sampler, chunk_size: int) -> JournaledSampler:
         model = role, settings.model_dump(include=set(LanguageModel.model_fields))
         label = f"{self.label}: {role}"
         return JournaledSampler(sampler, self.usage, self.unfinished, model, self.seed(role), chunk_size, label)

@@ -46,8 +46,10 @@ def run(context: Context) -> dict[str, Any]:
         verifier,
     )
     proposals = read_proposals(context.current(PROPOSALS))
-    with progress(context.label, len(proposals), "candidate") as bar:
-        pool.add_until_full(proposals, recipe.full_curriculum, bar.update)
+    # Against the most that the first pool can take: the stage often ends sooner.
+    with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
+        solver.advance = bar.update
+        pool.add_until_full(proposals, recipe.full_curriculum)
         while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
             pool.add(challenger.propose(more, already_made=len(pool.candidates)))
     write_candidates(context.output / CANDIDATES, pool.candidates)

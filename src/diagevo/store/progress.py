@@ -52,7 +52,7 @@ def recording(run: RunDirectory, number: int, stage: str, unfinished: Unfinished
             write_json(run.root / PROGRESS, state.model_dump())
 
     def moved(bars: Sequence[Bar]) -> None:
-        state.counts = [Count(label=b.label, done=min(b.done, b.total), total=b.total, unit=b.unit) for b in bars]
+        state.counts = [Count(label=b.label, done=b.done, total=b.total, unit=b.unit) for b in bars]
         if time.time() - state.updated >= _SECONDS_BETWEEN_WRITES:
             write()
 

@@ -41,6 +41,7 @@ class Bar:
     done: float = 0.0
 
     def update(self, amount: float = 1, **shown: str) -> None:
+        amount = min(amount, self.total - self.done)  # past its total, tqdm drops the fields that we print
         self.done += amount
         if shown:
             self.drawn.set_postfix(refresh=False, **shown)
