@@ -83,7 +83,7 @@ def test_a_run_without_a_memory_needs_no_diagnostician_and_gets_r_zeros_reward(s
     )
 
 
-@pytest.mark.parametrize("lora", [[], ["lora.rank=2"]])
+@pytest.mark.parametrize("lora", [[], pytest.param(["lora.rank=2"], marks=pytest.mark.slow)])
 def test_a_frozen_challenger_stays_and_shuffled_labels_change_only_the_rewards(stored_run, lora):
     root = diagevo.run("tiny.yaml", overrides=[*ONE_UPDATE, "rounds=2", "solver.shuffle_labels=true", *lora])
     first, second = root.glob("round-*/challenger/*.safetensors")
@@ -132,6 +132,7 @@ def test_a_real_solver_answers_the_checks(stored_run, capsys):
     assert "ill_posed: lower verification.min_share" in capsys.readouterr().err  # this model never learned to check
 
 
+@pytest.mark.slow
 def test_a_users_format_and_equality_decide_votes_rewards_failures_and_scores(stored_run, capsys):
     Path("rules.py").write_text(
         "def same(a, b):\n    return int(a) % 2 == int(b) % 2\ndef fail(a, b):\n    raise OSError"
