@@ -82,12 +82,9 @@ def contaminated(
     """A row for each curriculum question and task that overlap."""
     from diagevo.evaluation.contamination import overlaps
 
-    rounds = [each for each in run.rounds() if run.path(each, CURRICULUM).is_file() and number in (None, each)]
-    if not rounds:
-        raise InputError(f"{run.root} has no curriculum" + (f" of round {number}." if number is not None else "."))
     rows = [
         {"round": each, "id": row["id"], "question": row["question"]}
-        for each in rounds
+        for each in run.rounds_with_curriculum(number)
         for row in read_table(run.path(each, CURRICULUM)).select(["id", "question"]).to_pylist()
     ]
     for task in _load_tasks(settings):

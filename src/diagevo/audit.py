@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any
 
 from diagevo.errors import DiagevoError, InputError
@@ -31,9 +32,7 @@ _FEWEST_TOKENS = 512  # a stronger model often writes more than a small solver i
 
 def audit_run(run: RunDirectory, oracle: Oracle, number: int | None) -> list[Audit]:
     """A round that this oracle has audited before, with these settings, is read and not sampled again."""
-    rounds = [each for each in run.rounds() if run.path(each, CURRICULUM).is_file() and number in (None, each)]
-    if not rounds:
-        raise InputError(f"{run.root} has no curriculum" + (f" of round {number}." if number is not None else " yet."))
+    rounds = run.rounds_with_curriculum(number)
     if oracle.responses > 1 and oracle.temperature == 0:
         raise InputError(f"At temperature 0, all {oracle.responses} votes would be the same. Ask for --responses 1.")
     recipe = load_recipe(run.root / RECIPE, ["runtime.device=auto"])  # it may be audited on another machine
@@ -55,13 +54,16 @@ class _Auditor:
         self._usage = Usage()
         self._sampler: Sampler | None = None
 
-    def audit(self, number: int) -> Audit:
+    @cached_property
+    def _weights(self) -> str | None:
         from diagevo.evaluation.checkpoints import find_checkpoint
 
+        return None if self._oracle.endpoint else find_checkpoint(self._oracle.name, self._oracle.revision).fingerprint
+
+    def audit(self, number: int) -> Audit:
         oracle, curriculum = self._oracle, self._run.path(number, CURRICULUM)
-        weights = None if oracle.endpoint else find_checkpoint(oracle.name, oracle.revision).fingerprint
-        digest = sha256(curriculum)
-        decisive = json.dumps([digest, oracle.name, weights, self._settings, self._recipe.solver.prompts.model_dump()])
+        digest, prompts = sha256(curriculum), self._recipe.solver.prompts.model_dump()
+        decisive = json.dumps([digest, oracle.name, self._weights, self._settings, prompts])
         path = audit_path(self._run, number, hashlib.sha256(decisive.encode()).hexdigest()[:12])
         if (stored := read_audit(path)) and not stored.usage["failed_calls"]:
             return stored
@@ -91,6 +93,8 @@ class _Auditor:
 
     def _with_votes(self, rows: Sequence[dict[str, Any]], unfinished: Unfinished) -> list[dict[str, Any]]:
         """The oracle is asked as the solver was, and never sees the pseudo-label."""
+        from diagevo.backends.journal import JournaledSampler
+
         recipe = self._recipe
         prompts = [
             replace(
@@ -98,8 +102,6 @@ class _Auditor:
             )
             for row in rows
         ]
-        from diagevo.backends.journal import JournaledSampler
-
         self._sampler = self._sampler or self._load()
         chunk = _QUESTIONS_PER_CHUNK * self._oracle.responses
         sampler = JournaledSampler(self._sampler, self._usage, unfinished, "oracle", 0, chunk, "audit")

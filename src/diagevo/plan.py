@@ -6,7 +6,7 @@ from typing import Any
 from diagevo.backends.model_size import count_parameters
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Publish
-from diagevo.stages.needs import model_bytes, passing_bytes, round_plan
+from diagevo.stages.needs import Work, model_bytes, passing_bytes, round_plan
 from diagevo.terminal.summary import size, table
 
 
@@ -14,7 +14,7 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
     counted = count_parameters(recipe.model)
     checkpoint = model_bytes(recipe, counted[0]) if counted else 0
     rows: list[tuple[Any, ...]] = [
-        (work.name, work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
+        (_label(work), work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
         for work in round_plan(recipe)
     ]
     totals = [sum(column) for column in list(zip(*rows, strict=True))[1:]]
@@ -50,6 +50,10 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
             *_pruning((keep := recipe.runtime.keep_checkpoints) and keep + bool(recipe.stopping), checkpoint),
         ]
     )
+
+
+def _label(work: Work) -> str:
+    return f"  {work.part}" if work.part else work.stage
 
 
 def _publication(settings: Publish) -> str:

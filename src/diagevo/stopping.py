@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from diagevo.errors import InputError
+from diagevo.evaluation.scores import read_scores
 from diagevo.evaluation.tasks import resolve
 from diagevo.recipe import Recipe
 from diagevo.report.facts import read_facts
@@ -62,7 +63,7 @@ class StopRule:
         stops = self._settings.patience is not None and rounds_since >= self._settings.patience
         best = BestRound(round=self._best, by=by, reason=reason, judged_up_to=number, has_stopped=stops)  # type: ignore[arg-type]
         write_json(self._run.root / BEST, best.model_dump())
-        say(f"Best so far: {f'round {best.round}' if best.round else 'the untrained model'}, {reason}.")
+        say(f"Best so far: {best}.")
         if stops:
             say(f"Stopping after round {number}, {rounds_since} past the best. Raise stopping.patience to go on.")
         return stops
@@ -72,7 +73,8 @@ class StopRule:
         for each in (0, number):
             if each not in self._accuracies:
                 self._evaluator.score(each)
-                scores = read_facts(self._run.root).scores.get(each) if self._evaluator.has_scored(each) else None
+                folder = self._run.evaluations / self._run.scores_name(each)
+                scores = read_scores(folder) if self._evaluator.has_scored(each) else None
                 if scores and _TASK in scores.tasks:
                     self._accuracies[each] = scores.tasks[_TASK].accuracy.value
                     self._judged.add(each)

@@ -1,13 +1,13 @@
 """Gets a model's files before the run needs them, and says in one line why that is not possible."""
 
-import json
 from pathlib import Path
 
 import httpx
 from huggingface_hub import errors, hf_hub_download
 from safetensors import SafetensorError, safe_open
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import cached_file
 
+from diagevo.backends.shards import INDEX, UNSHARDED, shard_names
 from diagevo.errors import causes_of
 from diagevo.recipe import Pretrained
 
@@ -55,18 +55,13 @@ def check_weights(model: Pretrained) -> None:
     # This knows, also offline, that a repository has no index.
     index = cached_file(
         model.name,
-        SAFE_WEIGHTS_INDEX_NAME,
+        INDEX,
         revision=model.revision,
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
-    try:
-        names = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values())) if index else []
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(f"{index} is damaged") from None
-    for name in names or [SAFE_WEIGHTS_NAME]:
-        if Path(name).is_absolute() or ".." in Path(name).parts or not name.endswith(".safetensors"):
-            raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
+    names = shard_names(Path(index)) if index else []
+    for name in names or [UNSHARDED]:
         if (path := model_file(model, name)) is None:
             raise ValueError(f"its shard {name} is missing" if names else "no weights in safetensors format were found")
         try:

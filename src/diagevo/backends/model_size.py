@@ -1,6 +1,5 @@
 """A model's number of parameters, found without loading it and without the network."""
 
-import json
 import math
 import re
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 
+from diagevo.backends.shards import INDEX, UNSHARDED, shard_names
 from diagevo.recipe import Pretrained
 
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
@@ -19,7 +19,7 @@ def count_parameters(model: Pretrained) -> tuple[int, str] | None:
     try:
         if folder and (counted := sum(map(_parameters_in, _weight_files(folder)))):
             return counted, "counted in its weight files"
-    except (OSError, ValueError, KeyError, SafetensorError):
+    except (OSError, ValueError, SafetensorError):
         pass  # a download that is not whole; the message below says that the name was used
     if size := _SIZE_IN_NAME.search(Path(model.name).name.replace("_", "-")):
         return round(float(size[1]) * {"m": 1e6, "b": 1e9}[size[2].lower()]), "going by its name"
@@ -36,10 +36,8 @@ def _local_folder(model: Pretrained) -> Path | None:
     return Path(config).parent if isinstance(config, str) else None
 
 
-def _weight_files(folder: Path) -> set[Path]:
-    index = folder / "model.safetensors.index.json"
-    names = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
-    return {folder / name for name in names}
+def _weight_files(folder: Path) -> list[Path]:
+    return [folder / name for name in (shard_names(folder / INDEX) if (folder / INDEX).exists() else [UNSHARDED])]
 
 
 def _parameters_in(path: Path) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from diagevo import __version__
 from diagevo.cli import assess, inspect, publish, samples
 from diagevo.cli.flags import add_overrides
-from diagevo.cli.stopping import Stopper
+from diagevo.cli.signals import Stopper
 from diagevo.errors import DiagevoError, InputError
 from diagevo.recipe_file import bundled_names, load_recipe
 from diagevo.secrets import for_logs

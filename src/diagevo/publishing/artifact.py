@@ -12,7 +12,7 @@ from diagevo.store.files import sha256, write_json, write_text
 from diagevo.store.memory_file import read_memory
 from diagevo.store.release import ADAPTER, CARD, CAUSES, MANIFEST, Kind, Manifest, repo_type
 from diagevo.store.release_sources import find_artifact
-from diagevo.store.run_directory import FETCH, MEMORY, RECIPE, StoredFile
+from diagevo.store.run_directory import MEMORY, RECIPE, StoredFile
 from diagevo.store.tables import write_causes
 
 
@@ -35,7 +35,7 @@ def assemble(
             if name.endswith("config.json"):
                 files[name] = _public_json(path, scratch / name, source.base.repo)
 
-    fetched = next(filter(None, (source.run.record(each, FETCH) for each in source.run.rounds())), None)
+    _, fetched = source.run.fetch_record() or (None, None)
     recipe = public_recipe(source.recipe, source.run.root, bool(fetched and fetched.stats["repo"]), source.patient)
     files[RECIPE] = scratch / RECIPE
     write_text(files[RECIPE], dump_recipe(recipe))

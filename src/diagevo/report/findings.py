@@ -94,7 +94,7 @@ def _best(facts: Facts) -> list[str]:
     if not (best := facts.best):
         return []
     stop = f" The stop rule ended the run after round {best.judged_up_to}." * best.has_stopped
-    return [f"The best is {f'round {best.round}' if best.round else 'the untrained model'}, {best.reason}.{stop}"]
+    return [f"The best is {best}.{stop}"]
 
 
 def _signs(stories: Sequence[Story]) -> list[str]:

@@ -10,8 +10,6 @@ from diagevo.errors import InputError
 from diagevo.method.records import Failure
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Start
-from diagevo.report.causes import skills_of
-from diagevo.report.facts import read_facts
 from diagevo.report.page import refresh_report
 from diagevo.samples.failures import find_failures
 from diagevo.samples.reading import Sample
@@ -19,6 +17,7 @@ from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.faults import explained
 from diagevo.stages.resume import differences, settings_of
 from diagevo.store.diagnosis_folder import DiagnosisRecord, read_diagnosis, write_diagnosis
+from diagevo.store.memory_file import read_memory
 from diagevo.store.run_directory import DIAGNOSES, MARKER, MEMORY, REPORT, RunDirectory, exclusive
 from diagevo.store.unfinished import Unfinished
 from diagevo.terminal.console import say, warn
@@ -51,12 +50,12 @@ def diagnose_samples(samples: Sequence[Sample], source: Path, recipe: Recipe, fo
             write_diagnosis(folder, record)
         Unfinished(folder / _UNFINISHED).discard()
         symptoms = refresh_report(folder)
-    facts = read_facts(folder)
-    assert facts.diagnosis and facts.diagnosis.stats
-    for text in (*facts.diagnosis.stats["warnings"], *symptoms):
+    stats = (read_diagnosis(folder) or record).stats
+    assert stats
+    for text in (*stats["warnings"], *symptoms):
         warn(str(text))
-    causes = sorted((story.cause for skill in skills_of(facts) for story in skill.stories), key=lambda c: -c.frequency)
-    say(f"\nDiagnosed {facts.diagnosis.stats['diagnosed']:,} of {len(failures):,} failures. Causes: {len(causes):,}.")
+    causes = sorted(read_memory(folder / MEMORY).causes, key=lambda cause: -cause.frequency)
+    say(f"\nDiagnosed {stats['diagnosed']:,} of {len(failures):,} failures. Causes: {len(causes):,}.")
     for cause in causes[:_CAUSES_PRINTED]:
         say(f"  {cause.frequency:>6,}  {cause.description}")
     say(f"\nThe memory is in {folder / MEMORY}, and its report in {folder / REPORT}.")

@@ -44,10 +44,9 @@ def file_failures(
 ) -> dict[str, Any]:
     """Writes the memory and the diagnoses. `p1s` are those of the candidates aimed at each cause."""
     recipe = context.recipe
+    most = recipe.diagnosis.max_failures if recipe.memory.enabled else 0
     # Shuffled even when all are taken, so that a cause's examples come from different questions.
-    chosen = context.rng("failures").sample(failures, len(failures))[
-        : recipe.diagnosis.max_failures if recipe.memory.enabled else 0
-    ]
+    chosen = context.rng("failures").sample(failures, len(failures))[:most]
 
     draft = MemoryDraft(context.memory, recipe.memory.examples_per_round)
     settings = recipe.diagnostician

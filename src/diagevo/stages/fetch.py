@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from diagevo.backends.shards import INDEX, shard_names
 from diagevo.errors import InputError
 from diagevo.format_version import FORMAT_VERSION, check_version
 from diagevo.method.memory import Memory
@@ -23,7 +24,7 @@ from diagevo.terminal.console import warn
 
 _CONTINUED: tuple[Kind, ...] = ("challenger", "solver", "memory")
 _MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")  # no pickle and no code
-_ADAPTER_CONFIG, _INDEX = "adapter_config.json", "model.safetensors.index.json"
+_ADAPTER_CONFIG = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -143,10 +144,8 @@ def _copy_model(artifact: Artifact, folder: Path, recipe: Recipe) -> None:
         for name in (name for name in names if name.endswith("config.json")):
             if risky := _risky_keys(json.loads((folder / name).read_bytes())):
                 raise InputError(f"The {name} of {artifact.origin} sets {risky[0]}, which could load code or a pickle.")
-        if _INDEX in names:
-            shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
-            if not all(shard in names and shard.endswith(".safetensors") for shard in shards):
-                raise InputError(f"The {_INDEX} of {artifact.origin} names files that are not among its weights.")
+        if INDEX in names and not set(shard_names(folder / INDEX)) <= set(names):
+            raise InputError(f"The {INDEX} of {artifact.origin} names files that are not among its weights.")
         if recipe.lora:
             config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
             config.update(base_model_name_or_path=recipe.model.name, revision=recipe.model.revision)

@@ -18,13 +18,14 @@ _BYTES_PER_TOKEN = 4  # of text, before compression
 
 @dataclass(frozen=True)
 class Work:
-    name: str
+    stage: str
     prompts: int
     completions_per_prompt: int
     tokens_per_completion: int
     updates: int = 0
     stores_text: bool = True
     stores_model: bool = False
+    part: str | None = None  # of its stage, where it is not the main work
 
     @property
     def completions(self) -> int:
@@ -56,19 +57,27 @@ def round_plan(recipe: Recipe) -> list[Work]:
         ]
     return [
         Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
-        Work("  solver's votes", asked * group, votes, solving, stores_text=False),
+        Work("train_challenger", asked * group, votes, solving, stores_text=False, part="solver's votes"),
         Work("generate", pool.candidates, 1, asking),
         Work("vote", pool.candidates, votes, solving),
-        Work("  top-up questions", top_up, 1, asking),
-        Work("  top-up votes", top_up, votes, solving),
-        *(
-            Work("  checks", pool.budget * count, checks.responses_per_check, checks.max_completion_tokens, 0, False)
-            for checks in filter(None, [recipe.verification])
-            if (count := bool(checks.question_check) + bool(checks.label_check))
-        ),
+        Work("vote", top_up, 1, asking, part="top-up questions"),
+        Work("vote", top_up, votes, solving, part="top-up votes"),
+        *_checks(recipe),
         Work("train_solver", trained_on, solver.completions_per_prompt, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
-        Work("  deduplicate, place", 2 * failures, 1, diagnosing, stores_text=False),
+        Work("diagnose", 2 * failures, 1, diagnosing, stores_text=False, part="deduplicate, place"),
+    ]
+
+
+def _checks(recipe: Recipe) -> list[Work]:
+    checks = recipe.verification
+    if not checks or not (count := bool(checks.question_check) + bool(checks.label_check)):
+        return []
+    prompts = recipe.curriculum.budget * count
+    return [
+        Work(
+            "vote", prompts, checks.responses_per_check, checks.max_completion_tokens, stores_text=False, part="checks"
+        )
     ]
 
 
@@ -93,10 +102,8 @@ def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None
     """`steps` are those that are left to run."""
     counted = count_parameters(recipe.model)
     each_model = model_bytes(recipe, counted[0]) if counted else 0
-    by_stage: dict[str, list[Work]] = {}
-    for work in round_plan(recipe):  # an indented one belongs to the stage above it
-        by_stage.setdefault(next(reversed(by_stage)) if work.name.startswith(" ") else work.name, []).append(work)
-    works = [work for _, stage in steps for work in by_stage.get(stage.name, ())]
+    plan = round_plan(recipe)
+    works = [work for _, stage in steps for work in plan if work.stage == stage.name]
     models = sum(work.stores_model for work in works)
     if keep := recipe.runtime.keep_checkpoints:
         stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))

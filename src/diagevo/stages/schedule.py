@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, STAGES, Stage
-from diagevo.store.run_directory import FETCH, RunDirectory
+from diagevo.store.run_directory import RunDirectory
 
 Step = tuple[int, Stage]
 
@@ -15,10 +15,8 @@ class Schedule:
 
     @classmethod
     def of(cls, run: RunDirectory) -> "Schedule":
-        for number in run.rounds():
-            if record := run.record(number, FETCH):
-                return cls(number, solver_only=record.stats["start"] == "curriculum")
-        return cls()
+        number, record = run.fetch_record() or (None, None)
+        return cls(number, solver_only=record is not None and record.stats["start"] == "curriculum")
 
     def stages(self, number: int) -> tuple[Stage, ...]:
         if number == self.fetched_into:

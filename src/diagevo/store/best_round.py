@@ -17,6 +17,9 @@ class BestRound(BaseModel):
     judged_up_to: int
     has_stopped: bool
 
+    def __str__(self) -> str:
+        return f"{f'round {self.round}' if self.round else 'the untrained model'}, {self.reason}"
+
 
 def read_best(run: RunDirectory) -> BestRound | None:
     return read_record(

@@ -98,6 +98,16 @@ class RunDirectory:
         names = (re.fullmatch(r"round-([0-9]+)", path.name) for path in self.root.glob("round-*"))
         return sorted(int(name[1]) for name in names if name)
 
+    def rounds_with_curriculum(self, only: int | None = None) -> list[int]:
+        found = [each for each in self.rounds() if self.path(each, CURRICULUM).is_file() and only in (None, each)]
+        if not found:
+            raise InputError(f"{self.root} has no curriculum" + (" yet." if only is None else f" of round {only}."))
+        return found
+
+    def fetch_record(self) -> "tuple[int, StageRecord] | None":
+        """The round that received what the run started from, and the record of that."""
+        return next(((each, record) for each in self.rounds() if (record := self.record(each, FETCH))), None)
+
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Make or open the directory, and keep other runs out of it."""
