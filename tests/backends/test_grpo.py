@@ -4,7 +4,7 @@ import math
 import pytest
 import torch
 from datasets import Dataset
-from helpers import INSTRUCT_MODEL, largest_change, responses_with
+from helpers import INSTRUCT_MODEL, STORED, largest_change, responses_with
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 
@@ -160,6 +160,19 @@ def test_an_adapter_is_continued_with_its_start_as_the_reference(tmp_path):
         0 < largest_change(*(tmp_path / name / "adapter_model.safetensors" for name in ("trained", "continued"))) < 0.03
     )
     assert not [path for path in (tmp_path / "continued").iterdir() if path.is_dir()]
+
+
+def test_saving_an_adapter_does_not_ask_the_hub(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("peft.utils.save_and_load.check_file_exists_on_hf_hub", lambda *names: asked.append(names))
+    recipe = load_recipe({"model": {"name": str(STORED / "tiny-model")}, "lora": {"rank": 2}})
+    model = grpo._adapted(recipe, None, 0)
+    model.peft_config["default"].base_model_name_or_path = "some/model"
+    model.save_pretrained(tmp_path, **grpo.saving_options(model))
+    assert not asked
+    with pytest.warns(UserWarning, match="vocabulary"):
+        model.save_pretrained(tmp_path)
+    assert asked
 
 
 @pytest.mark.models

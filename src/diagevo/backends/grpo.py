@@ -19,7 +19,7 @@ from diagevo.backends.hosting import VllmUse
 from diagevo.backends.models import compute_dtype, load_format, load_model, unsharded
 from diagevo.backends.packed_trainer import PackedGRPOTrainer
 from diagevo.backends.rollouts import Rollouts
-from diagevo.backends.training import Training, launched_sharding, save_policy
+from diagevo.backends.training import Training, launched_sharding, save_policy, saving_options
 from diagevo.backends.training_checkpoint import TrainingCheckpoint
 from diagevo.backends.training_monitor import Monitor
 from diagevo.errors import DiagevoError, InputError
@@ -62,7 +62,7 @@ def save_unchanged(recipe: Recipe, start: Path | None, destination: Path, seed: 
     elif distributed.rank() == 0:
         with unsharded():
             model = _adapted(recipe, None, seed) if recipe.lora else load_model(recipe.model, None, torch.float32)
-        model.save_pretrained(destination)
+        model.save_pretrained(destination, **saving_options(model))
         load_format(recipe.model).tokenizer.save_pretrained(destination)
 
 

@@ -42,13 +42,20 @@ def is_sharded(trainer: Any) -> bool:
     return bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
 
 
+def saving_options(model: Any) -> dict[str, Any]:
+    """For `save_pretrained`. Of an adapter, only what was trained is saved.
+
+    TRL keeps the KL reference as a second adapter, and PEFT would ask the Hub whether the vocabulary has changed.
+    """
+    return {"selected_adapters": ["default"], "save_embedding_layers": False} if isinstance(model, PeftModel) else {}
+
+
 def save_policy(trainer: Any, destination: Path, dtype: torch.dtype | None = None) -> None:
     """All ranks call this, and return when the first has written the files."""
     model = trainer.accelerator.unwrap_model(trainer.model)
     weights = trainer.accelerator.get_state_dict(trainer.model_wrapped) if is_sharded(trainer) else model.state_dict()
     if distributed.rank() == 0:
-        # TRL keeps the KL reference of an adapter as a second adapter, which is not ours to save.
-        options = {"selected_adapters": ["default"]} if isinstance(model, PeftModel) else {}
+        options = saving_options(model)
         for copy in () if options else model.all_tied_weights_keys:  # gathering or casting would untie them
             weights.pop(copy, None)
         if dtype:
