@@ -71,6 +71,13 @@ def test_the_code_on_each_card_runs(base, tmp_path, monkeypatch, causes):
     )
 
 
+def test_a_curriculum_of_words_is_not_offered_with_the_mathematical_reward(base, tmp_path):
+    run = small_run(tmp_path / "run", base, "answers.equality=text", rounds=1)
+    card = (export(run) / "round-001/curriculum/README.md").read_text()
+    assert "with `diagevo.solver_reward`" not in card
+    assert "`diagevo.solver_reward` does not" in card
+
+
 def test_a_folder_of_another_run_or_of_the_users_is_not_overwritten(run, base, tmp_path, capsys):
     out = export(small_run(tmp_path / "other", base, "seed=1", rounds=1))
     assert main(["publish", str(run), "--to-dir", str(out)]) == 2
