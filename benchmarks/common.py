@@ -12,11 +12,15 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def rows(name: str) -> list[dict[str, Any]]:
+def data_file(name: str) -> Path:
     path = Path(sys.argv[1], name)
     if not path.exists():
         sys.exit(f"{path} is missing. Give the folder of the public data sets: make bench DATA=...")
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+    return path
+
+
+def rows(name: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in data_file(name).read_text(encoding="utf-8").splitlines()]
 
 
 def questions(*names: str) -> list[str]:

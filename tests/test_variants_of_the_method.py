@@ -39,6 +39,24 @@ def test_an_ablation_changes_one_section_of_the_papers_recipe(path):
 
 
 @pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("r-zero", ("challenger.max_completion_tokens", "challenger.prompts_per_update", "solver.prompts_per_update")),
+        ("shuffled-labels", ()),
+    ],
+)
+def test_a_cpu_baseline_is_the_same_method_as_its_large_form(name, sizes):
+    def changed(parent, child):
+        return {line.partition(":")[0] for line in differences(parent.model_dump(), child.model_dump())}
+
+    large, small = load_recipe(f"baselines/{name}"), load_recipe(f"baselines/cpu-{name}")
+    method = changed(load_recipe("qwen3-8b"), large) - set(sizes)
+    assert method
+    assert not method & changed(large, small)
+    assert changed(load_recipe("cpu-study"), small) <= method
+
+
+@pytest.mark.parametrize(
     ("name", "expected"),
     [
         ("only-free", {()}),

@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from diagevo.errors import DiagevoError, InputError
-from diagevo.evaluation.statistics import share
+from diagevo.evaluation.display import percent
+from diagevo.evaluation.statistics import Estimate, share
 from diagevo.method.protocols import Sampler, Sampling, seed_from
 from diagevo.method.records import MODES, Usage
 from diagevo.oracle_settings import Oracle
@@ -148,17 +149,13 @@ def check_calls(audits: Sequence[Audit]) -> None:
 
 
 def describe_audits(audits: Sequence[Audit]) -> str:
-    def percent(found: Agreement | None, interval: bool = False) -> str:
-        bounds = f" ({100 * found.low:.1f} to {100 * found.high:.1f})" if found and interval else ""
-        return f"{100 * found.value:.1f}{bounds}" if found else "-"
-
     rows: list[list[object]] = [["round", "questions", "undecided", "agreement %", *MODES, "truncated %"]]
     for audit in audits:
         truncated = f"{100 * audit.usage['truncated'] / max(audit.usage['completions'], 1):.1f}"
-        by_mode = [percent(audit.by_mode.get(mode)) for mode in MODES]
-        rows.append(
-            [str(audit.round), audit.questions, audit.undecided, percent(audit.agreement, True), *by_mode, truncated]
-        )
+        by_mode = [f"{100 * audit.by_mode[mode].value:.1f}" if mode in audit.by_mode else "-" for mode in MODES]
+        found = audit.agreement
+        agreement = percent(Estimate(found.value, found.low, found.high) if found else None)
+        rows.append([str(audit.round), audit.questions, audit.undecided, agreement, *by_mode, truncated])
     return "\n".join(
         [
             f"Pseudo-labels against the majority of {audits[0].settings['responses']} responses of {audits[0].oracle}, "

@@ -6,6 +6,9 @@ from helpers import shared_file, shared_rows
 
 from diagevo.cli import main
 from diagevo.evaluation.contamination import overlaps
+from diagevo.evaluation.tasks import resolve
+from diagevo.evaluation_settings import Evaluation
+from diagevo.recipe_file import load_recipe
 from diagevo.store.files import write_json, write_text
 from diagevo.store.tables import write_table
 
@@ -40,6 +43,15 @@ def test_copies_are_found_with_other_numbers_case_or_company(tmp_path, capsys):
 def test_unrelated_benchmarks_do_not_overlap():
     gsm8k = [row["question"] for row in shared_rows("benchmarks/gsm8k.jsonl")]
     assert list(overlaps(gsm8k, [row["problem"] for row in shared_rows("benchmarks/math500.jsonl")], 0.5)) == []
+
+
+def test_no_prompt_of_the_study_holds_a_benchmark_question():
+    recipe = load_recipe("cpu-study")
+    shown = [example.question for role in (recipe.challenger, recipe.solver) for example in role.prompts.examples]
+    shown += [example.user for example in recipe.diagnostician.prompts.examples.extract]
+    files = [str(shared_file(f"benchmarks/{name}.jsonl")) for name in ("mawps", "asdiv", "svamp")]
+    benchmark = [question.text for task in resolve(Evaluation(data=files)) for question in task.questions]
+    assert [match.position for match in overlaps([*shown, benchmark[0]], benchmark, 0.5)] == [len(shown)]
 
 
 def test_a_short_question_must_match_whole():

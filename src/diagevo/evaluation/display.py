@@ -8,7 +8,7 @@ from diagevo.evaluation.statistics import Estimate
 from diagevo.terminal.summary import table
 
 
-def _percent(estimate: Estimate | None, sign: str = "") -> str:
+def percent(estimate: Estimate | None, sign: str = "") -> str:
     if estimate is None:
         return "-"
     value, low, high = (f"{100 * number:{sign}.1f}" for number in (estimate.value, estimate.low, estimate.high))
@@ -16,12 +16,12 @@ def _percent(estimate: Estimate | None, sign: str = "") -> str:
 
 
 def _judged(task: TaskScores) -> str:
-    return ("at least " if task.unjudged_responses else "") + _percent(task.judged_accuracy)
+    return ("at least " if task.unjudged_responses else "") + percent(task.judged_accuracy)
 
 
 def _notes(name: str, task: TaskScores) -> list[str]:
     notes = [
-        f"{name}: pass@{k} {_percent(task.pass_at_k[k])}, maj@{k} {_percent(majority)}"
+        f"{name}: pass@{k} {percent(task.pass_at_k[k])}, maj@{k} {percent(majority)}"
         for k, majority in task.maj_at_k.items()
     ]
     if task.unjudged_responses:
@@ -38,9 +38,9 @@ def describe_scores(scores: Scores) -> str:
             task.questions < task.questions_available
         )
         shares = [f"{100 * share:.1f}" for share in (task.no_answer, task.truncated)]
-        rows.append([name, count, _percent(task.accuracy), _judged(task), *shares])
+        rows.append([name, count, percent(task.accuracy), _judged(task), *shares])
     for name, mean in scores.averages.items():
-        rows.append([f"{name} average", "", _percent(mean.accuracy), _percent(mean.judged_accuracy), "", ""])
+        rows.append([f"{name} average", "", percent(mean.accuracy), percent(mean.judged_accuracy), "", ""])
     lines = table(_without(rows, [] if any(task.judge for task in scores.tasks.values()) else [3]))
     notes = [f"  {note}" for name, task in scores.tasks.items() for note in _notes(name, task)]
     return "\n".join([f"\n{scores.model}, with 95 % intervals", *map(str.rstrip, lines), *notes, ""])
@@ -49,7 +49,7 @@ def describe_scores(scores: Scores) -> str:
 def describe_differences(differences: Sequence[Difference]) -> str:
     rows: list[list[object]] = [["task", "grader", "questions", "A %", "B %", "B - A, with its 95 % interval"]]
     rows += [
-        [row.task, row.grader, row.questions, f"{100 * row.a:.1f}", f"{100 * row.b:.1f}", _percent(row.b_minus_a, "+")]
+        [row.task, row.grader, row.questions, f"{100 * row.a:.1f}", f"{100 * row.b:.1f}", percent(row.b_minus_a, "+")]
         for row in differences
     ]
     return "\n".join(table(_without(rows, [] if any(row.grader == "judge" for row in differences) else [1])))
