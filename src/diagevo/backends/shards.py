@@ -14,6 +14,6 @@ def shard_names(index: Path) -> list[str]:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise ValueError(f"{index} is damaged") from None
     for name, path in zip(names, paths, strict=True):
-        if path.is_absolute() or ".." in path.parts or path.suffix != ".safetensors":
+        if path.is_absolute() or ".." in path.parts or not name.endswith(".safetensors"):
             raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
     return names
