@@ -4,19 +4,28 @@ CASES ?= grader repetition tally bookkeeping diagnosis responses voting labels
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+VLLM_VENV := .venv-vllm
 
-.PHONY: setup demo test test-slow chaos lint bench
+.PHONY: setup demo demo-vllm gpu-check test test-slow chaos lint bench
 
 setup: $(READY)
 
 demo: $(READY)
 	$(BIN)/diagevo run smoke
 
+demo-vllm: $(VLLM_VENV)/.ready
+	$(VLLM_VENV)/bin/python -m diagevo run smoke --output-dir runs/smoke-vllm --set runtime.backend=vllm
+
+# It installs nothing, so that it works without a network: it takes .venv if that is there, and else PYTHON's packages.
+gpu-check:
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m diagevo gpu-check
+
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
-test-slow: $(READY)
-	$(BIN)/pytest -m slow
+test-slow: $(READY) $(VLLM_VENV)/.ready
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not vllm"
+	$(VLLM_VENV)/bin/python -m pytest -m vllm
 
 chaos: $(READY)
 	$(BIN)/python tests/chaos/campaign.py
@@ -38,4 +47,8 @@ $(READY): pyproject.toml scripts/install_torch.sh
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	@# On all cores, where pip would use one. A few packages ship templates that do not compile.
 	$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib || true
+	touch $@
+
+$(VLLM_VENV)/.ready: $(READY) scripts/install_vllm_cpu.py
+	$(BIN)/python scripts/install_vllm_cpu.py $(VLLM_VENV)
 	touch $@

@@ -2,6 +2,7 @@
 
 import tempfile
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -48,7 +49,7 @@ def main(folder: Path) -> None:
     examples = [example.question for example in RECIPE.challenger.prompts.examples]
     known: dict[tuple[str, int], Completion] = {}
 
-    def vote(full: int, stop_early: bool) -> tuple[Pool, int]:
+    def vote(full: int, stop_early: bool, per_cause: int | None = None) -> tuple[Pool, int]:
         """A response depends on its question and number alone, so each is sampled once for all the passes."""
         asked = []
 
@@ -59,7 +60,7 @@ def main(folder: Path) -> None:
             return [known[key] for key in wanted]
 
         pool = Pool(remembered, RECIPE.filter, VOTES, examples, stop_early)
-        pool.add_until_full(proposals, full)
+        pool.add_until_full(proposals, full, per_cause)
         return pool, len(asked)
 
     def kept(pool: Pool) -> list[Candidate]:
@@ -72,10 +73,11 @@ def main(folder: Path) -> None:
     lines = [
         f"the whole pool keeps {whole.kept} and drops {drop_counts(whole.candidates)}; accuracies {accuracy(whole)}"
     ]
-    for full in FULL:
-        pool, sampled = vote(full, stop_early=True)
+    for per_cause, full in product((None, 4), FULL):
+        pool, sampled = vote(full, True, per_cause)
         lines.append(
-            f"for {full} questions: {1 - sampled / (CANDIDATES * VOTES):.0%} fewer ({sampled:,} responses); "
+            f"for {full} questions, with {per_cause or 'all'} candidates of a cause: "
+            f"{1 - sampled / (CANDIDATES * VOTES):.0%} fewer ({sampled:,} responses); "
             f"the same questions: {kept(pool) == kept(whole)[: pool.kept]}; accuracies {accuracy(pool)}"
         )
     report(f"Solver responses, against {VOTES} for each of {CANDIDATES} candidates", *lines)

@@ -71,6 +71,7 @@ solver:
 
 voting:
   responses_per_question: 8
+  candidates_per_cause: 4  # a CPU has no time to vote on all of them
 
 filter:
   p_low: 0.5  # for a model this small, two or three votes of eight are mostly chance

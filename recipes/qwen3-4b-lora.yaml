@@ -22,6 +22,9 @@ curriculum:
 diagnosis:
   max_failures: 1000
 
+publish:
+  weights: adapter
+
 runtime:
   completions_per_sampling_batch: 16
   completions_per_backward_pass: 1

@@ -54,6 +54,12 @@ diagnosis:
 memory:
   theta_up: 0.7
 
+evaluation:
+  backend: vllm
+
+publish:
+  weights: bf16
+
 runtime:
   device: cuda
   backend: vllm

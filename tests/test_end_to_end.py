@@ -13,6 +13,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 import diagevo
 from diagevo.cli import main
+from diagevo.method.early_stopping import is_hopeless
 from diagevo.method.filtering import Filter
 
 pytestmark = pytest.mark.models
@@ -43,7 +44,8 @@ def test_the_curriculum_is_what_the_stored_votes_and_the_filter_give(smoke_run, 
     for row in (row for row in candidates if row["responses"]):
         result = diagevo.tally(row["responses"])
         assert (result.label, result.p1, result.p2) == (row["pseudo_label"], row["p1"], row["p2"])
-        assert result.total == 6 or (row["mode"] == "free" and Filter().is_hopeless(result, 6))
+        answers = list(map(diagevo.extract_answer, row["responses"]))
+        assert result.total == 6 or (row["mode"] == "free" and is_hopeless(Filter(), answers, 6, diagevo.answers_equal))
         assert row["reason"] in ((Filter().rejection(result),) if Filter().rejection(result) else ("kept", "surplus"))
     assert list(curriculum["id"]) == [row["id"] for row in candidates if row["kept"]] != []
     assert len(set(curriculum["question"])) == len(curriculum)

@@ -23,8 +23,9 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 import diagevo
-from diagevo.backends.hosting import VllmUse, load_sampler, release_memory
-from diagevo.backends.models import save_merged
+from diagevo.backends.hosting import load_sampler, release_memory
+from diagevo.backends.models import save_whole
+from diagevo.backends.vllm_use import VllmUse
 from diagevo.method.protocols import Sampling
 from diagevo.method.records import Usage
 from diagevo.recipe_file import load_recipe
@@ -92,7 +93,7 @@ def test_a_round_trains_in_bf16(tmp_path, config, backend):
 @needs_vllm
 def test_one_vllm_server_answers_as_each_checkpoint_that_it_is_given(tmp_path, adapter):
     recipe = load_recipe("smoke", ON_VLLM)
-    save_merged(recipe.model, adapter, tmp_path / "merged")
+    save_whole(recipe.model, adapter, tmp_path / "merged")
     prompts = [
         recipe.solver.prompts.build("sums", f"Ada has {n} pens and loses 2. How many are left?") for n in range(4, 24)
     ]
@@ -101,7 +102,10 @@ def test_one_vllm_server_answers_as_each_checkpoint_that_it_is_given(tmp_path, a
         sampler = load_sampler(recipe.model, checkpoint, recipe.runtime, seed=0, usage=Usage(), label="", vllm=vllm)
         return [[reply.text] for [reply] in sampler.sample(prompts, Sampling(24, 0, 1))]
 
-    use, checkpoints = VllmUse(lora_rank=2, beside_trainer=True), [None, adapter, tmp_path / "merged", None]
+    use, checkpoints = (
+        VllmUse(lora_rank=2, beside_trainer=True, reloads=True),
+        [None, adapter, tmp_path / "merged", None],
+    )
     try:
         served = [replies(checkpoint, use) for checkpoint in checkpoints]
     finally:

@@ -10,4 +10,4 @@ fsdp_config:
   fsdp_reshard_after_forward: true
   fsdp_state_dict_type: FULL_STATE_DICT
   fsdp_offload_params: false
-  fsdp_cpu_ram_efficient_loading: false  # TRL would leave the KL reference without weights on all ranks but one
+  fsdp_cpu_ram_efficient_loading: false  # diagevo loads the weights on one rank itself, those of the KL reference too

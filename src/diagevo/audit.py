@@ -119,14 +119,15 @@ class _Auditor:
             from diagevo.backends.endpoint import Endpoint, EndpointSampler
 
             return EndpointSampler(Endpoint(self._oracle.endpoint, self._oracle.name), self._usage, "oracle")
-        from diagevo.backends.hosting import load_sampler, vllm_use
-        from diagevo.backends.models import quiet_loading
+        from diagevo.backends.hosting import load_sampler
+        from diagevo.backends.models import device, quiet_loading
         from diagevo.backends.preflight import check_language_model
+        from diagevo.backends.vllm_use import VllmUse, vllm_use
 
         quiet_loading()
         check_language_model("--oracle", self._oracle)
         runtime = self._recipe.runtime
-        vllm = vllm_use(runtime, is_trained_model=False, lora_rank=None, beside_trainer=False)
+        vllm = vllm_use(runtime, device(runtime), VllmUse(log_dir=self._run.logs), is_trained_model=False)
         return load_sampler(self._oracle, None, runtime, seed=0, usage=self._usage, label="oracle", vllm=vllm)
 
     def release(self) -> None:

@@ -1,20 +1,23 @@
 """The rounds."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
 from diagevo.backends import distributed
+from diagevo.backends.watchdog import progress_expected, watchdog
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
-from diagevo.recipe_file import RecipeSource, load_recipe, locate
+from diagevo.recipe_file import RecipeSource, load_recipe, locate, values_to_keep
 from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.pruning import Pruner
 from diagevo.stages.runner import Runner, open_run
 from diagevo.store.best_round import BEST
-from diagevo.store.run_directory import MARKER, RECIPE
+from diagevo.store.run_directory import MARKER, RECIPE, RunDirectory
 from diagevo.terminal.console import say, warn
 from diagevo.terminal.summary import round_summary
 
@@ -26,13 +29,23 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
 
     `recipe` is a YAML file, a bundled name or a mapping of settings. `overrides` are `key=value` strings.
     """
-    settings, root = load_recipe(recipe, overrides), run_root(recipe, output_dir)
-    run_rounds(settings, root)
+    root = run_root(recipe, output_dir)
+    run_rounds(recipe_for(root, recipe, overrides), root)
     return root
 
 
+def recipe_for(root: Path, source: RecipeSource, overrides: Iterable[str]) -> Recipe:
+    """The recipe as the run in `root` goes by it: a default that has changed since that run began does not apply."""
+    overrides = overrides if isinstance(overrides, str) else list(overrides)
+    kept = values_to_keep(root / RECIPE)
+    recipe, fresh = load_recipe(source, overrides, kept), load_recipe(source, overrides)
+    if held := [f"{key}={json.dumps(kept[key])}" for key in kept if attrgetter(key)(recipe) != attrgetter(key)(fresh)]:
+        say(f"{root} keeps these values that it began with: {', '.join(held)}.")
+    return recipe
+
+
 def run_rounds(recipe: Recipe, root: Path) -> None:
-    _lead_or_follow(recipe, lambda: _rounds(recipe, root))
+    _lead_or_follow(recipe, root, lambda: _rounds(recipe, root))
 
 
 def _rounds(recipe: Recipe, root: Path) -> None:
@@ -124,19 +137,23 @@ def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
             if BY_NAME[name] == runner.schedule.stages(number)[-1]:
                 _report(root, number)
 
-    _lead_or_follow(recipe, stage)
+    _lead_or_follow(recipe, root, stage)
 
 
-def _lead_or_follow(recipe: Recipe, work: Callable[[], None]) -> None:
+def _lead_or_follow(recipe: Recipe, root: Path, work: Callable[[], None]) -> None:
     if distributed.launched_size() == 1:
         return work()
     from diagevo.backends.models import device, quiet_loading
 
-    with distributed.joined(device(recipe.runtime)):
+    with (
+        distributed.joined(device(recipe.runtime)),
+        watchdog(recipe.runtime.stall_seconds, distributed.rank(), RunDirectory(root).logs),
+    ):
         if distributed.rank() == 0:
             say(f"Running on {distributed.world_size()} processes.")
             work()
-            distributed.dismiss()
+            with progress_expected():
+                distributed.dismiss()
         else:
             import_module("diagevo.stages.roles")  # now, while the leader imports the same
             quiet_loading()

@@ -1,5 +1,6 @@
 """The validated configuration of a run. Defaults are the paper's settings; `docs/recipes.md` explains each key."""
 
+import math
 import re
 from typing import Annotated, Literal, Self
 
@@ -46,6 +47,7 @@ class Role(Settings):
     max_updates: Count
     prompts_per_update: Count = 256
     completions_per_prompt: Annotated[int, Field(ge=2)] = 8
+    optimizer_steps_per_update: Count = 1
     max_completion_tokens: Count
     temperature: Positive = 1.0
     top_p: TopP = 0.99
@@ -55,12 +57,28 @@ class Role(Settings):
     kl_beta: NonNegative = 1e-2
     clip_low: Positive = 0.2
     clip_high: Positive = 0.2
+    importance_cap: Annotated[float, Field(ge=1)] | None = 2.0
     max_grad_norm: Positive = 1.0
     loss_type: Literal["grpo", "dapo", "dr_grpo"] = "grpo"
 
     @property
     def sampling(self) -> Sampling:
         return Sampling(self.max_completion_tokens, self.temperature, self.top_p, tuple(self.stop))
+
+    @model_validator(mode="after")
+    def _has_equal_mini_batches(self) -> Self:
+        if self.prompts_per_update * self.completions_per_prompt % self.optimizer_steps_per_update:
+            raise ValueError(
+                f"optimizer_steps_per_update ({self.optimizer_steps_per_update}) must divide an update's completions "
+                f"(prompts_per_update x completions_per_prompt = {self.prompts_per_update} x "
+                f"{self.completions_per_prompt})"
+            )
+        return self
+
+    def prompt_multiple(self, ranks: int) -> int:
+        """The fewest prompts whose completions give each rank an equal share of each optimizer step."""
+        parts = ranks * self.optimizer_steps_per_update
+        return parts // math.gcd(self.completions_per_prompt, parts)
 
 
 class Challenger(Role):
@@ -84,6 +102,7 @@ class Challenger(Role):
 
 class Solver(Role):
     max_updates: Count = 12
+    max_passes: Count = 1
     max_completion_tokens: Count = 4096
     shuffle_labels: bool = False
     prompts: SolverPrompts = SolverPrompts()
@@ -92,6 +111,7 @@ class Solver(Role):
 class Voting(Settings):
     responses_per_question: Annotated[int, Field(ge=2)] = 12
     stop_early: bool = True
+    candidates_per_cause: Count | None = None
 
 
 class Curriculum(Settings):
@@ -148,7 +168,7 @@ class Vllm(Settings):
     training_memory_share: TopP = 0.4
     max_context_tokens: Count | None = None
     concurrency: Count = 512
-    timeout_seconds: Positive = 3600.0
+    timeout_seconds: Positive = 1200.0
     arguments: list[Text] = []  # noqa: RUF012
 
 
@@ -165,6 +185,8 @@ class Runtime(Settings):
     updates_per_checkpoint: Count | None = 1
     keep_checkpoints: Count | None = None
     check_disk: bool = True
+    check_memory: bool = True
+    stall_seconds: Positive | None = 1800.0
 
     @model_validator(mode="after")
     def _uses_its_server(self) -> Self:
@@ -218,6 +240,8 @@ class Recipe(Settings):
     def _can_keep_something(self) -> Self:
         if self.start.memory and not self.memory.enabled:
             raise ValueError("start.memory is set, so memory.enabled must be true")
+        if self.publish.weights == "adapter" and not self.lora:
+            raise ValueError("publish.weights is adapter, but lora is not set. Choose bf16 or fp32")
         votes = self.voting.responses_per_question
         if not self.filter.is_reachable(votes):
             raise ValueError(

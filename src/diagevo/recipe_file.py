@@ -21,6 +21,14 @@ RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _SUFFIXES = (".yaml", ".yml")
 _BUNDLED = bundled_folder("recipes")
+# What a run did before each of these keys existed, where a default or a bundled recipe now says otherwise.
+_EARLIER_VALUES: dict[str, Any] = {
+    "challenger.importance_cap": None,
+    "solver.importance_cap": None,
+    "voting.candidates_per_cause": 4,
+    "publish.weights": "fp32",
+    "runtime.check_memory": False,
+}
 
 
 def bundled_names() -> list[str]:
@@ -42,10 +50,13 @@ def locate(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
     raise InputError(f"{name!r} is neither a file nor a bundled recipe.{hint} Bundled: {', '.join(bundled_names())}.")
 
 
-def load_recipe(source: RecipeSource, overrides: Iterable[str] = ()) -> Recipe:
+def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mapping[str, Any] | None = None) -> Recipe:
+    """`kept` holds values by dotted key. They replace defaults and those of bundled recipes, but none of the user's."""
     if isinstance(overrides, str):
         raise InputError("overrides takes a list of 'key=value' strings, not one string.")
     layers = _inherit("the recipe", dict(source), Path(), ()) if isinstance(source, Mapping) else _read(locate(source))
+    bundled = sum(Path(origin).is_relative_to(_BUNDLED) for origin, _ in layers)
+    layers.insert(bundled, ("the run's stored recipe", _nested(kept or {})))
     layers += [("--set", _override(text)) for text in overrides]
     merged: dict[str, Any] = {}
     for _, layer in layers:
@@ -54,6 +65,20 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = ()) -> Recipe:
         return Recipe.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, layers)) from None
+
+
+def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored recipe's settings, completed with what its run did about the keys that were added since."""
+    return _merge(_nested(_EARLIER_VALUES), stored)
+
+
+def values_to_keep(stored_recipe: Path) -> dict[str, Any]:
+    """By dotted key, the earlier values that a run has gone by, so that a new default does not change it midway."""
+    try:
+        stored = with_earlier_values(read_settings(stored_recipe))
+    except InputError:  # the run has not begun, or its stages' records must speak for it
+        return {}
+    return {key: value for key, value in _EARLIER_VALUES.items() if _merge(stored, _nested({key: value})) == stored}
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[str, Any]]]:
@@ -74,7 +99,9 @@ def read_settings(path: Path) -> dict[str, Any]:
 def _inherit(
     origin: str, settings: dict[str, Any], folder: Path, lineage: tuple[Path, ...]
 ) -> list[tuple[str, dict[str, Any]]]:
-    check_version(settings.pop("format_version", FORMAT_VERSION), origin)  # a stored recipe has one
+    if "format_version" in settings:  # a stored recipe
+        check_version(settings.pop("format_version"), origin)
+        settings = settings if "extends" in settings else with_earlier_values(settings)
     if len(lineage) > MAX_RECIPE_ANCESTORS:
         raise InputError(f"{origin}: extends: the chain is longer than the limit of {MAX_RECIPE_ANCESTORS} recipes.")
     parent = settings.pop("extends", None)
@@ -96,10 +123,16 @@ def _override(text: str) -> dict[str, Any]:
     # A prompt is full of colons and braces, so text is taken as it stands unless it is quoted.
     quoted = len(written) > 1 and written[0] == written[-1] and written[0] in "'\""
     literal = takes_text(key) and written != "null" and not quoted
-    value: Any = text.partition("=")[2] if literal else parse_yaml(written, f"--set {key}")
-    for name in reversed(key.split(".")):
-        value = {name: value}
-    return value
+    return _nested({key: text.partition("=")[2] if literal else parse_yaml(written, f"--set {key}")})
+
+
+def _nested(by_dotted_key: Mapping[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in by_dotted_key.items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        settings = _merge(settings, value)
+    return settings
 
 
 def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:

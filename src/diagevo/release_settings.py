@@ -15,6 +15,7 @@ class Publish(Settings):
     repo: Text | None = None
     private: bool = True
     license: Text | None = None
+    weights: Literal["fp32", "bf16", "adapter"] = "fp32"
 
     @field_validator("repo")
     @classmethod

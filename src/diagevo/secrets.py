@@ -43,3 +43,8 @@ def without_secret_flags(arguments: Sequence[str]) -> list[str]:
         if not is_dropping:
             kept.append(argument)
     return kept
+
+
+def secret_flag_values(arguments: Sequence[str]) -> list[str]:
+    dropped = set(arguments) - set(without_secret_flags(arguments))
+    return [value for each in dropped if (value := each.partition("=")[2] if each.startswith("-") else each)]

@@ -1,18 +1,22 @@
 import random
 from fractions import Fraction
+from itertools import combinations_with_replacement, islice, product
 from statistics import fmean
 
 from helpers import boxed, responses_with
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from diagevo.method.batching import prompt_multiple, solver_updates
+from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
+from diagevo.method.early_stopping import is_hopeless
 from diagevo.method.failures import Attempt, collect_failures
 from diagevo.method.filtering import Filter
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target
+from diagevo.method.voting import count_votes
+from diagevo.recipe import Solver
 
 VOTES = {"good": (2, 1, 1), "easy": (4,), "split": (2, 2)}
 
@@ -104,14 +108,24 @@ def test_without_one_it_is_paired_with_an_agreeing_construction_response():
     assert ([failure.agreeing_response], failure.agreeing_source) == (boxed("4"), "construction")
 
 
-@given(st.integers(1, 500), st.integers(1, 4), st.integers(2, 8), st.integers(1, 16))
-def test_the_ranks_can_share_every_update_equally(questions, size, group, ranks):
-    multiple = prompt_multiple(group, ranks)
+@given(st.integers(1, 500), st.integers(1, 4), st.integers(2, 8), st.integers(1, 16), st.integers(1, 4))
+def test_the_ranks_and_the_optimizer_steps_can_share_every_update_equally(questions, size, group, ranks, steps):
+    role = Solver(completions_per_prompt=group, optimizer_steps_per_update=steps, prompts_per_update=steps)
+    multiple = role.prompt_multiple(ranks)
     _, prompts = solver_updates(questions, size * multiple, 12, multiple)
-    assert (prompts * group % ranks, prompts <= size * multiple) == (0, True)
+    assert (prompts * group % (ranks * steps), prompts <= size * multiple) == (0, True)
 
 
-def voted(ballots, targets, rule, full=None, stop_early=True):
+@given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 5))
+def test_several_passes_see_every_question_that_often(questions, per_update, passes):
+    updates, size = solver_updates(questions, per_update, 10_000, passes=passes)
+    order = list(islice(training_order(range(questions), passes, random.Random(0)), updates * size))
+    assert size <= min(per_update, questions)
+    assert {order.count(question) - passes for question in range(questions)} <= {0, 1}
+    assert passes == 1 or questions < 10 or order[:questions] != order[questions : 2 * questions]
+
+
+def voted(ballots, targets, rule, full=None, stop_early=True, per_cause=None):
     """`ballots` maps a question to its answers. Returns the candidates and the responses that were sampled."""
     sampled = []
 
@@ -121,28 +135,54 @@ def voted(ballots, targets, rule, full=None, stop_early=True):
 
     pool = Pool(solve, rule, len(next(iter(ballots.values()))), [], stop_early)
     proposals = [Proposal(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
-    pool.add_until_full(proposals, full or len(proposals))
+    pool.add_until_full(proposals, full or len(proposals), per_cause)
     assert len(set(sampled)) == len(sampled)
     return pool.candidates, sampled
 
 
-@given(
-    st.lists(st.sampled_from([1, 1, 1, 1, 2, 2, 3, 4, 5, None]), min_size=2, max_size=12),
-    st.builds(
-        Filter,
-        p_low=st.sampled_from([0.0, 0.25, 0.4]),
-        p_high=st.sampled_from([0.5, 0.75, 1.0]),
-        tau=st.sampled_from([1.0, 1.6]),
-    ),
+FILTERS = st.builds(
+    Filter,
+    p_low=st.sampled_from([0.0, 0.25, 0.4]),
+    p_high=st.sampled_from([0.5, 0.75, 1.0]),
+    tau=st.sampled_from([1.0, 1.6]),
 )
+SPELLINGS = [
+    [1, 1, 1, 1, 2, 2, 3, 4, 5, None],
+    ["1/3", "0.333", "0.3333", "0.33333", 7, None],
+    [25, r"25\%", "0.25", "1/4", 3, 4],
+]
+
+
+@given(
+    st.sampled_from(SPELLINGS).flatmap(lambda each: st.lists(st.sampled_from(each), min_size=2, max_size=12)), FILTERS
+)
+@example(["1/3"] * 4 + ["0.333"] * 3 + ["0.3333"] * 3 + ["0.333"] * 2, Filter())  # a group splits
+@example(["0.333", "0.3333", "0.33333", *range(2, 10), "1/3"], Filter())  # the last response joins three
 def test_stopping_early_never_changes_what_is_kept(answers, rule):
     [early], _ = voted({"q": answers}, [("q", ())], rule)
     [whole], _ = voted({"q": answers}, [("q", ())], rule, stop_early=False)
     assert early == whole if whole.kept else not early.kept
 
 
+@given(st.randoms(use_true_random=True), FILTERS)
+def test_a_hopeless_vote_is_dropped_under_any_equality_and_any_ending(rng, rule):
+    for _ in range(20):
+        pairs = {pair for pair in product("abcde", repeat=2) if pair[0] == pair[1] or rng.random() < 0.15}
+        if rng.random() < 0.8:  # a user's equality need not even be symmetric
+            pairs |= {pair[::-1] for pair in pairs}
+        begun = rng.choices([*"abcd", None], [rng.random() ** 2 for _ in range(5)], k=rng.randrange(5, 12))
+        remaining = rng.randrange(1, 4)
+
+        def equal(a, b, pairs=pairs):
+            return (a, b) in pairs
+
+        if is_hopeless(rule, begun, len(begun) + remaining, equal):
+            endings = combinations_with_replacement([*"abcde", None], remaining)
+            assert all(rule.rejection(count_votes([*begun, *ending], equal)) for ending in endings)
+
+
 def test_only_a_free_question_stops_early_and_an_aimed_duplicate_finishes_its_vote():
-    ballots = {"easy": [1] * 10 + [2, 2], "hard": list(range(12)), "aimed": [1] * 10 + [2, 2]} | {
+    ballots = {"easy": [1] * 10 + [2, 2], "hard": [1, *[None] * 11], "aimed": [1] * 10 + [2, 2]} | {
         str(n): [1] * 12 for n in range(9)
     }
     targets = [("easy", ()), ("hard", ()), ("aimed", ("C1",)), *((str(n), ()) for n in range(9)), ("easy", ("C2",))]
@@ -155,10 +195,17 @@ def test_only_a_free_question_stops_early_and_an_aimed_duplicate_finishes_its_vo
     assert p1_by_cause(candidates) == {"C1": [Fraction(10, 12)], "C2": [Fraction(10, 12)]}
 
 
-def test_a_full_curriculum_ends_the_vote_except_for_causes_that_were_hardly_measured():
+def test_a_causes_accuracy_takes_every_candidate_that_was_aimed_at_it():
+    ballots = {str(n): [1, 1, 2, 3] for n in range(40)}
+    candidates, sampled = voted(ballots, [(str(n), ("C1",) * (n % 2)) for n in range(40)], Filter(), full=10)
+    assert [each.reason for each in candidates] == ["kept"] * 10 + ["surplus"] * 30
+    assert (len(p1_by_cause(candidates)["C1"]), len(sampled)) == (20, 4 * (10 + 15))
+
+
+def test_with_the_shortcut_a_full_curriculum_ends_the_vote_except_for_causes_that_were_hardly_measured():
     ballots = {str(n): [1, 1, 2, 3] for n in range(40)}
     targets = [(str(n), ("common",) if n < 30 else ("rare",)) for n in range(40)]
-    candidates, sampled = voted(ballots, [*targets, (None, ())], Filter(), full=10)
+    candidates, sampled = voted(ballots, [*targets, (None, ())], Filter(), full=10, per_cause=4)
     assert [each.reason for each in candidates] == ["kept"] * 10 + ["surplus"] * 30 + ["malformed"]
     assert ({cause: len(p1s) for cause, p1s in p1_by_cause(candidates).items()}, len(sampled)) == (
         {"common": 10, "rare": 4},
@@ -174,7 +221,7 @@ def test_a_causes_accuracy_is_not_biased_by_either_saving():
             q: [1 if rng.random() < skill else rng.randrange(2, 9) for _ in range(12)] for q, skill in skills.items()
         }
         targets = [(question, rng.choice([(), ("C1",)])) for question in ballots]
-        saving, whole = (voted(ballots, targets, Filter(), *options)[0] for options in [(20, True), (None, False)])
+        saving, whole = (voted(ballots, targets, Filter(), *options)[0] for options in [(20, True, 4), (None, False)])
         errors.append(fmean(p1_by_cause(saving)["C1"]) - fmean(p1_by_cause(whole)["C1"]))
     assert any(errors)
     assert abs(fmean(errors)) < 0.015  # three standard errors; leaving out the easy questions would make it 0.2

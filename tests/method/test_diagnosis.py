@@ -16,6 +16,7 @@ from diagevo.method.memory import Memory
 from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.records import Failure
+from diagevo.recipe_file import load_recipe
 
 
 def phrase(topic):
@@ -127,7 +128,7 @@ def test_similar_nodes_merge_when_the_diagnostician_agrees_and_the_new_label_is_
         ([""], "extract"),
         (["[]"], "extract"),
         ([extracted("C1")], "extract"),  # not aimed at
-        ([extracted("Too short")], "extract"),
+        ([extracted("None")], "extract"),
         ([extracted(phrase("the 7 apples"))], "extract"),
         ([extracted(phrase("very " * 11 + "long phrases"))], "extract"),
         ([extracted(phrase("signs")), duplicate("C9")], "deduplicate"),
@@ -138,6 +139,26 @@ def test_an_unusable_reply_is_counted_and_adds_nothing(replies, step):
     memory, outcomes, _, diagnostician = diagnose(memory_of([1]), replies, {(phrase("signs"), "cause 1"): 0.9})
     assert (outcomes, frequencies(memory), len(memory.nodes)) == (["unusable"], [1], 1)
     assert diagnostician.unusable_replies == {step: 1}
+
+
+def test_a_short_cause_is_taken_as_it_is():
+    memory, outcomes, _, _ = diagnose(memory_of(), [extracted("Carry the tens"), placed()], {})
+    assert (outcomes, memory.causes[0].description) == (["new"], "Carry the tens")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "cause", "is_copy"),
+    [
+        ("qwen3-4b", "Check each root of a squared equation against the original equation before accepting it.", True),
+        ("qwen3-4b", "check every root of a squared equation against the original equation before accepting it", True),
+        ("qwen3-4b", "Check each sign when expanding a squared difference in an equation", False),
+        ("smoke", "Choose subtraction rather than addition when one amount is fewer than another amount is", True),
+        ("smoke", "Convert between units of measurement so that quantities can be combined", True),
+        ("smoke", "Choose division when an amount is shared equally", False),
+    ],
+)
+def test_a_copy_of_the_prompts_example_is_recognised(recipe, cause, is_copy):
+    assert load_recipe(recipe).diagnostician.prompts.shows(cause) == is_copy
 
 
 def test_an_unusable_merge_reply_keeps_the_failure_and_both_nodes():

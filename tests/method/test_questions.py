@@ -5,6 +5,13 @@ from hypothesis import strategies as st
 from diagevo import extract_answer
 from diagevo.method.questions import extract_question
 
+OPTIONS_AND_DATA = [
+    "Pick one.\nA: 3, B: 4, C: 5",
+    "Pick one.\nA: $3 B: $4",
+    "Who has more?\nB: 7 figs\nA: 9 figs",
+    "A friend asks:\nA: 3 pens cost $6. What does one cost?",
+]
+
 
 @pytest.mark.parametrize(
     ("output", "question"),
@@ -18,6 +25,12 @@ from diagevo.method.questions import extract_question
         ("</question>Why?<question>", None),
         ("<question>One?</question><question>Two?</question>", None),
         (r"<question>2 + 2?</question> \boxed{4}", None),
+        *((f"<question>{text}</question>", text) for text in OPTIONS_AND_DATA),
+        ("<question>2 + 2?\nA: 4</question>", None),
+        ("<question>2 + 2?\n#### 4</question>", None),
+        ("<question>2 + 2?</question>\nA: 4", None),
+        ("<question>Pick one.\nA: 3, B: \\boxed{4}</question>", None),
+        ("\\boxed{4} <question>2 + 2?</question>", None),
     ],
 )
 def test_extract_question(output, question):

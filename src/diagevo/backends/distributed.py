@@ -14,13 +14,19 @@ from diagevo.errors import DiagevoError, InputError
 
 T = TypeVar("T")
 
-# A rank may wait for as long as a stage takes. One that dies closes its connections, which ends the wait at once.
+# A rank may wait for as long as a stage takes. One that dies closes its connections, which ends the wait at once,
+# and one that hangs is for the watchdog.
 PATIENCE = timedelta(days=30)
 _group: Any = None  # on gloo, so that a waiting rank keeps no kernel spinning on its GPU
 
 
 def launched_size() -> int:
     return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def local_size() -> int:
+    """The processes on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if launched_size() > 1 else 1
 
 
 def world_size() -> int:

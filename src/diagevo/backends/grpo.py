@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 from datasets import Dataset
-from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, set_seed
 from trl import GRPOConfig
 
-from diagevo.backends import distributed
+from diagevo.backends import distributed, fsdp
 from diagevo.backends.grpo_config import grpo_options, keep_deepspeed_weights_in_fp32
-from diagevo.backends.hosting import VllmUse
-from diagevo.backends.models import compute_dtype, load_format, load_model, unsharded
-from diagevo.backends.packed_trainer import PackedGRPOTrainer
+from diagevo.backends.importance_sampling import CorrectedGRPOTrainer
+from diagevo.backends.models import compute_dtype, load_format, load_model, unsharded, with_new_adapter
 from diagevo.backends.rollouts import Rollouts
 from diagevo.backends.training import Training, launched_sharding, save_policy, saving_options
 from diagevo.backends.training_checkpoint import TrainingCheckpoint
 from diagevo.backends.training_monitor import Monitor
-from diagevo.errors import DiagevoError, InputError
+from diagevo.backends.vllm_use import VllmUse
+from diagevo.backends.watchdog import note_progress
+from diagevo.errors import DiagevoError
 from diagevo.recipe import Recipe
 from diagevo.terminal.console import progress
 
@@ -81,6 +81,7 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
         recipe, job.role, updates=job.updates, prompts_per_update=len(job.prompts) // job.updates, seed=job.seed
     )
     model, init_kwargs = _policy(recipe, job)
+    options |= {"beta": 0.0} if fsdp.loads_once(recipe) else {}  # it gets its reference below
     config = GRPOConfig(output_dir=output_dir, run_name=job.label, model_init_kwargs=init_kwargs, **options)
     config._n_gpu = min(config.n_gpu, 1)  # one process drives one GPU; TRL refuses DataParallel
     if config.deepspeed_plugin:
@@ -89,11 +90,11 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
     def reward(completions: object, reply: list[str], cut_off: list[bool], **columns: Any) -> list[float]:
         # `reply` is the completion as every other stage reads it: with the prefill, and cut at its stop.
         columns["log_metric"]("truncated_ratio", sum(cut_off) / len(cut_off))
-        return job.reward(completions=reply, **columns)
+        return job.reward(completions=reply, updates_done=job.updates_done(columns["trainer_state"]), **columns)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*rollout_func.*experimental")  # TRL's version is bounded
-        return PackedGRPOTrainer(
+        trainer = CorrectedGRPOTrainer(
             model=model,
             args=config,
             reward_funcs=reward,
@@ -101,12 +102,22 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
             processing_class=rollouts.prompt_format.tokenizer,
             rollout_func=rollouts,
         )
+    if trainer.is_fsdp_enabled:
+        fsdp.reduce_in_fp32(trainer, recipe)
+    if fsdp.loads_once(recipe):
+        fsdp.shard_from_first_rank(trainer, recipe, job)
+    for each in (trainer.model, trainer.ref_model):
+        if each is not None:
+            each.register_forward_hook(note_progress)
+    return trainer
 
 
 def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
     """The model to train, or its name with the arguments that TRL loads it and its reference with."""
+    # fp32 weights even when computing in bf16, whose rounding would erase a step of 1e-6.
+    if fsdp.loads_once(recipe):
+        return fsdp.load_on_first_rank(recipe, job.start, torch.float32), None
     if recipe.lora is None:
-        # fp32 weights even when computing in bf16, whose rounding would erase a step of 1e-6.
         revision = None if job.start else recipe.model.revision
         init_kwargs = {"dtype": "float32", "revision": revision, "use_safetensors": True, "device_map": None}
         return str(job.start or recipe.model.name), init_kwargs
@@ -114,19 +125,8 @@ def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
 
 
 def _adapted(recipe: Recipe, start: Path | None, seed: int) -> Any:
-    assert recipe.lora
     model = load_model(recipe.model, start, compute_dtype(recipe.runtime), trainable=True)
     if start:
         return model
     set_seed(seed)  # the adapter's first weights are random
-    lora = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=recipe.lora.rank,
-        lora_alpha=recipe.lora.alpha,
-        lora_dropout=0.0,
-        target_modules=recipe.lora.target_modules,
-    )
-    try:
-        return get_peft_model(model, lora, revision=recipe.model.revision)
-    except ValueError as error:
-        raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
+    return with_new_adapter(model, recipe)

@@ -7,20 +7,21 @@ import torch
 
 from diagevo.backends import distributed
 from diagevo.backends.models import compute_dtype, device
+from diagevo.backends.training import launched_sharding
 from diagevo.recipe import Recipe, Role, Runtime
 
 
 def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update: int, seed: int) -> dict[str, Any]:
     # TRL's batch sizes count one rank's completions, and the parts of a batch must be equal.
     completions = prompts_per_update * role.completions_per_prompt // distributed.world_size()
-    most = recipe.runtime.completions_per_backward_pass
-    per_pass = max(size for size in range(1, min(most, completions) + 1) if completions % size == 0)
+    per_step, most = completions // role.optimizer_steps_per_update, recipe.runtime.completions_per_backward_pass
+    per_pass = max(size for size in range(1, min(most, per_step) + 1) if per_step % size == 0)
     return {
-        # Every update samples a fresh batch and takes one step on it.
-        "max_steps": updates,
+        # Every update samples a fresh batch, and each of its optimizer steps takes an equal part of that.
+        "max_steps": updates * role.optimizer_steps_per_update,
         "num_generations": role.completions_per_prompt,
         "per_device_train_batch_size": per_pass,
-        "gradient_accumulation_steps": completions // per_pass,
+        "gradient_accumulation_steps": per_step // per_pass,
         "steps_per_generation": completions // per_pass,
         "num_iterations": 1,
         "shuffle_dataset": False,  # the stages shuffle, so that each knows which prompts are used
@@ -52,6 +53,11 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "repetition_penalty": 1.0,
         "use_vllm": False,  # its own engine could neither serve the frozen solver nor give its memory back
         "use_transformers_continuous_batching": False,
+        # Without a cap, every weight is held at 1 and the gap is only recorded.
+        "vllm_importance_sampling_correction": True,
+        "vllm_importance_sampling_mode": "token_truncate",
+        "vllm_importance_sampling_clip_min": None if role.importance_cap else 1.0,
+        "vllm_importance_sampling_clip_max": role.importance_cap or 1.0,
         # The optimizer.
         "optim": "adamw_torch_fused",
         "learning_rate": role.learning_rate,
@@ -70,6 +76,8 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "fp16": False,
         "cast_lm_head_to_fp32": False,
         "gradient_checkpointing": recipe.runtime.activation_checkpointing,
+        # Between two reductions, FSDP would hold the whole model's gradients on every GPU. Its shards are in fp32.
+        "accelerator_config": {"gradient_accumulation_kwargs": {"sync_each_batch": launched_sharding() == "FSDP"}},
         "ddp_find_unused_parameters": False,
         "ddp_timeout": int(distributed.PATIENCE.total_seconds()),
         "dataloader_pin_memory": False,
@@ -89,4 +97,5 @@ def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> 
     """DeepSpeed's own bf16 mode stores and saves bf16 weights, which would round a whole round's training away."""
     config["bf16"], config["fp16"] = {"enabled": False}, {"enabled": False}
     config["torch_autocast"] = {"enabled": compute_dtype(runtime) == torch.bfloat16, "dtype": "bfloat16"}
+    config["data_types"], config["communication_data_type"] = {"grad_accum_dtype": "fp32"}, "fp32"
     config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from peft import PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.integrations import deepspeed
 from transformers.utils.logging import disable_progress_bar
 
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.errors import InputError
-from diagevo.recipe import LanguageModel, Pretrained, Runtime
+from diagevo.recipe import LanguageModel, Pretrained, Recipe, Runtime
 
 _FSDP_LOADING = "FSDP_CPU_RAM_EFFICIENT_LOADING"
 
@@ -52,6 +52,22 @@ def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dt
     return PeftModel.from_pretrained(model, str(checkpoint), is_trainable=trainable) if adapted else model
 
 
+def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:
+    assert recipe.lora
+    lora = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=recipe.lora.rank,
+        lora_alpha=recipe.lora.alpha,
+        lora_dropout=0.0,
+        target_modules=recipe.lora.target_modules,
+        **options,
+    )
+    try:
+        return get_peft_model(model, lora, revision=recipe.model.revision)
+    except ValueError as error:
+        raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
+
+
 @contextmanager
 def unsharded() -> Iterator[None]:
     """Under FSDP or ZeRO-3, transformers would load only this rank's part of a model, or no weights at all."""
@@ -75,8 +91,10 @@ def _config(settings: Pretrained) -> Any:
     return AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
 
 
-def context_length(settings: Pretrained) -> int | None:
-    return getattr(_config(settings).get_text_config(), "max_position_embeddings", None)
+def usable_context(settings: Pretrained, limit: int | None = None) -> int | None:
+    """The model's context in tokens, or the user's `limit` if that is shorter."""
+    own = getattr(_config(settings).get_text_config(), "max_position_embeddings", None)
+    return min(filter(None, (own, limit)), default=None)
 
 
 def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
@@ -86,10 +104,17 @@ def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
         return _config(settings).get_text_config().eos_token_id
 
 
-def save_merged(settings: LanguageModel, adapter: Path, destination: Path) -> None:
-    """On the CPU, and in fp32, where the small updates survive."""
-    load_model(settings, adapter, torch.float32).merge_and_unload().save_pretrained(destination)
-    load_format(settings).tokenizer.save_pretrained(destination)
+def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_bf16: bool = False) -> None:
+    """On the CPU. An adapter is merged in fp32, where the small updates survive."""
+    dtype = torch.bfloat16 if in_bf16 else torch.float32
+    if is_adapter(checkpoint):
+        model = load_model(settings, checkpoint, torch.float32).merge_and_unload().to(dtype)
+    else:
+        model = load_model(settings, checkpoint, dtype)
+    model.save_pretrained(destination)
+    has_tokenizer = (checkpoint / "tokenizer_config.json").exists()  # then the base model need not be in reach
+    words = settings.model_copy(update={"name": str(checkpoint), "revision": None}) if has_tokenizer else settings
+    load_format(words).tokenizer.save_pretrained(destination)
 
 
 def quiet_loading() -> None:

@@ -1,7 +1,8 @@
 """Finds, before any training, what would otherwise stop a run hours in."""
 
+import random
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
 
 import httpx
@@ -15,17 +16,17 @@ from transformers.utils import (
 
 from diagevo.backends import distributed
 from diagevo.backends.embedding import load_embedder
-from diagevo.backends.hosting import vllm_obstacle
 from diagevo.backends.model_files import check_weights, model_file, why_unavailable
-from diagevo.backends.models import device, load_format, quiet_loading
-from diagevo.backends.vllm_engine import VllmClient
+from diagevo.backends.models import device, load_format, quiet_loading, usable_context
+from diagevo.backends.vllm_hand_over import hand_over_fault
+from diagevo.backends.vllm_use import VllmUse, vllm_obstacle, vllm_use
 from diagevo.errors import DiagevoError, InputError
-from diagevo.method.batching import prompt_multiple
 from diagevo.method.diagnosis_prompts import place_schema
 from diagevo.method.diagnostician import Diagnostician
 from diagevo.method.records import Usage
 from diagevo.recipe import LanguageModel, Pretrained, Recipe
-from diagevo.terminal.console import warn
+from diagevo.store.run_directory import RunDirectory
+from diagevo.terminal.console import say, warn
 
 
 def check(recipe: Recipe) -> None:
@@ -38,7 +39,6 @@ def check(recipe: Recipe) -> None:
     check_language_model("model.name", recipe.model)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
-    _check_vllm(recipe)
     recipe.answers.grader()
     if recipe.memory.enabled and not recipe.start.curriculum:  # with that, only the solver is trained
         check_diagnosis(recipe)
@@ -57,22 +57,46 @@ def check_diagnosis(recipe: Recipe) -> None:
 def _check_batches(recipe: Recipe) -> None:
     ranks = distributed.world_size()
     for name, role in (("challenger", recipe.challenger), ("solver", recipe.solver))[bool(recipe.start.curriculum) :]:
-        if role.max_updates and role.prompts_per_update % (
-            multiple := prompt_multiple(role.completions_per_prompt, ranks)
-        ):
+        if role.max_updates and role.prompts_per_update % (multiple := role.prompt_multiple(ranks)):
+            steps = f" in {role.optimizer_steps_per_update} optimizer steps" * (role.optimizer_steps_per_update > 1)
             raise InputError(
                 f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
-                f"equally. Make {name}.prompts_per_update a multiple of {multiple}, or change the number of processes."
+                f"equally{steps}. Make {name}.prompts_per_update a multiple of {multiple}, or change the number of "
+                "processes."
             )
 
 
-def _check_vllm(recipe: Recipe) -> None:
-    runtime = recipe.runtime
-    if runtime.vllm.url:
-        with _naming("model.name", recipe.model):
-            VllmClient(recipe.model, runtime.vllm, None, sleeps=False).check_and_close()
-    elif runtime.backend == "vllm" and (obstacle := vllm_obstacle(runtime)):
-        warn(f"This run samples with transformers, which is far slower on a GPU, because {obstacle}.")
+def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:
+    """Whether vLLM can be handed weights while it runs. Otherwise it restarts for each checkpoint, if it is used."""
+    runtime, rank = recipe.runtime, recipe.lora.rank if recipe.lora else None
+    wanted = VllmUse(lora_rank=rank, beside_trainer=True, log_dir=run.logs)
+    if runtime.backend == "vllm" and (obstacle := vllm_obstacle(device(runtime))):
+        subject = "The diagnostician" if runtime.vllm.url else "This run"
+        warn(f"{subject} samples with transformers, which is far slower on a GPU, because {obstacle}.")
+    if not (use := vllm_use(runtime, device(runtime), wanted, is_trained_model=True)):
+        return False
+    say("Checking that vLLM samples from the weights that it is handed.")
+    with _naming("model.name", recipe.model) if use.on_users_server else nullcontext():
+        fault = hand_over_fault(recipe, use, run.root / ".hand-over", _context_needed(recipe))
+    if fault and use.on_users_server:
+        raise InputError(
+            f"The server at runtime.vllm.url {fault} It would sample from stale weights, and only a server that "
+            "diagevo starts can be restarted for each checkpoint. Set runtime.vllm.url=null."
+        )
+    if fault:
+        warn(f"vLLM {fault} It is therefore restarted for each checkpoint, which is slower and changes no result.")
+    return not fault
+
+
+def _context_needed(recipe: Recipe) -> int:
+    """For the longest question and the longest response to it, as far as the model and the user's limit allow."""
+    challenger, solver, encode = recipe.challenger, recipe.solver, load_format(recipe.model).encode
+    asking = len(encode(challenger.prompts.build(recipe.subject, random.Random(0))))
+    solving = len(encode(solver.prompts.build(recipe.subject, ""))) + solver.max_completion_tokens
+    needed = max(asking, solving) + challenger.max_completion_tokens
+    if (limit := recipe.runtime.vllm.max_context_tokens) and limit < needed:
+        warn(f"runtime.vllm.max_context_tokens is {limit:,}, and may cut off responses that need {needed:,}.")
+    return min(needed, usable_context(recipe.model, limit) or needed)
 
 
 def _check_served_diagnostician(recipe: Recipe) -> None:

@@ -11,12 +11,13 @@ import torch
 from trl.models import unwrap_model_for_generation
 
 from diagevo.backends import distributed
-from diagevo.backends.hosting import VllmUse, load_sampler
+from diagevo.backends.hosting import load_sampler
 from diagevo.backends.models import compute_dtype
 from diagevo.backends.prompt_format import PromptFormat
 from diagevo.backends.sampler import ModelSampler
 from diagevo.backends.training import Training, is_sharded, save_policy
 from diagevo.backends.transformers_engine import TransformersEngine
+from diagevo.backends.vllm_use import VllmUse
 from diagevo.errors import InputError
 from diagevo.method.protocols import Prompt, seed_from
 from diagevo.recipe import Recipe
@@ -33,15 +34,15 @@ class Rollouts:
 
     def __call__(self, texts: list[str], trainer: Any) -> dict[str, Any]:
         # Seeded by their place in the global batch, so that the number of ranks does not change them.
-        step, first = trainer.state.global_step, distributed.rank() * len(texts)
+        done, first = self.job.updates_done(trainer.state), distributed.rank() * len(texts)
         prompts = [
-            replace(self.prompt_of[text], seed=seed_from(self.job.seed, step, place))
+            replace(self.prompt_of[text], seed=seed_from(self.job.seed, done, place))
             for place, text in enumerate(texts, first)
         ]
         # A sharded model needs all ranks for every token, but their rows end at different times.
         policy = self._exported if self.vllm or is_sharded(trainer) else self._in_place
         with policy(trainer) as sampler:
-            results = sampler.roll_out(prompts, self.job.role.sampling)
+            results = sampler.roll_out(prompts, self.job.role.sampling, log_probs=bool(self.vllm))
         if too_long := [len(row.prompt) for _, row in results if row.finish == "prompt_too_long"]:
             raise InputError(
                 f"{self.job.label}: a prompt of {max(too_long)} tokens fills the context of {self.recipe.model.name}. "
@@ -50,7 +51,8 @@ class Rollouts:
         return {
             "prompt_ids": [list(row.prompt) for _, row in results],
             "completion_ids": [row.tokens for _, row in results],
-            "logprobs": None,  # for importance sampling, which plain GRPO does without
+            # Our own sampler runs the trainer's code, so only vLLM has a gap to correct for.
+            "logprobs": [row.log_probs for _, row in results] if self.vllm else None,
             "reply": [completion.text for completion, _ in results],
             "cut_off": [completion.finish == "length" for completion, _ in results],
         }
@@ -69,10 +71,10 @@ class Rollouts:
     def _exported(self, trainer: Any) -> Iterator[ModelSampler]:
         """The weights travel as a file. An update takes minutes, and this works alike for every kind of sharding."""
         checkpoint, runtime = self.job.start, self.recipe.runtime
-        if step := trainer.state.global_step:
+        if done := self.job.updates_done(trainer.state):
             if distributed.rank() == 0:
                 shutil.rmtree(self.exports, ignore_errors=True)
-            checkpoint = self.exports / f"update-{step}"
+            checkpoint = self.exports / f"update-{done}"
             save_policy(trainer, checkpoint, None if self.recipe.lora else compute_dtype(runtime))
         options: dict[str, Any] = {"usage": self.job.usage, "prompt_format": self.prompt_format, "vllm": self.vllm}
         sampler = load_sampler(self.recipe.model, checkpoint, runtime, seed=0, label="rollouts", **options)

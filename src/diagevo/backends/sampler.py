@@ -21,6 +21,7 @@ class Row:
     schema: dict[str, Any] | None = None
     tokens: list[int] = field(default_factory=list)
     finish: Finish | None = None
+    log_probs: list[float] | None = None  # a list asks vLLM for those of the tokens, before temperature and top-p
 
 
 class Engine(Protocol):
@@ -50,14 +51,16 @@ class ModelSampler:
         completions = [completion for completion, _ in self.roll_out(prompts, sampling, n)]
         return [completions[start : start + n] for start in range(0, len(completions), n)]
 
-    def roll_out(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[tuple[Completion, Row]]:
+    def roll_out(
+        self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1, log_probs: bool = False
+    ) -> list[tuple[Completion, Row]]:
         """`n` completions of each prompt, with the tokens behind them."""
         encoded: dict[str, tuple[int, ...]] = {}
         pairs = []
         for prompt in seeded(prompts, self._rng):
             key = repr((prompt.messages, prompt.prefill))
             tokens = encoded[key] = encoded.get(key) or self.format.encode(prompt)
-            pairs += [(prompt, self._row(prompt, tokens, sampling, copy)) for copy in range(n)]
+            pairs += [(prompt, self._row(prompt, tokens, sampling, copy, log_probs)) for copy in range(n)]
         if waiting := [row for _, row in pairs if not row.finish]:
             self.engine.complete(waiting, sampling, self._label)
         results = []
@@ -68,8 +71,9 @@ class ModelSampler:
             results.append((Completion(text, row.finish), row))
         return results
 
-    def _row(self, prompt: Prompt, tokens: tuple[int, ...], sampling: Sampling, copy: int) -> Row:
+    def _row(self, prompt: Prompt, tokens: tuple[int, ...], sampling: Sampling, copy: int, log_probs: bool) -> Row:
         context = self.engine.context
         room = sampling.max_tokens if context is None else min(sampling.max_tokens, context - len(tokens))
         rng = np.random.default_rng([prompt.seed or 0, copy])
-        return Row(tokens, room, rng, prompt.schema, finish=None if room > 0 else "prompt_too_long")
+        finish: Finish | None = None if room > 0 else "prompt_too_long"
+        return Row(tokens, room, rng, prompt.schema, finish=finish, log_probs=[] if log_probs else None)

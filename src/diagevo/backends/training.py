@@ -32,6 +32,10 @@ class Training:
     unfinished: Unfinished | None = None  # where its checkpoints go
     attempts: list[Attempt] = field(default_factory=list)  # what `reward` has captured; a checkpoint keeps it
 
+    def updates_done(self, trainer_state: Any) -> int:
+        """The trainer counts optimizer steps."""
+        return trainer_state.global_step // self.role.optimizer_steps_per_update
+
 
 def launched_sharding() -> str:
     """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""

@@ -16,6 +16,7 @@ from safetensors.torch import save_file
 from diagevo.backends import distributed
 from diagevo.backends.optimizer_state import OptimizerState
 from diagevo.backends.training import Training
+from diagevo.backends.watchdog import note_progress
 from diagevo.errors import InputError
 from diagevo.format_version import NewerFormatError
 from diagevo.method.records import Usage
@@ -109,6 +110,7 @@ class TrainingCheckpoint:
             save_file(part, path := folder / f"rank-{distributed.rank()}-{number}.safetensors")
             flush_to_disk(path)
             files[path.name] = _hash(path)
+            note_progress()
         gathered: list[Any] = distributed.gather((files, self._job.usage))
         if distributed.rank() == 0:
             write_attempts(folder / ATTEMPTS, self._job.attempts)

@@ -1,6 +1,7 @@
 """Follows a trainer's updates: keeps their metrics, stops before a ruined model is saved, and takes checkpoints."""
 
 import math
+from statistics import fmean
 from typing import Any
 
 from transformers import TrainerCallback, set_seed
@@ -20,6 +21,9 @@ _KEPT_METRICS = {
     "frac_reward_zero_std": "no_spread_ratio",
     "kl": "kl",
     "entropy": "entropy",
+    "clip_ratio/region_mean": "clipped_token_ratio",
+    "sampling/sampling_logp_difference/mean": "log_prob_gap",
+    "sampling/importance_sampling_ratio/mean": "importance_weight",
     "completions/mean_length": "mean_completion_tokens",
     "truncated_ratio": "truncated_ratio",
     "malformed_ratio": "malformed_ratio",
@@ -34,6 +38,7 @@ class Monitor(TrainerCallback):
     ) -> None:
         self.updates = list(checkpoint.updates) if checkpoint else []
         self._trainer, self._job, self._checkpoint, self._every, self._bar = trainer, job, checkpoint, every, bar
+        self._steps: list[dict[str, float]] = []  # of the update that is under way
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._state = OptimizerState(self._trainer)
@@ -45,7 +50,8 @@ class Monitor(TrainerCallback):
             self._checkpoint = None
         if self._checkpoint:
             self._checkpoint.restore(self._state)
-        state.global_step = self._trainer._globalstep_last_logged = len(self.updates)
+        steps = len(self.updates) * self._job.role.optimizer_steps_per_update
+        state.global_step = self._trainer._globalstep_last_logged = steps
         self._bar.update(len(self.updates))
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -57,8 +63,16 @@ class Monitor(TrainerCallback):
         metrics = {ours: float(logs[theirs]) for theirs, ours in _KEPT_METRICS.items() if logs.get(theirs) is not None}
         metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self._require("the loss or its gradient is", "loss" in metrics and "grad_norm" in metrics)
+        self._steps.append(metrics)
+        if len(self._steps) == self._job.role.optimizer_steps_per_update:
+            self._finish_update()
+
+    def _finish_update(self) -> None:
         # No later loss would show what the last update did to the weights.
         self._require("the weights are huge or", self._state.is_sound())
+        steps, self._steps = self._steps, []
+        # Only the first step has the rollout's figures, such as its reward.
+        metrics = {name: fmean(step[name] for step in steps if name in step) for name in steps[0]}
         self.updates.append(metrics)
         done = len(self.updates)
         if self._checkpoint and self._every and done % self._every == 0 and done < self._job.updates:

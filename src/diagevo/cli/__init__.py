@@ -55,10 +55,11 @@ def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
 
 def _train(arguments: argparse.Namespace) -> None:
     # First, so that a bad recipe does not wait for the imports below.
-    recipe = load_recipe(arguments.recipe, arguments.overrides)
+    load_recipe(arguments.recipe, arguments.overrides)
     from diagevo import loop
 
     root = loop.run_root(arguments.recipe, arguments.output_dir)
+    recipe = loop.recipe_for(root, arguments.recipe, arguments.overrides)
     if arguments.command == "stage" and arguments.name == "evaluate":
         from diagevo.assess import score_run
 

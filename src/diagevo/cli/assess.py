@@ -75,14 +75,14 @@ def _add_flags(command: argparse.ArgumentParser, flags: dict[str, tuple[str, dic
 
 
 def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
-    """The flags, over a run's recipe or the defaults. Naming tasks or data sets the recipe's `evaluation` aside."""
+    """The flags, over a run's recipe or the defaults. With --tasks or --data, of `evaluation` only `backend` stays."""
     flags = {key: value for key, value in vars(arguments).items() if key in _FLAG_OF and value is not None}
     settings = (
         load_recipe(run.root / RECIPE) if run else load_recipe({"model": {"name": arguments.source}})
     ).model_dump()
     settings["runtime"]["device"] = "auto"  # a run may be scored on another machine
     if "evaluation.tasks" in flags or "evaluation.data" in flags:
-        settings["evaluation"] = Evaluation().model_dump()
+        settings["evaluation"] = Evaluation(backend=settings["evaluation"]["backend"]).model_dump()
     if source := getattr(arguments, "prompts", None):
         asked = load_recipe(Path(source, RECIPE) if RunDirectory(Path(source)).exists() else source).model_dump()
         settings.update(subject=asked["subject"], answers=asked["answers"], solver=asked["solver"])

@@ -25,6 +25,9 @@ def add_command(commands: Any) -> None:
     target.add_argument("--to-dir", metavar="DIR", help="write folders here, and upload nothing")
     command.add_argument("--public", action="store_true", help="make new repositories public")
     command.add_argument("--license", metavar="ID", help="the cards' licence (default: the base model's)")
+    command.add_argument(
+        "--weights", choices=["fp32", "bf16", "adapter"], help="what the models hold (default: publish.weights)"
+    )
     command.add_argument("--round", type=int, metavar="T", help="stop after this round")
     command.set_defaults(handler=_publish)
 
@@ -41,6 +44,7 @@ def _publish(arguments: argparse.Namespace) -> None:
             repo=recipe.publish.repo if arguments.repo is None else arguments.repo,
             private=not arguments.public and (elsewhere or recipe.publish.private),
             license=arguments.license or recipe.publish.license,
+            weights=arguments.weights or recipe.publish.weights,
         )
     except ValidationError as error:
         problem = error.errors()[0]
@@ -52,6 +56,8 @@ def _publish(arguments: argparse.Namespace) -> None:
 def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int | None, folder: Path | None) -> None:
     if not settings.repo and folder is None:
         raise InputError("Name where to publish: --repo ORG/NAME, --to-dir DIR, or publish.repo in the recipe.")
+    if settings.weights == "adapter" and not recipe.lora:
+        raise InputError(f"{run.root} was trained without LoRA, so it has no adapter. Choose --weights bf16 or fp32.")
     from diagevo.publishing.folders import publish_to_folder
     from diagevo.publishing.hub import publish_to_hub
     from diagevo.publishing.rounds import Releasable

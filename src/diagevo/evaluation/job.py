@@ -26,6 +26,8 @@ class Job:
     recipe: Recipe  # for its evaluation, runtime, seed and solver prompts
     label: str
     assignments: list[Assignment]
+    engines: int | None  # of vLLM; None is one for each GPU
+    log_dir: Path
 
 
 JOB_FORMAT = TypeAdapter(Job)

@@ -3,17 +3,20 @@
 import json
 from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import torch
 from lighteval.models.abstract_model import LightevalModel, ModelConfig
 from lighteval.models.model_output import ModelResponse
 from lighteval.tasks.prompt_manager import PromptManager
 from safetensors import SafetensorError
 
-from diagevo.backends.hosting import VllmUse, load_sampler, vllm_obstacle
-from diagevo.backends.models import load_format, quiet_loading
+from diagevo.backends.hosting import load_sampler
+from diagevo.backends.models import device, load_format, quiet_loading
 from diagevo.backends.prompt_format import PromptFormat
+from diagevo.backends.vllm_use import VllmUse, is_cpu_build, vllm_obstacle
 from diagevo.errors import InputError
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.marking import solver_question
@@ -35,33 +38,41 @@ class _LightevalFormat(PromptFormat):
 
 
 class SamplerModel(LightevalModel):
-    def __init__(self, checkpoint: Checkpoint, recipe: Recipe, label: str) -> None:
+    """vLLM runs `engines` servers side by side, or else one on each GPU."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        recipe: Recipe,
+        label: str,
+        engines: int | None = None,
+        log_dir: Path | None = None,
+    ) -> None:
         self.config = ModelConfig(model_name=label)
         self._cache = SimpleNamespace(_init_registry=lambda _: None)  # the pipeline expects one
         self._recipe, self._label = recipe, label
         self._asks_as_solver = recipe.evaluation.prompts == "solver"
         quiet_loading()
         try:
-            self._sampler = self._load(checkpoint)
+            self._sampler = self._load(checkpoint, engines, log_dir)
         except (OSError, ValueError, SafetensorError) as error:
             raise InputError(f"{label} cannot be loaded: {error}") from error
 
-    def _load(self, checkpoint: Checkpoint) -> Any:
-        recipe, adapter = self._recipe, checkpoint.adapter
-        template = recipe.model if self._asks_as_solver else LanguageModel(name=checkpoint.name)
+    def _load(self, checkpoint: Checkpoint, engines: int | None, log_dir: Path | None) -> Any:
+        recipe, adapter, template = self._recipe, checkpoint.adapter, self._recipe.model
         weights = template.model_copy(update={"name": checkpoint.name, "revision": checkpoint.revision})
         has_tokenizer = adapter and (adapter / "tokenizer_config.json").exists()
         words = template.model_copy(update={"name": str(adapter), "revision": None}) if has_tokenizer else weights
         prompt_format = load_format(words)
-        if not self._asks_as_solver:
+        if not self._asks_as_solver and template.prompt_format != "plain":
             prompt_format = _LightevalFormat(prompt_format.tokenizer, words)
         vllm = None
         if recipe.evaluation.backend == "vllm":
-            if obstacle := vllm_obstacle(recipe.runtime):
+            if obstacle := vllm_obstacle(device(recipe.runtime)):
                 raise InputError(f"the vllm back end cannot be used: {obstacle}.")
-            vllm = VllmUse(
-                lora_rank=json.loads((adapter / "adapter_config.json").read_bytes())["r"] if adapter else None
-            )
+            rank = json.loads((adapter / "adapter_config.json").read_bytes())["r"] if adapter else None
+            engines = engines or (1 if is_cpu_build() else torch.cuda.device_count())
+            vllm = VllmUse(lora_rank=rank, engines=engines, log_dir=log_dir)
         return load_sampler(
             weights, adapter, recipe.runtime, seed=0, usage=Usage(), label="", prompt_format=prompt_format, vllm=vllm
         )

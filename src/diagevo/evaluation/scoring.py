@@ -18,7 +18,9 @@ from diagevo.recipe import Recipe
 from diagevo.terminal.console import say
 
 
-def score_checkpoint(checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path) -> Scores:
+def score_checkpoint(
+    checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path, engines: int | None = None
+) -> Scores:
     """Of `recipe`, this reads `evaluation`, `runtime`, `seed`, and how the solver is asked."""
     try:
         (folder / "details").mkdir(parents=True, exist_ok=True)
@@ -34,7 +36,7 @@ def score_checkpoint(checkpoint: Checkpoint, label: str, tasks: Sequence[Task], 
     if len(missing) < len(tasks):
         say(f"{label}: {len(tasks) - len(missing)} of {len(tasks)} tasks have stored responses from this checkpoint")
     if missing:
-        run_job(Job(checkpoint, recipe, label, missing))
+        run_job(Job(checkpoint, recipe, label, missing, engines, folder.resolve()))
     scores = {task.name: _task_scores(task, path, recipe, label) for task, path in zip(tasks, paths, strict=True)}
     return add_scores(folder, label, checkpoint.fingerprint, scores)
 
@@ -43,7 +45,10 @@ def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
     settings = recipe.evaluation
     sampled = {"seed": recipe.seed} if task.protocol.temperature else {}
     engine = {"backend": settings.backend, "precision": recipe.runtime.precision}
-    return {"version": PROTOCOL_VERSION, **asdict(task.protocol), **sampled, "prompts": settings.prompts, **engine}
+    # Only where the recipe departs from the defaults, so that responses that are stored keep their names.
+    layout = recipe.model.model_dump(include={"prompt_format", "chat_template_kwargs"}, exclude_defaults=True)
+    asking = {"prompts": settings.prompts, **(layout if settings.prompts == "protocol" else {})}
+    return {"version": PROTOCOL_VERSION, **asdict(task.protocol), **sampled, **asking, **engine}
 
 
 def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:

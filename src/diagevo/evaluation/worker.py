@@ -14,6 +14,7 @@ from lighteval.pipeline import ParallelismManager, Pipeline, PipelineParameters
 from lighteval.tasks.lighteval_task import LightevalTask
 from lighteval.tasks.requests import SamplingMethod
 
+from diagevo.backends.hosting import release_memory
 from diagevo.errors import DiagevoError
 from diagevo.evaluation.details import Detail, write_details
 from diagevo.evaluation.job import JOB_FORMAT, Assignment, Job
@@ -71,7 +72,7 @@ def main(job_json: bytes) -> None:
     logging.getLogger("lighteval").setLevel(logging.ERROR)
     datasets.disable_progress_bars()
     try:
-        model = SamplerModel(job.checkpoint, job.recipe, job.label)
+        model = SamplerModel(job.checkpoint, job.recipe, job.label, job.engines, job.log_dir)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             datasets.config.HF_DATASETS_CACHE = Path(scratch, "datasets")
             for task in job.assignments:
@@ -80,5 +81,7 @@ def main(job_json: bytes) -> None:
         raise DiagevoError(
             f"{job.label} ran out of GPU memory. Lower --batch-size (runtime.completions_per_sampling_batch)."
         ) from None
+    finally:
+        release_memory()  # before the run goes on, and needs the GPUs
     if abandoned := abandoned_comparisons():
         warn(f"{job.label}: {abandoned} comparisons of answers were abandoned and counted as unequal.")

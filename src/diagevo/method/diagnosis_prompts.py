@@ -1,20 +1,24 @@
 """What the diagnostician is asked in each step, and the JSON that it must reply with."""
 
+import re
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from typing import Annotated, Any
 
 from diagevo.method.prompts import conversation, fill, slots
 from diagevo.method.protocols import Prompt
 from diagevo.method.settings import Settings, Text
 
-# 10 to 20 words of Latin, Greek or Cyrillic letters. Barring only digits is not enough: a model then writes "½".
-# The rest of "a general verb-object phrase" is up to the prompt.
+# 2 to 20 words of Latin, Greek or Cyrillic letters. Barring only digits is not enough: a model then writes "½".
+# The rest is up to the prompt, and so are the paper's 10 words: a model that is forced to go on adds filler.
 _LETTER = r"A-Za-z\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u024f\u0386-\u04ff"
 _WORD = rf"[{_LETTER}][{_LETTER}'-]{{0,24}}"
-PHRASE_PATTERN = rf"^{_WORD}(,? {_WORD}){{9,19}}\.?$"
+PHRASE_PATTERN = rf"^{_WORD}(,? {_WORD}){{1,19}}\.?$"
 _PHRASE = {"type": "string", "pattern": PHRASE_PATTERN}
 _SENTENCE = {"type": "string", "maxLength": 300}
 _NULL = {"type": "null"}
+_FEWEST_WORDS_OF_AN_EXAMPLE = 4  # a shorter quotation is a key or a value of the reply
+_SHARE_OF_A_COPY = 0.8  # of the example's words
 
 _PHRASE_RULE = (
     "a phrase of 10 to 20 words that starts with a verb and holds no numbers, names or objects of any one question"
@@ -79,6 +83,22 @@ class DiagnosticianPrompts(Settings):
         turns = [(example.user, example.assistant) for example in getattr(self.examples, step)]
         request = fill(getattr(self, step), subject=subject, **values)
         return Prompt(conversation(fill(self.system, subject=subject), turns, request), schema=schema)
+
+    def shows(self, cause: str) -> bool:
+        """Whether the cause repeats a phrase that is quoted in these prompts, perhaps with a word changed or added."""
+        replies = [each.assistant for step in StepExamples.model_fields for each in getattr(self.examples, step)]
+        texts = [self.system, self.extract, self.deduplicate, self.place, self.merge, *replies]
+        examples = [_words(quoted) for text in texts for quoted in re.findall(r'"([^"]*)"', text)]
+        return any(
+            sum(match.size for match in SequenceMatcher(None, example, _words(cause)).get_matching_blocks())
+            >= _SHARE_OF_A_COPY * len(example)
+            for example in examples
+            if len(example) >= _FEWEST_WORDS_OF_AN_EXAMPLE
+        )
+
+
+def _words(phrase: str) -> list[str]:
+    return re.findall(r"\w+", phrase.casefold())
 
 
 def extract_schema(known_ids: Sequence[str]) -> dict[str, Any]:

@@ -35,11 +35,5 @@ class Filter(Settings):
             return "ambiguous"
         return None
 
-    def is_hopeless(self, so_far: Tally, votes: int) -> bool:
-        """Whether it is dropped whatever the rest of the `votes` responses say. At best they join the first answer."""
-        first, second = [*(count for _, count in so_far.votes), 0, 0][:2]
-        best_cases = (Tally((("", first + more), ("", second)), votes) for more in range(votes - so_far.total + 1))
-        return all(map(self.rejection, (so_far, *best_cases)))
-
     def is_reachable(self, votes: int) -> bool:
         return any(self.rejection(Tally((("", count),), votes)) is None for count in range(1, votes + 1))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from diagevo.method.candidates import Candidate, Proposal
+from diagevo.method.early_stopping import is_hopeless
 from diagevo.method.filtering import Filter
 from diagevo.method.protocols import Completion
 from diagevo.method.questions import duplicate_key
@@ -18,7 +19,6 @@ Solve = Callable[[list[tuple[str, int]]], list[Completion]]
 # Takes (question, pseudo-label), and returns why it is dropped, or None.
 Verify = Callable[[list[tuple[str, str]]], list[CheckReason | None]]
 
-_CANDIDATES_PER_CAUSE = 4  # that are voted on even when the curriculum is full, so that a rare cause can be mastered
 _SMALLEST_PORTION, _MOST_PORTIONS = 8, 32  # small batches use a model badly
 
 
@@ -57,15 +57,15 @@ class Pool:
     def kept(self) -> int:
         return sum(candidate.kept for candidate in self.candidates)
 
-    def add_until_full(self, proposals: Sequence[Proposal], full: int) -> None:
-        """Proposals are independent draws, so the first ones estimate a cause's accuracy as fairly as all would."""
+    def add_until_full(self, proposals: Sequence[Proposal], full: int, per_cause: int | None = None) -> None:
+        """Once `full` are kept, only targeted proposals are voted on: all, or until their causes have `per_cause`."""
         done = 0
         while done < len(proposals) and (missing := full - self.kept) > 0:
             likely_needed = math.floor(0.9 * missing * (done + 1) / (self.kept + 1))
             size = max(missing, likely_needed, _SMALLEST_PORTION, len(proposals) // _MOST_PORTIONS)
             self.add(proposals[done : done + size])
             done += size
-        self._add_surplus(proposals[done:])
+        self._add_surplus(proposals[done:], per_cause or math.inf)
 
     def add(self, proposals: Sequence[Proposal]) -> None:
         self._vote(proposals)
@@ -80,11 +80,11 @@ class Pool:
                 judged[place] = replace(judged[place], reason=reason or "kept")
         self.candidates += judged
 
-    def _add_surplus(self, proposals: Sequence[Proposal]) -> None:
+    def _add_surplus(self, proposals: Sequence[Proposal], per_cause: float) -> None:
         measured = Counter(cause for c in self.candidates if c.tally for cause in c.proposal.target.cause_ids)
         wanted: dict[str, Proposal] = {}
         for proposal in filter(self._key, proposals):
-            if any(measured[cause] < _CANDIDATES_PER_CAUSE for cause in proposal.target.cause_ids):
+            if any(measured[cause] < per_cause for cause in proposal.target.cause_ids):
                 measured.update(proposal.target.cause_ids)
                 wanted[proposal.id] = proposal
         self._vote(list(wanted.values()))
@@ -123,7 +123,9 @@ class Pool:
                 ballot.tally = count_votes(ballot.answers, self._grader.equal)
 
     def _is_settled(self, ballot: _Ballot) -> bool:
-        return ballot.tally is not None and self._rule.is_hopeless(ballot.tally, self._votes)
+        if len(ballot.answers) == self._votes:
+            return True
+        return bool(ballot.answers) and is_hopeless(self._rule, ballot.answers, self._votes, self._grader.equal)
 
     def _judge(self, proposal: Proposal) -> Candidate:
         if not self._key(proposal):

@@ -6,16 +6,29 @@ import unicodedata
 from diagevo.method.grading.extraction import extract_answer
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
 
+_SECOND_LABEL = re.compile(r"\bB\s*[:.)]")
+
 
 def extract_question(output: str, pattern: str | None = None) -> str | None:
     """The text of the one question block. None for the wrong format: no block, several, an empty one, or an answer."""
-    if output.count(QUESTION_OPEN) != 1 or output.count(QUESTION_CLOSE) != 1 or extract_answer(output) is not None:
+    if output.count(QUESTION_OPEN) != 1 or output.count(QUESTION_CLOSE) != 1:
         return None
-    question, closed, _ = output.partition(QUESTION_OPEN)[2].partition(QUESTION_CLOSE)
+    before, _, rest = output.partition(QUESTION_OPEN)
+    question, closed, after = rest.partition(QUESTION_CLOSE)
     question = question.strip()
     if not closed or not any(character.isalnum() for character in question):
         return None
+    if extract_answer(before + after) is not None or _holds_an_answer(question):
+        return None
     return question if pattern is None or re.search(pattern, question, re.DOTALL) else None
+
+
+def _holds_an_answer(question: str) -> bool:
+    """A last line such as "A: 4" is one, unless it asks something, or a "B:" shows that it is an option or a datum."""
+    last = question.rpartition("\n")[2].lstrip()
+    if last.startswith("A:") and ("?" in last or _SECOND_LABEL.search(question)):
+        question = question.replace("A:", "")  # a box in it still counts
+    return extract_answer(question) is not None
 
 
 def duplicate_key(question: str) -> str:

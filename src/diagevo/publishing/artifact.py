@@ -28,9 +28,9 @@ def assemble(
         files[CAUSES] = scratch / CAUSES
         write_causes(files[CAUSES], read_memory(files[MEMORY]))
     if repo_type(kind) == "model":
-        if source.recipe.lora:
-            adapter = {ADAPTER + name: path for name, path in files.items()}
-            files = {**_merged(source, source.run.path(number, kind), scratch), **adapter}
+        if source.settings.weights == "bf16" or (source.recipe.lora and source.settings.weights == "fp32"):
+            adapter = {ADAPTER + name: path for name, path in files.items() if source.recipe.lora}
+            files = {**_whole_model(source, source.run.path(number, kind), scratch), **adapter}
         for name, path in files.items():
             if name.endswith("config.json"):
                 files[name] = _public_json(path, scratch / name, source.base.repo)
@@ -49,11 +49,11 @@ def assemble(
     return {**files, MANIFEST: scratch / MANIFEST, CARD: scratch / CARD}
 
 
-def _merged(source: Releasable, adapter: Path, scratch: Path) -> dict[str, Path]:
-    """transformers cannot load an adapter by tag, because it looks for the same tag in the base model."""
-    from diagevo.backends.models import save_merged
+def _whole_model(source: Releasable, checkpoint: Path, scratch: Path) -> dict[str, Path]:
+    """An adapter is merged in: transformers cannot load one by tag, as it looks for the same tag in the base model."""
+    from diagevo.backends.models import save_whole
 
-    save_merged(source.recipe.model, adapter, scratch)
+    save_whole(source.recipe.model, checkpoint, scratch, in_bf16=source.settings.weights == "bf16")
     return {path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
 
 

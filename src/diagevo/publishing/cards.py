@@ -97,6 +97,7 @@ def render_card(
         licence=source.base.licence.get("license_name") or source.base.licence["license"],
         started=started,
         recipe=recipe,
+        weights=source.settings.weights,
         recipe_yaml=dump_recipe(recipe),
         facts=round_facts({name: record.stats for name, record in records.items()}),
         versions=dict(sorted(versions.items())),
@@ -148,12 +149,13 @@ def _metadata(
         )
         for task, score in scores.items()
     ]
+    is_adapter = source.settings.weights == "adapter"
     return ModelCardData(
         model_name=name,
-        library_name="transformers",
+        library_name="peft" if is_adapter else "transformers",
         pipeline_tag="text-generation",
         base_model=source.base.repo,
-        base_model_relation="finetune" if source.base.repo else None,
+        base_model_relation=("adapter" if is_adapter else "finetune") if source.base.repo else None,
         datasets=[curriculum] if curriculum and kind == "solver" else None,
         eval_results=results or None,
         **shared,

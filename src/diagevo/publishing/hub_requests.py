@@ -1,6 +1,7 @@
 """Tells a Hub failure that may pass from one that will not, and tries the first kind again."""
 
 import json
+import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ _LONGEST_PAUSE_SECONDS = 60
 _TIMEOUT = httpx.Timeout(120, connect=15)
 # 409 and 412: a commit or a tag arrived although its reply was lost. The next attempt reads what is there.
 _PASSING_STATUSES = (408, 409, 412, 425, 429)
+# Not the quota of requests, which passes.
+_OVER_QUOTA = re.compile(r"storage (?:limit|quota|space)(?: \w+)?|(?<!request )quota (?:is )?exceeded", re.IGNORECASE)
 _NETWORK_ERRORS = (httpx.HTTPError, json.JSONDecodeError, LocalEntryNotFoundError, OfflineModeIsEnabled)
 
 
@@ -34,6 +37,7 @@ def with_retries(attempt: Callable[[], object]) -> None:
         except DiagevoError:
             raise
         except Exception as error:
+            _refuse_if_over_quota(error)
             cause = next((each for each in _chain(error) if isinstance(each, _NETWORK_ERRORS)), None)
             if cause is None:
                 raise
@@ -51,6 +55,19 @@ def with_retries(attempt: Callable[[], object]) -> None:
             pause = min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else pause
             warn(f"The Hub failed: {reason}. Trying again in {pause} s.")
             time.sleep(pause)
+
+
+def _refuse_if_over_quota(error: BaseException) -> None:
+    """The Hub says so with a 403, as it does of a bad token, or inside its reply about large files."""
+    for each in _chain(error):
+        if not isinstance(each, OSError) or isinstance(each, HfHubHTTPError):  # a disk has a quota too
+            said = getattr(each, "server_message", None) or str(each)
+            if found := _OVER_QUOTA.search(said):
+                raise DiagevoError(
+                    f"The account's storage quota on the Hub is used up ({without_secrets(found[0])!r}). Delete old "
+                    "repositories, raise the quota, or make the releases smaller with publish.weights (--weights) set "
+                    "to bf16 or adapter. `diagevo publish` then catches up."
+                ) from None
 
 
 def _client() -> httpx.Client:

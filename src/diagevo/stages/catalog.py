@@ -19,6 +19,8 @@ _SOLVING = (
     "answers",
     *(f"solver.{key}" for key in ("prompts", "max_completion_tokens", "temperature", "top_p", "stop")),
 )
+# They decide how many kept questions end the vote.
+_SIZING = ("curriculum.min_questions", "curriculum.enough_questions", "solver.max_updates", "solver.prompts_per_update")
 
 STAGES = (
     Stage("train_challenger", (*_ASKING, *_SOLVING, "lora"), reads_previous=(CHALLENGER, SOLVER, MEMORY)),
@@ -26,7 +28,7 @@ STAGES = (
     # Not curriculum.max_candidates: raising the budget is how a run that kept nothing goes on.
     Stage(
         "vote",
-        (*_ASKING, *_SOLVING, "filter", "verification", "curriculum.min_questions", "curriculum.enough_questions"),
+        (*_ASKING, *_SOLVING, "filter", "verification", *_SIZING),
         (PROPOSALS, CHALLENGER),
         (SOLVER, MEMORY),
     ),

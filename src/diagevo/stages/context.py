@@ -8,10 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from diagevo.backends.hosting import VllmUse, load_sampler, vllm_use
+from diagevo.backends.hosting import load_sampler
 from diagevo.backends.journal import JournaledSampler, chunk_size
+from diagevo.backends.models import device
 from diagevo.backends.sampler import ModelSampler
 from diagevo.backends.sharded_sampler import ShardedSampler
+from diagevo.backends.vllm_use import VllmUse, vllm_use
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Sampler
 from diagevo.method.records import Usage
@@ -29,6 +31,7 @@ class Context:
     stage: str
     output: Path
     unfinished: Unfinished
+    vllm_reloads: bool = False  # whether vLLM was proven to take new weights while it runs
     usage: Usage = field(default_factory=Usage)
     warnings: list[str] = field(default_factory=list)
 
@@ -38,7 +41,7 @@ class Context:
 
     @property
     def log_dir(self) -> Path:
-        return self.run.root / "logs" / round_name(self.round) / self.stage
+        return self.run.logs / round_name(self.round) / self.stage
 
     def current(self, name: str) -> Path:
         return self.run.path(self.round, name)
@@ -67,10 +70,9 @@ class Context:
         return self.stage.startswith("train_")
 
     def vllm(self, is_trained_model: bool = True) -> VllmUse | None:
-        rank = self.recipe.lora.rank if self.recipe.lora else None
-        return vllm_use(
-            self.recipe.runtime, is_trained_model=is_trained_model, lora_rank=rank, beside_trainer=self.is_training
-        )
+        runtime, rank = self.recipe.runtime, self.recipe.lora.rank if self.recipe.lora and is_trained_model else None
+        use = VllmUse(lora_rank=rank, beside_trainer=self.is_training, reloads=self.vllm_reloads, log_dir=self.run.logs)
+        return vllm_use(runtime, device(runtime), use, is_trained_model)
 
     @property
     def backend(self) -> str:

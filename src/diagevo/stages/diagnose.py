@@ -68,6 +68,13 @@ def file_failures(
             f"{unusable} of the diagnostician's {diagnostician.calls.total()} replies were unusable and were left out. "
             "If they were cut off, raise diagnostician.max_completion_tokens."
         )
+    known = {cause.id for cause in context.memory.causes}
+    new = [cause.description for cause in memory.causes if cause.id not in known]
+    if copied := list(filter(settings.prompts.shows, new)):
+        context.warnings.append(
+            f"{len(copied)} of the {len(new)} new causes copy an example from the diagnostician's prompts, such as "
+            f"{copied[0]!r}, and may not describe the solver. Choose a stronger diagnostician, or other examples."
+        )
     states = Counter(cause.state for cause in memory.causes)
     outcomes = Counter(diagnosis.outcome for diagnosis in diagnoses)
     return {
@@ -78,6 +85,7 @@ def file_failures(
         "calls": dict(diagnostician.calls),
         "unusable_replies": dict(diagnostician.unusable_replies),
         "batches": diagnostician.batches,
+        "copied_causes": len(copied),
         "merges": diagnoser.nodes.merges,
         "nodes": len(memory.nodes),
         "causes": {"active": states["active"], "mastered": states["mastered"]},

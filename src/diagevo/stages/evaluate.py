@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from diagevo.backends.distributed import local_size
+from diagevo.backends.vllm_use import vllm_obstacle
 from diagevo.errors import DiagevoError, InputError
 from diagevo.evaluation.checkpoints import find_checkpoint
 from diagevo.evaluation.display import describe_scores
@@ -16,14 +18,29 @@ from diagevo.store.run_directory import SOLVER, RunDirectory, round_name
 from diagevo.terminal.console import say, warn
 
 
-def score_round(recipe: Recipe, run: RunDirectory, number: int, tasks: Sequence[Task], into: Path) -> Scores:
+def score_round(
+    recipe: Recipe, run: RunDirectory, number: int, tasks: Sequence[Task], into: Path, engines: int | None = None
+) -> Scores:
     if number and not run.path(number, SOLVER).is_dir():
         raise InputError(f"{run.path(number, SOLVER)} does not exist, so round {number} cannot be scored.")
     name, revision = (str(run.path(number, SOLVER)), None) if number else (recipe.model.name, recipe.model.revision)
     label = f"{round_name(number)} solver" if number else "untrained model"
-    scores = score_checkpoint(find_checkpoint(name, revision), label, tasks, recipe, into / run.scores_name(number))
+    folder = into / run.scores_name(number)
+    scores = score_checkpoint(find_checkpoint(name, revision), label, tasks, _as_it_samples(recipe), folder, engines)
     say(describe_scores(scores))
     return scores
+
+
+def _as_it_samples(recipe: Recipe) -> Recipe:
+    """A recipe for vLLM also runs where there is none, and is then scored without it too."""
+    if recipe.runtime.backend == recipe.evaluation.backend == "vllm":
+        from diagevo.backends.models import device
+
+        if obstacle := vllm_obstacle(device(recipe.runtime)):
+            warn(f"The evaluation samples with transformers, which is far slower on a GPU, because {obstacle}.")
+            evaluation = recipe.evaluation.model_copy(update={"backend": "transformers"})
+            return recipe.model_copy(update={"evaluation": evaluation})
+    return recipe
 
 
 class Evaluator:
@@ -62,7 +79,8 @@ class Evaluator:
         try:
             if self._tasks:
                 with recording(self._run, number, "evaluate"):
-                    scores = score_round(self._recipe, self._run, number, self._tasks, self._run.evaluations)
+                    run, engines = self._run, local_size()  # the machine's other GPUs may be someone else's
+                    scores = score_round(self._recipe, run, number, self._tasks, run.evaluations, engines)
                 if any(task.unjudged_responses for task in scores.tasks.values()):
                     self.faults.append(f"{subject} by the judge")
                 else:

@@ -9,6 +9,7 @@ from typing import Any
 from diagevo.backends import distributed, sharded_sampler
 from diagevo.backends.hosting import release_memory
 from diagevo.backends.models import gpu_memory_held, quiet_loading
+from diagevo.backends.watchdog import progress_expected
 from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.method.records import Usage
 from diagevo.stages.context import Context
@@ -21,19 +22,22 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
     """Returns the stage's statistics. They cover all ranks. `work` replaces the stage's own."""
     started, earlier = time.monotonic(), context.unfinished
     try:
-        results = distributed.everywhere(_work, context) if context.is_training else [_work(context, work)]
+        with progress_expected():
+            results = distributed.everywhere(_work, context) if context.is_training else [_work(context, work)]
+            held = max(distributed.everywhere(_release))
     except BaseException:
         _release()
         raise
     for _, usage, _ in results[1:]:
         context.usage.include(usage)
-    held = max(distributed.everywhere(_release))
     abandoned = sum(count for _, _, count in results)
     if abandoned:
         context.warnings.append(f"{abandoned} comparisons of answers were abandoned and counted as unequal.")
     if too_long := context.usage.prompts_too_long:
         context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
     machine = {"world_size": distributed.world_size(), "backend": context.backend, "gpu_bytes_held_after": held}
+    if context.backend == "vllm" and context.stage != "diagnose":
+        machine["hand_over"] = "reload" if context.vllm_reloads else "restart"
     return {
         "seconds": round(earlier.seconds + time.monotonic() - started, 2),
         "usage": asdict(context.usage),

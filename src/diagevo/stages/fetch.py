@@ -12,7 +12,7 @@ from diagevo.errors import InputError
 from diagevo.format_version import FORMAT_VERSION, check_version
 from diagevo.method.memory import Memory
 from diagevo.recipe import Recipe
-from diagevo.recipe_file import read_settings
+from diagevo.recipe_file import read_settings, with_earlier_values
 from diagevo.stages.catalog import STAGES
 from diagevo.stages.resume import differences, settings_of, without_endpoints
 from diagevo.store.memory_file import read_memory, write_memory
@@ -91,7 +91,7 @@ def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
     stored = memory.verified(RECIPE) if RECIPE in memory.files else (local_folder(source) or Path()) / RECIPE
     theirs = read_settings(stored)
     check_version(theirs.get("format_version", FORMAT_VERSION), stored)
-    _compare_settings(recipe, theirs, source)
+    _compare_settings(recipe, with_earlier_values(theirs), source)
 
     def write(folder: Path) -> None:
         shutil.copyfile(memory.verified(MEMORY), folder / MEMORY)
@@ -146,6 +146,8 @@ def _copy_model(artifact: Artifact, folder: Path, recipe: Recipe) -> None:
                 raise InputError(f"The {name} of {artifact.origin} sets {risky[0]}, which could load code or a pickle.")
         if INDEX in names and not set(shard_names(folder / INDEX)) <= set(names):
             raise InputError(f"The {INDEX} of {artifact.origin} names files that are not among its weights.")
+        if "config.json" in names and json.loads((folder / "config.json").read_bytes()).get("dtype") == "bfloat16":
+            warn(f"{artifact.origin} is rounded to bf16, which loses small updates. Its run directory has the fp32.")
         if recipe.lora:
             config = json.loads((folder / _ADAPTER_CONFIG).read_bytes())
             config.update(base_model_name_or_path=recipe.model.name, revision=recipe.model.revision)

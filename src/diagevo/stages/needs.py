@@ -45,7 +45,9 @@ def round_plan(recipe: Recipe) -> list[Work]:
     asking, solving = challenger.max_completion_tokens, solver.max_completion_tokens
     diagnosing = recipe.diagnostician.max_completion_tokens
     asked = challenger.max_updates * challenger.prompts_per_update
-    updates, prompts_per_update = solver_updates(pool.budget, solver.prompts_per_update, solver.max_updates)
+    updates, prompts_per_update = solver_updates(
+        pool.budget, solver.prompts_per_update, solver.max_updates, solver.prompt_multiple(1), solver.max_passes
+    )
     trained_on = updates * prompts_per_update
     attempts = trained_on * solver.completions_per_prompt
     failures = min(attempts, recipe.diagnosis.max_failures or attempts) * recipe.memory.enabled

@@ -2,11 +2,13 @@
 
 import reprlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
+from diagevo.recipe_file import load_recipe, with_earlier_values
 from diagevo.stages.catalog import Stage
 from diagevo.stages.schedule import Schedule, Step
 from diagevo.store.files import sha256
@@ -60,7 +62,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
     done = max((index + 1 for index, record in enumerate(records) if record and not missing[index]), default=0)
     produced: dict[str, StoredFile] = {}
     changes: dict[str, None] = {}
-    defaults = Recipe(model=recipe.model)
+    unrecorded = _unrecorded(run, recipe)
     for (number, stage), record in zip(order[:done], records, strict=False):
         if record is None or any(produced.get(name) != file for name, file in record.inputs.items()):
             raise InputError(
@@ -68,11 +70,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
                 f"from another run. Restore it, or delete {round_name(number)} and the rounds after it."
             )
         produced.update(record.outputs)
-        changes.update(
-            dict.fromkeys(
-                differences(_with_defaults(record.settings, settings_of(defaults, stage)), settings_of(recipe, stage))
-            )
-        )
+        changes.update(dict.fromkeys(_changes(record.settings, unrecorded, recipe, stage)))
     if changes:
         raise InputError(
             f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -90,15 +88,35 @@ def check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
     """Refuses settings under which the interrupted stage, the one after `complete` steps, would start again."""
     for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0))[complete : complete + 1]:
         unfinished = Unfinished(run.unfinished(number, stage.name))
-        if changes := list(differences(unfinished.bound_settings(), settings_of(recipe, stage))):
+        if changes := _changes(unfinished.bound_settings(), _unrecorded(run, recipe), recipe, stage):
             raise InputError(
                 f"Round {number} {stage.name} was begun with other settings:\n  " + "\n  ".join(changes) + "\n"
                 f"Resume with the settings in {run.root / RECIPE}, or delete {unfinished.folder} to begin it again."
             )
 
 
+def settings_to_bind(run: RunDirectory, recipe: Recipe, number: int, stage: Stage) -> dict[str, Any]:
+    """Those of unfinished work stay as they were written if they mean the same, because its checkpoint names them."""
+    bound = Unfinished(run.unfinished(number, stage.name)).bound_settings()
+    is_same = bound and not _changes(bound, _unrecorded(run, recipe), recipe, stage)
+    return bound if is_same else settings_of(recipe, stage)
+
+
+def _changes(used: dict[str, Any], unrecorded: Recipe, recipe: Recipe, stage: Stage) -> list[str]:
+    filled = used and _with_defaults(used, settings_of(unrecorded, stage))
+    return list(differences(filled, settings_of(recipe, stage)))
+
+
+def _unrecorded(run: RunDirectory, recipe: Recipe) -> Recipe:
+    """What the stages of an earlier release did about the keys that their records lack."""
+    with suppress(InputError):
+        recipe = load_recipe(run.root / RECIPE)
+    # These two existed, but the vote did not record them.
+    solver = recipe.solver.model_dump(include={"max_updates", "prompts_per_update"})
+    return Recipe.model_validate(with_earlier_values({"model": recipe.model, "solver": solver}))
+
+
 def _with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """A stage that an earlier release ran has no record of later keys. It did what their defaults do."""
     return defaults | {
         key: _with_defaults(value, defaults[key])
         if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key != "chat_template_kwargs"

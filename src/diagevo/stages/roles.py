@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from diagevo.backends import grpo
-from diagevo.backends.models import context_length, load_format
+from diagevo.backends.models import load_format, usable_context
 from diagevo.backends.training import Training
 from diagevo.errors import InputError
 from diagevo.method.candidates import Proposal
@@ -21,6 +21,8 @@ from diagevo.stages.context import Context
 from diagevo.store.run_directory import CHALLENGER, SOLVER
 
 T = TypeVar("T")
+
+_LARGEST_USUAL_GAP = 0.1
 
 
 def challenger_prompts(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
@@ -75,8 +77,9 @@ def construction_responses(
 def fitting(context: Context, items: Sequence[T], prompt_of: Callable[[T], Prompt]) -> list[T]:
     """Those whose prompts leave room in the model's context. A trainer can neither skip one nor may it cut one."""
     model, prompt_format = context.recipe.model, load_format(context.recipe.model)
-    limits = context_length(model), context.recipe.runtime.vllm.max_context_tokens if context.vllm() else None
-    limit = min(filter(None, limits), default=math.inf)
+    limit = (
+        usable_context(model, context.recipe.runtime.vllm.max_context_tokens if context.vllm() else None) or math.inf
+    )
     fit = [item for item in items if len(prompt_format.encode(prompt_of(item))) < limit]
     if not fit:
         raise InputError(
@@ -109,4 +112,10 @@ def train_role(context: Context, name: str, **job: Any) -> dict[str, Any]:
             f"The {name} had nothing to learn from: within each group, every completion got the same reward. "
             f"Raise {name}.prompts_per_update or {name}.completions_per_prompt, and check its format examples."
         )
-    return {"prompts": len(training.prompts), "updates": updates}
+    if (gap := max(update.get("log_prob_gap", 0) for update in updates)) > _LARGEST_USUAL_GAP:
+        context.warnings.append(
+            f"vLLM's log-probabilities differ from the trainer's by up to {gap:.2f} a token, which is more than "
+            "rounding explains. Check runtime.vllm.arguments, or the flags of your server."
+        )
+    steps = len(updates) * training.role.optimizer_steps_per_update
+    return {"prompts": len(training.prompts), "optimizer_steps": steps, "updates": updates}

@@ -16,7 +16,7 @@ from diagevo.recipe import Recipe
 from diagevo.recipe_file import dump_recipe
 from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, Stage
 from diagevo.stages.faults import DiskFullError, explained, memory_advice
-from diagevo.stages.resume import check_unfinished, completed_steps, settings_of, verified_inputs
+from diagevo.stages.resume import check_unfinished, completed_steps, settings_of, settings_to_bind, verified_inputs
 from diagevo.stages.schedule import Schedule
 from diagevo.store.files import write_json, write_text
 from diagevo.store.progress import read_progress, recording
@@ -48,7 +48,7 @@ class Runner:
         self._recipe, self.directory, self._one_stage = recipe, run, one_stage
         self._complete = completed_steps(run, recipe)
         check_unfinished(run, recipe, len(self._complete))
-        self._checked = False
+        self._checked = self._vllm_reloads = False
         self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
 
@@ -86,7 +86,8 @@ class Runner:
         inputs = verified_inputs(self.directory, number, stage)
         self.check()
         hashes = {name: file.sha256 for name, file in inputs.items()}
-        unfinished = Unfinished(self.directory.unfinished(number, stage.name), settings_of(self._recipe, stage), hashes)
+        settings = settings_to_bind(self.directory, self._recipe, number, stage)
+        unfinished = Unfinished(self.directory.unfinished(number, stage.name), settings, hashes)
         with (
             recording(self.directory, number, stage.name, unfinished),
             explained(label, stage.name, self.directory.root),
@@ -116,6 +117,8 @@ class Runner:
 
             preflight.check(self._recipe)
             self._check_disk(schedule)  # now that the model is here, and its size is known
+            with explained("The check of vLLM", "train_solver", self.directory.root):
+                self._vllm_reloads = preflight.check_vllm(self._recipe, self.directory)
             self.store_recipe()
             self._checked = True
 
@@ -134,7 +137,7 @@ class Runner:
         from diagevo.stages.execution import execute
 
         output = self.directory.begin(number, stage.name)
-        context = Context(self._recipe, self.directory, number, stage.name, output, unfinished)
+        context = Context(self._recipe, self.directory, number, stage.name, output, unfinished, self._vllm_reloads)
         unfinished.bind()
         try:
             stats = execute(context)

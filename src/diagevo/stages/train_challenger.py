@@ -22,10 +22,10 @@ def run(context: Context) -> dict[str, Any]:
     solver = context.own_sampler(SOLVER, context.recipe.model, context.previous(SOLVER))
     votes = context.recipe.voting.responses_per_question
 
-    def reward(trainer_state: Any, **columns: Any) -> list[float]:
+    def reward(updates_done: int, **columns: Any) -> list[float]:
         def solve(questions: list[str]) -> list[list[str]]:
             wanted = [(question, number) for question in questions for number in range(votes)]
-            texts = [each.text for each in construction_responses(context, solver, wanted, trainer_state.global_step)]
+            texts = [each.text for each in construction_responses(context, solver, wanted, updates_done)]
             return [texts[start : start + votes] for start in range(0, len(texts), votes)]
 
         solver.engine.prepare()

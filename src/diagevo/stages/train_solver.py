@@ -1,10 +1,10 @@
 """Step 5: GRPO on the solver. Its optimization responses are kept for diagnosis."""
 
-from itertools import cycle, islice
+from itertools import islice
 from typing import Any
 
 from diagevo.backends import distributed
-from diagevo.method.batching import prompt_multiple, solver_updates
+from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.failures import Attempt
 from diagevo.method.rewards import solver_score
 from diagevo.stages.context import Context
@@ -17,23 +17,22 @@ def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.solver
     stored = read_table(context.current(CURRICULUM)).to_pylist()
     curriculum = fitting(context, stored, lambda row: solver_prompt(context, row["question"]))
-    context.rng("order").shuffle(curriculum)
-    multiple = prompt_multiple(settings.completions_per_prompt, distributed.world_size())
+    multiple = settings.prompt_multiple(distributed.world_size())
     updates, prompts_per_update = solver_updates(
-        len(curriculum), settings.prompts_per_update, settings.max_updates, multiple
+        len(curriculum), settings.prompts_per_update, settings.max_updates, multiple, settings.max_passes
     )
-    rows = list(islice(cycle(curriculum), updates * prompts_per_update))
+    order = training_order(curriculum, settings.max_passes, context.rng("order"))
+    rows = list(islice(order, updates * prompts_per_update))
     labels = [row["pseudo_label"] for row in rows]
     if settings.shuffle_labels:
         labels = labels[1:] + labels[:1]  # the order is random, and so no question keeps its own
     attempts: list[Attempt] = []
     grader = context.recipe.answers.grader()
 
-    def reward(completions: list[str], question_id: list[str], trainer_state: Any, **columns: Any) -> list[float]:
+    def reward(completions: list[str], question_id: list[str], updates_done: int, **columns: Any) -> list[float]:
         rewards = [solver_score(*pair, grader) for pair in zip(completions, columns["pseudo_label"], strict=True)]
-        update = trainer_state.global_step + 1
         own = [
-            Attempt(question, update, text, value)
+            Attempt(question, updates_done + 1, text, value)
             for question, text, value in zip(question_id, completions, rewards, strict=True)
         ]
         attempts.extend(attempt for part in distributed.gather(own) for attempt in part)

@@ -49,7 +49,7 @@ def run(context: Context) -> dict[str, Any]:
     # Against the most that the first pool can take: the stage often ends sooner.
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         solver.advance = bar.update
-        pool.add_until_full(proposals, recipe.full_curriculum)
+        pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
         while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
             pool.add(challenger.propose(more, already_made=len(pool.candidates)))
     write_candidates(context.output / CANDIDATES, pool.candidates)

@@ -86,6 +86,10 @@ class RunDirectory:
         return self.root / "audit"
 
     @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
     def evaluations(self) -> Path:
         return self.root / "eval"
 
