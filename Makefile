@@ -24,8 +24,8 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
 test-slow: $(READY) $(VLLM_VENV)/.ready
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "slow and not vllm"
-	$(VLLM_VENV)/bin/python -m pytest -m vllm
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow --ignore tests/real_vllm
+	$(VLLM_VENV)/bin/python -m pytest --numprocesses 2 --dist loadgroup tests/real_vllm
 
 chaos: $(READY)
 	$(BIN)/python tests/chaos/campaign.py

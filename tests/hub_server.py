@@ -65,7 +65,7 @@ class Repo:
 
 @dataclass
 class Fault:
-    """`effect` is a status, "drop" (before the request is acted on), "lose reply" (after it), or a function."""
+    """`effect` is a status, a Refusal, "drop" (before it is acted on), "lose reply" (after that), or a function."""
 
     route: str
     effect: object
@@ -144,6 +144,8 @@ class Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         try:
+            if isinstance(effect, Refusal):
+                raise effect
             if isinstance(effect, int):
                 return self.send(effect, b"<html>Try later</html>", {"Retry-After": "0"})
             if route is None:

@@ -1,5 +1,7 @@
 """Run directories with real records and formats, whose checkpoints are random models of a few megabytes."""
 
+import shutil
+
 import torch
 from helpers import EVIDENCE, INSTRUCT_MODEL, memory_of, responses_with
 from peft import LoraConfig, get_peft_model
@@ -58,7 +60,9 @@ def small_run(root, base, *overrides, rounds=2, text="What is 2 + 2?", causes=Tr
             if recipe.lora:
                 lora = LoraConfig(r=recipe.lora.rank, target_modules="all-linear", init_lora_weights=False)
                 model = get_peft_model(LlamaForCausalLM.from_pretrained(base), lora)
-            model.save_pretrained(partial / stage.name.removeprefix("train_"))
+            model.save_pretrained(folder := partial / stage.name.removeprefix("train_"))
+            for file in base.glob("tokenizer*") if recipe.lora else ():
+                shutil.copy(file, folder)
         elif stage.name == "vote":
             proposal = Proposal(f"r{number}", Target(), text, text)
             kept = Candidate(proposal, "kept", tally(responses_with(3, 1)), (), None)

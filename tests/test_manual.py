@@ -6,7 +6,7 @@ import shlex
 import pytest
 from helpers import REPOSITORY
 
-from diagevo.cli import _parser
+from diagevo.cli import _parser, main
 from diagevo.recipe_file import bundled_names, load_recipe
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
@@ -42,6 +42,16 @@ def test_a_command_has_real_flags_and_keys(words):
     assert arguments.command == words[0]
     if arguments.command == "run" and not arguments.recipe.endswith(".yaml"):
         load_recipe(arguments.recipe, arguments.overrides)
+
+
+def test_a_command_that_needs_gpus_names_ones_that_it_fits(capsys):
+    text = "\n".join(page.read_text().replace("\\\n", "") for page in PAGES)
+    lines = re.findall(r"^(?:accelerate .* -m )?diagevo (run (?:qwen|octo|abl|base).*)", text, re.MULTILINE)
+    assert len(lines) > 3
+    for line in lines:
+        hardware = [] if "--dry-run" in line else ["--dry-run", "--gpus", re.search(r"#.* on (\d+ x \w+)", line)[1]]
+        assert main([*shlex.split(line, comments=True), *hardware]) == 0
+        assert "The run fits." in capsys.readouterr().out, line
 
 
 def test_every_page_and_recipe_is_listed():

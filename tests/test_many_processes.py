@@ -11,7 +11,8 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from accelerate.commands.config.config_args import load_config_from_file
-from helpers import REPOSITORY, largest_change, launch, launch_command, stage_stats
+from helpers import REPOSITORY, STORED, largest_change, launch, launch_command, stage_stats
+from sharding_on_cpu import SHARD_ON_CPU
 from small_runs import small_base
 
 from diagevo import InputError
@@ -100,28 +101,6 @@ if __name__ == "__main__":
 """
 
 
-# accelerate shards only on accelerators, although FSDP2 and ZeRO-3 also work on the CPU.
-SHARD_ON_CPU = """
-import os
-from accelerate.state import AcceleratorState, DistributedType, PartialState
-from diagevo.backends import rollouts
-
-def as_if_on_gpus(self, cpu=False, init=PartialState.__init__, **options):
-    init(self, True, **options)
-    if self.distributed_type == DistributedType.MULTI_CPU:
-        self.distributed_type = DistributedType.MULTI_GPU
-
-def sharding(self, *arguments, init=AcceleratorState.__init__, **options):
-    init(self, *arguments, **options | {"cpu": False})
-
-PartialState.__init__, AcceleratorState.__init__ = as_if_on_gpus, sharding
-del rollouts.Rollouts._in_place  # only a model that is not sharded gets there
-if os.environ.get("ACCELERATE_USE_DEEPSPEED"):
-    import deepspeed.comm.torch
-    deepspeed.comm.torch.build_shm_op = lambda: None  # it would need a compiler
-"""
-
-
 @pytest.mark.models
 @pytest.mark.parametrize("config", ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in ("fsdp", "zero3"))])
 def test_two_processes_sample_and_learn_what_one_does(tmp_path, monkeypatch, config):
@@ -138,6 +117,77 @@ def test_two_processes_sample_and_learn_what_one_does(tmp_path, monkeypatch, con
     assert (one[0], one[1:], two[1:]) == (two[0], [12, 1], [12, 2])
     weights = [folder / "model.safetensors" for folder in (base, tmp_path / "one/model", tmp_path / "two/model")]
     assert largest_change(*weights[:2]) > 1e-3 > 20 * largest_change(*weights[1:])
+
+
+CHECK_SHARDS = """
+import pathlib, sys, torch
+from torch.distributed.fsdp import FSDPModule
+from diagevo.backends import distributed, fsdp, grpo
+from diagevo.backends.training import Training
+from diagevo.backends.training_monitor import Monitor
+from diagevo.method.prompts import conversation
+from diagevo.method.protocols import Prompt
+from diagevo.method.records import Usage
+from diagevo.recipe_file import load_recipe
+
+loaded, load_model, checked = [], fsdp.load_model, []
+fsdp.load_model = lambda *arguments: loaded.append(1) or load_model(*arguments)
+
+def check(self, *_, **__):  # between two passes of one step
+    policy, reference = self._trainer.model, self._trainer.ref_model
+    for model in (policy, reference):
+        assert all(isinstance(layer, FSDPModule) for layer in model.model.layers)
+        assert all(2 * w.to_local().numel() == w.numel() for w in model.model.layers.parameters())
+    assert {(w.dtype, w.grad.dtype) for w in policy.parameters()} == {(torch.float32, torch.float32)}
+    assert self._trainer.accelerator.state.fsdp_plugin.mixed_precision_policy.reduce_dtype == torch.float32
+    checked.append(1)
+
+Monitor.on_substep_end = check
+solver = {"completions_per_prompt": 4, "max_completion_tokens": 5, "learning_rate": 3e-3}
+solver["optimizer_steps_per_update"], folder = 2, pathlib.Path("out")
+runtime = {"device": "cpu", "precision": "bf16", "completions_per_backward_pass": 2}
+recipe = load_recipe({"model": {"name": sys.argv[1]}, "solver": solver, "runtime": runtime})
+reward = lambda completions, **_: [float(index % 2) for index in range(len(completions))]
+with distributed.joined("cpu"):
+    prompts = [Prompt(conversation("", [], "Ask."))] * 8
+    job = Training("", recipe.solver, None, prompts, {}, 2, reward, 0, Usage(), folder)
+    first, second = grpo.train(recipe, job, folder)
+    assert (len(loaded), len(checked)) == (2 * (distributed.rank() == 0), 4)
+    assert 0 < first["kl"] < second["kl"] and first["clipped_token_ratio"] > 0
+"""
+
+
+@pytest.mark.slow
+def test_fsdp_loads_on_one_rank_shards_both_models_by_layer_and_accumulates_in_fp32(tmp_path, monkeypatch):
+    (tmp_path / "both.py").write_text(SHARD_ON_CPU + CHECK_SHARDS)
+    monkeypatch.chdir(tmp_path)
+    result = launch("fsdp", STORED / "tiny-model", module="both", processes=2)
+    assert result.returncode == 0, result.stderr
+
+
+HANG_ON_ONE_RANK = """
+import os, sys, time
+from diagevo.backends.transformers_engine import TransformersEngine
+from diagevo.cli import main
+from diagevo.stages import runner
+
+def hang_here(*_):
+    time.sleep(600)
+
+if os.environ["RANK"] == "1":
+    TransformersEngine.complete = hang_here
+else:  # outside a stage, the leader may take as long as it needs
+    runner.Runner._check_disk = lambda *_: time.sleep(20)
+sys.exit(main())
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_that_hangs_ends_the_job_with_where_it_was(stored_run):
+    (stored_run.parent / "hanging.py").write_text(HANG_ON_ONE_RANK)
+    result = launch("cpu", "run", "tiny.yaml", "--set", "runtime.stall_seconds=15", module="hanging")
+    assert (result.returncode, "no process has made progress for 15 seconds" in result.stderr) == (1, True)
+    assert "hang_here" in (stored_run.parent / "runs/tiny/logs/stalled-1.log").read_text()
 
 
 def test_a_batch_that_the_processes_cannot_share_is_refused(monkeypatch):

@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagevo import InputError
+from diagevo.method.batching import solver_updates
 from diagevo.recipe_errors import valid_keys
 from diagevo.recipe_file import bundled_names, dump_recipe, load_recipe
 from diagevo.stages.catalog import FETCH_STAGE, STAGES
+from diagevo.stages.needs import round_plan
 
 
 @pytest.fixture
@@ -29,9 +31,20 @@ def test_the_papers_settings(name):
     assert (recipe.targeting.k, recipe.challenger.repetition_weight, recipe.memory.theta_up) == (0.5, 1, 0.7)
     assert (recipe.diagnosis.theta_dup, recipe.diagnosis.theta_merge, recipe.diagnosis.max_failures) == (0.5, 0.5, None)
     assert (recipe.challenger.max_updates, recipe.solver.max_updates) == (6, 12)
+    assert recipe.voting.candidates_per_cause is None
     for role in (recipe.challenger, recipe.solver):
+        assert (role.optimizer_steps_per_update, role.importance_cap) == (1, 2)
         assert (role.prompts_per_update, role.completions_per_prompt, role.temperature, role.top_p) == (256, 8, 1, 0.99)
         assert (role.learning_rate, role.weight_decay, role.kl_beta) == (1e-6, 1e-2, 1e-2)
+
+
+def test_r_zeros_settings():
+    recipe = load_recipe("baselines/r-zero")
+    steps = [role.max_updates * role.optimizer_steps_per_update for role in (recipe.challenger, recipe.solver)]
+    completions = {work.stage: work.completions for work in round_plan(recipe) if not work.part}
+    assert (steps, completions["train_challenger"], completions["train_solver"]) == ([160, 60], 10_240, 38_400)
+    assert solver_updates(2000, 512, 15, 8, recipe.solver.max_passes) == (15, 512)
+    assert (recipe.uneven_batches(8), recipe.full_curriculum) == ([], 8000)
 
 
 @pytest.mark.parametrize("name", bundled_names())
@@ -170,6 +183,6 @@ def test_only_harmless_settings_can_change_under_a_finished_round():
 
 
 def test_the_manual_names_every_key():
-    manual = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("recipes", "scaling"))
+    manual = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("recipes", "scaling", "vllm"))
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     assert [key for key in leaf_keys() if key.rpartition(".")[2] not in named] == []

@@ -61,6 +61,8 @@ def test_a_moved_run_is_still_complete(tmp_path):
     ("override", "difference"),
     [
         ("filter.tau=2", "filter.tau: was 1.6, is now 2.0"),
+        ("solver.max_updates=2", "solver.max_updates: was 1, is now 2"),
+        ("solver.prompts_per_update=2", "solver.prompts_per_update: was 4, is now 2"),
         ("lora.rank=2", "lora: was None"),
         ("model.chat_template_kwargs.x=1", "model.chat_template_kwargs: was {}"),
     ],

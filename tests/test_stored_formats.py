@@ -1,4 +1,4 @@
-"""What an earlier release stored opens whole. `stored/v1` and `stored/v1-release` must never be made again."""
+"""What an earlier release stored opens whole. The folders `stored/v1*` must never be made again."""
 
 import json
 import shutil
@@ -10,7 +10,9 @@ from helpers import edit_rows, editing, stage_stats
 
 import diagevo
 from diagevo.cli import main
+from diagevo.recipe_file import load_recipe
 from diagevo.store.files import sha256
+from diagevo.store.run_directory import RunDirectory
 
 
 def test_every_file_of_version_1_opens_whole(stored_run, capsys):
@@ -39,6 +41,36 @@ def test_a_run_of_version_1_goes_on_and_prunes_only_what_is_scored(stored_run, c
     assert "is missing" not in capsys.readouterr().err
     assert {path: sha256(path) for path in before} == before
     assert "after round 2" in (stored_run / "report.html").read_text()
+
+
+def test_a_run_of_version_1_keeps_its_values_under_the_command_that_began_it(stored_run, capsys):
+    command = ["run", "tiny.yaml", "--output-dir", "v1", "--set"]
+    for rounds in (3, 3):  # the second time, this release has written its recipe.yaml
+        assert main([*command, f"rounds={rounds}"]) == 0
+        assert "keeps these values that it began with" in capsys.readouterr().out
+    settings = RunDirectory(stored_run).record(3, "train_challenger").settings
+    assert (settings["voting"]["candidates_per_cause"], settings["challenger"]["importance_cap"]) == (4, None)
+    fresh = load_recipe("tiny.yaml")
+    assert (fresh.voting.candidates_per_cause, fresh.challenger.importance_cap) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    "change", ["voting.candidates_per_cause=null", "solver.optimizer_steps_per_update=2", "solver.max_passes=2"]
+)
+def test_a_new_key_cannot_change_under_a_run_of_version_1(stored_run, capsys, change):
+    assert main(["run", "v1/recipe.yaml", "--set", change]) == 2
+    assert f"{change.partition('=')[0]}: was" in capsys.readouterr().err
+
+
+def test_an_interrupted_run_of_version_1_goes_on_from_its_checkpoint(stored_run, capsys):
+    """It was killed in `train_solver`. Its vote has no record of the solver's sizes, but its recipe has them."""
+    command = ["run", "tiny.yaml", "--output-dir", "v1-interrupted", "--set", "rounds=1"]
+    copy = shutil.copytree("v1-interrupted", "voted", ignore=shutil.ignore_patterns("*.unfinished"))
+    assert main(["run", "tiny.yaml", "--output-dir", copy, "--set", "solver.max_updates=9"]) == 2
+    assert "solver.max_updates: was 3, is now 9" in capsys.readouterr().err
+    assert main([*command, "solver.optimizer_steps_per_update=2"]) == 2
+    assert main(command) == 0
+    assert stage_stats(Path("v1-interrupted"), 1)["train_solver"]["taken_over"]["updates"] == 1
 
 
 def make_newer(path):

@@ -1,18 +1,28 @@
-"""The dry run: what each stage will do at most, worked out from the recipe alone."""
+"""The dry run: what each stage will do at most, and what the run needs of its machine. It uses no network."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
-from diagevo.backends.model_size import count_parameters
+from diagevo.backends.machine import Machine, named_machine, whole_machine
+from diagevo.backends.model_size import count_parameters, shape_of
+from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Publish
-from diagevo.stages.needs import Work, model_bytes, passing_bytes, round_plan
-from diagevo.terminal.summary import size, table
+from diagevo.stages.memory_needs import peaks, shortages
+from diagevo.stages.named_files import check_files
+from diagevo.stages.needs import Work, disk_bytes, model_bytes, passing_bytes, release_bytes, round_plan
+from diagevo.stages.time_needs import round_duration
+from diagevo.terminal.summary import duration, size, table
+
+_FREE_HUB_BYTES = 100e9  # of private storage
+_USUAL_GPUS = "8xH100"
 
 
-def describe_plan(recipe: Recipe, root: Path) -> str:
-    counted = count_parameters(recipe.model)
-    checkpoint = model_bytes(recipe, counted[0]) if counted else 0
+def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
+    check_files(recipe)
+    machine, which = _machine(recipe, gpus)
+    counted, checkpoint = count_parameters(recipe.model), model_bytes(recipe)
     rows: list[tuple[Any, ...]] = [
         (_label(work), work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
         for work in round_plan(recipe)
@@ -48,8 +58,57 @@ def describe_plan(recipe: Recipe, root: Path) -> str:
             disk,
             f"While it runs, a training stage needs {passing} more.",
             *_pruning((keep := recipe.runtime.keep_checkpoints) and keep + bool(recipe.stopping), checkpoint),
+            f"\nOn {machine}, {which}:\n",
+            *_needs(recipe, machine, rounds, root),
         ]
     )
+
+
+def _machine(recipe: Recipe, gpus: str | None) -> tuple[Machine, str]:
+    if gpus is not None:
+        if recipe.runtime.device == "cpu":
+            raise InputError("--gpus names GPUs, but runtime.device is cpu.")
+        return named_machine(gpus, recipe), "as --gpus says"
+    if (here := whole_machine(recipe)).gpu or recipe.runtime.device != "cuda":
+        return here, "this machine"
+    usual = "1xH100" if recipe.lora else _USUAL_GPUS
+    return named_machine(
+        usual, recipe
+    ), "because this machine lacks the GPU that the recipe needs (--gpus names others)"
+
+
+def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[str]:
+    if not (shape := shape_of(recipe.model)):
+        return [f"  Memory and time are unknown until the config.json of {recipe.model.name} is downloaded."]
+    found, time = peaks(recipe, machine), round_duration(recipe, machine, shape)
+    on_gpu, in_main = max(found, key=lambda peak: peak.gpu), max(found, key=lambda peak: peak.main)
+    disk, release = disk_bytes(recipe, round_plan(recipe) * rounds), release_bytes(recipe)
+    faults = shortages([peak for peak in found if peak.stage != "evaluate"], machine)
+    if machine.main_memory:  # it is this machine
+        existing = next(folder for folder in (root.absolute(), *root.absolute().parents) if folder.exists())
+        if not root.exists() and disk > (free := shutil.disk_usage(existing).free):
+            faults.append(f"The disk has only {size(free)} free. Set runtime.keep_checkpoints=1, or move the run.")
+    faults += recipe.uneven_batches(machine.ranks)
+    return [
+        *([f"  GPU memory     {size(on_gpu.gpu)} on each GPU at the peak, in {on_gpu.stage}"] if machine.gpu else []),
+        f"  main memory    {size(in_main.main)} at the peak, in {in_main.stage}",
+        f"  total disk     {size(disk)}",
+        f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {recipe.publish.weights}",
+        f"  time           about {time.seconds * rounds / 3600:,.1f} hours, {duration(time.seconds)} a round",
+        "",
+        *time.assumptions,
+        _hub_verdict(recipe, release * rounds),
+        *(["The run does not fit.", *(f"  {fault}" for fault in faults)] if faults else ["The run fits."]),
+    ]
+
+
+def _hub_verdict(recipe: Recipe, total: float) -> str:
+    account = f"the {_FREE_HUB_BYTES / 1e9:.0f} GB of private storage of a free Hub account"
+    if total <= _FREE_HUB_BYTES:
+        return f"The releases fit {account}."
+    smaller = "adapter" if recipe.lora else "bf16"
+    ways = f"Set publish.weights={smaller}, publish" if recipe.publish.weights != smaller else "Publish"
+    return f"The releases do not fit {account}. {ways} fewer rounds, or use a paid account."
 
 
 def _label(work: Work) -> str:

@@ -231,6 +231,17 @@ class Recipe(Settings):
         """The protocol's prompts ask for a box, and are graded as mathematics."""
         return self.answers if self.evaluation.prompts == "solver" else Answers()
 
+    def uneven_batches(self, ranks: int) -> list[str]:
+        """A message for each trained role whose completions so many processes cannot share equally."""
+        roles = [("challenger", self.challenger), ("solver", self.solver)][bool(self.start.curriculum) :]
+        return [
+            f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
+            f"equally in {role.optimizer_steps_per_update} optimizer step(s). Make {name}.prompts_per_update a "
+            f"multiple of {role.prompt_multiple(ranks)}, or change the number of processes."
+            for name, role in roles
+            if role.max_updates and role.prompts_per_update % role.prompt_multiple(ranks)
+        ]
+
     @field_validator("report_to", mode="before")
     @classmethod
     def _as_transformers_spells_it(cls, trackers: object) -> object:

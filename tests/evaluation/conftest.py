@@ -84,7 +84,7 @@ def scripted(in_process, monkeypatch, tmp_path):
             return [[r if isinstance(r, Completion) else Completion(r) for r in row] for row in replies]
 
     replies = {}
-    monkeypatch.setattr(SamplerModel, "_load", lambda _, checkpoint: Sampler(replies[checkpoint.name]))
+    monkeypatch.setattr(SamplerModel, "_load", lambda _, checkpoint, *where: Sampler(replies[checkpoint.name]))
 
     def model(name, reply):
         folder = tmp_path / name

@@ -137,6 +137,24 @@ def test_a_model_without_a_chat_template_is_asked_as_lighteval_asks_it(in_proces
     ]
 
 
+def test_a_model_that_trains_in_the_plain_format_is_asked_in_it(in_process, easy_questions, tmp_path, monkeypatch):
+    from diagevo.backends.sampler import ModelSampler
+
+    asked, roll_out = [], ModelSampler.roll_out
+
+    def noting(self, prompts, *arguments):
+        asked.append((self.format.text(prompts[0]), self.format.turn_stops))
+        return roll_out(self, prompts, *arguments)
+
+    monkeypatch.setattr(ModelSampler, "roll_out", noting)
+    settings = [f"evaluation.data={easy_questions}", "evaluation.max_completion_tokens=1", "runtime.device=cpu"]
+    for recipe in ("qwen3-8b", "octothinker-8b"):  # this model has a chat template, as OctoThinker may
+        command = ["stage", "evaluate", recipe, "--round", "0", "--output-dir", str(tmp_path)]
+        assert main([*command, "--set", f"model.name={INSTRUCT_MODEL}", *settings]) == 0
+    (chat, _), (plain, stops) = asked
+    assert (chat[:12], plain[:6], plain[-10:], stops) == ("<|im_start|>", "User: ", "Assistant:", ("\nUser:",))
+
+
 def lighteval_responses(config, data, folder):
     """From the model that lighteval's command would load."""
     from lighteval.tasks.lighteval_task import LightevalTask

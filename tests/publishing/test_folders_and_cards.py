@@ -19,6 +19,7 @@ from diagevo.evaluation.details import Detail
 from diagevo.evaluation.scores import add_scores, summarise
 from diagevo.publishing.cards import as_text
 from diagevo.recipe_file import load_recipe
+from diagevo.stages.runner import open_run
 
 pytestmark = pytest.mark.models
 MARKDOWN = MarkdownIt("gfm-like")
@@ -51,17 +52,47 @@ def test_the_standard_loaders_and_ours_open_the_folders(run, tmp_path, capsys):
         diagevo.load_memory(out / "round-001/solver")
 
 
-@pytest.mark.parametrize("causes", [True, False])
-def test_the_code_on_each_card_runs(base, tmp_path, monkeypatch, causes):
+@pytest.mark.parametrize("lora", [[], ["lora.rank=2"]])
+def test_a_release_in_bf16_holds_the_rounded_weights_and_can_be_continued(base, tmp_path, capsys, lora):
+    run = small_run(tmp_path / "run", base, "publish.weights=bf16", *lora, rounds=1)
+    folder = export(run) / "round-001/solver"
+    released, trained = (
+        AutoModelForCausalLM.from_pretrained(each) for each in (folder, base if lora else run / "round-001/solver")
+    )
+    if lora:
+        trained = AutoPeftModelForCausalLM.from_pretrained(run / "round-001/solver").merge_and_unload()
+    assert all(weight.equal(trained.state_dict()[name].bfloat16()) for name, weight in released.state_dict().items())
+    assert (released.dtype, "The weights are bf16" in (folder / "README.md").read_text()) == (torch.bfloat16, True)
+    with open_run(
+        load_recipe("smoke", [f"model.name={base}", f"start.run={tmp_path / 'out'}", *lora]), tmp_path / "more"
+    ):
+        assert ("rounded to bf16" in capsys.readouterr().err) == (not lora)
+
+
+def test_a_release_of_the_adapter_alone_can_be_continued_and_needs_an_adapter(base, run, tmp_path, capsys):
+    assert main(["publish", str(run), "--to-dir", str(tmp_path / "none"), "--weights", "adapter"]) == 2
+    assert "trained without LoRA" in capsys.readouterr().err
+    adapted = small_run(tmp_path / "adapted", base, "lora.rank=2", rounds=1)
+    folder = export(adapted, "--weights", "adapter") / "round-001/solver"
+    assert [path.name for path in folder.rglob("*.safetensors")] == ["adapter_model.safetensors"]
+    assert ModelCard.load(folder / "README.md").data.library_name == "peft"
+    settings = [f"model.name={base}", f"start.run={tmp_path / 'out'}", "lora.rank=2"]
+    with open_run(load_recipe("smoke", settings), tmp_path / "more"):
+        ours, theirs = (root / "round-001/solver/adapter_model.safetensors" for root in (adapted, tmp_path / "more"))
+    assert ours.read_bytes() == theirs.read_bytes()
+
+
+@pytest.mark.parametrize(("causes", "weights"), [(True, "fp32"), (False, "adapter")])
+def test_the_code_on_each_card_runs(base, tmp_path, monkeypatch, causes, weights):
     run = small_run(tmp_path / "run", base, "lora.rank=2", rounds=1, causes=causes)
-    monkeypatch.chdir(export(run))
+    monkeypatch.chdir(export(run, "--weights", weights))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     names = {}
     for kind in ("curriculum", "memory", "challenger", "solver"):
         for code in re.findall(
             r"```python\n(.*?)```", (tmp_path / f"out/round-001/{kind}/README.md").read_text(), re.S
         ):
-            exec(code, names)
+            exec(code.replace("path/to/the/base/model", str(base)), names)
     assert (len(names["curriculum"]), names["memory"]) == (1, diagevo.load_memory(run))
     tokens = names["tokenizer"]("Two and two", return_tensors="pt")
     adapted = AutoPeftModelForCausalLM.from_pretrained(run / "round-001/solver")

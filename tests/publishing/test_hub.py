@@ -10,7 +10,7 @@ import uuid
 
 import pytest
 from helpers import diagevo_command
-from hub_server import READ_TOKEN, WRITE_TOKEN, Fault
+from hub_server import READ_TOKEN, WRITE_TOKEN, Fault, Refusal
 from small_runs import small_run
 
 from diagevo.store.files import sha256
@@ -85,6 +85,19 @@ def test_an_outage_leaves_no_tag_on_half_a_round_and_the_next_call_catches_up(hu
     hub.faults = []
     assert publish(run, online).returncode == 0
     assert_published_once(hub)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault("batch", Refusal(403, message="Private repository storage limit reached, please upgrade your plan")),
+        Fault("commit", Refusal(413, error="You have exceeded your public storage space")),
+    ],
+)
+def test_a_full_account_is_not_taken_for_a_bad_token(hub, online, run, fault):
+    hub.faults = [fault]
+    result = publish(run, online)
+    assert (result.returncode, "storage quota" in result.stderr, "token" in result.stderr) == (1, True, False)
 
 
 def test_kills_at_each_step_of_an_upload_are_caught_up(hub, online, run):

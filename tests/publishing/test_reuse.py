@@ -53,7 +53,10 @@ def test_a_smoke_run_is_published_loaded_by_tag_and_continued_elsewhere(smoke_ru
     hub.mirror(INSTRUCT_MODEL, EMBEDDER)
     root = shutil.copytree(smoke_run[0], tmp_path / "first", copy_function=os.link)
     published = diagevo_command("run", "smoke", "--output-dir", root, "--set", "publish.repo=lab/smoke", env=online)
-    assert (published.returncode, "warning" in published.stderr) == (0, False), published.stderr
+    assert published.returncode == 0, published.stderr
+    # The last round's own warnings, such as that of truncation, are shown again. Publishing adds none.
+    warnings = [line for line in published.stderr.splitlines() if "warning" in line]
+    assert [line for line in warnings if not line.startswith("warning: round 2: ")] == []
     consumer = online | {"HF_HOME": str(tmp_path / "empty"), "HF_TOKEN": READ_TOKEN}
     subprocess.run([sys.executable, "-c", COMPARE_WITH_RUN, root], env=consumer, check=True)
     shutil.rmtree(tmp_path / "empty")

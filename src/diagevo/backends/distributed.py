@@ -29,6 +29,11 @@ def local_size() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if launched_size() > 1 else 1
 
 
+def launched_sharding() -> str:
+    """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""
+    return next((kind for kind in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{kind}") == "true"), "")
+
+
 def world_size() -> int:
     return _group.size() if _group else 1
 
@@ -55,7 +60,7 @@ def joined(device: str) -> Iterator[None]:
     is_ours = not distributed.is_initialized()
     if is_ours:
         # As accelerate would choose: FSDP gathers a checkpoint in main memory.
-        on_gpu = "cuda:nccl,cpu:gloo" if os.environ.get("ACCELERATE_USE_FSDP") == "true" else "nccl"
+        on_gpu = "cuda:nccl,cpu:gloo" if launched_sharding() == "FSDP" else "nccl"
         distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=PATIENCE)
     _group = distributed.new_group(backend="gloo", timeout=PATIENCE)
     try:

@@ -18,12 +18,12 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from diagevo.backends import distributed
 from diagevo.backends.models import compute_dtype, load_model, unsharded
-from diagevo.backends.training import Training, launched_sharding
+from diagevo.backends.training import Training
 from diagevo.recipe import Recipe
 
 
 def loads_once(recipe: Recipe) -> bool:
-    return launched_sharding() == "FSDP" and os.environ.get("FSDP_VERSION") == "2" and recipe.lora is None
+    return distributed.launched_sharding() == "FSDP" and os.environ.get("FSDP_VERSION") == "2" and recipe.lora is None
 
 
 def load_on_first_rank(recipe: Recipe, start: Path | None, dtype: torch.dtype) -> Any:

@@ -17,7 +17,7 @@ from diagevo.backends.grpo_config import grpo_options, keep_deepspeed_weights_in
 from diagevo.backends.importance_sampling import CorrectedGRPOTrainer
 from diagevo.backends.models import compute_dtype, load_format, load_model, unsharded, with_new_adapter
 from diagevo.backends.rollouts import Rollouts
-from diagevo.backends.training import Training, launched_sharding, save_policy, saving_options
+from diagevo.backends.training import Training, save_policy, saving_options
 from diagevo.backends.training_checkpoint import TrainingCheckpoint
 from diagevo.backends.training_monitor import Monitor
 from diagevo.backends.vllm_use import VllmUse
@@ -33,7 +33,9 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
     texts = [prompt_format.text(prompt) for prompt in job.prompts]
     rollouts = Rollouts(recipe, job, prompt_format, dict(zip(texts, job.prompts, strict=True)), vllm, exports)
     with tempfile.TemporaryDirectory() as scratch, progress(job.label, job.updates, "update") as bar:
-        checkpoint = TrainingCheckpoint(job, job.unfinished, launched_sharding()) if job.unfinished else None
+        checkpoint = (
+            TrainingCheckpoint(job, job.unfinished, distributed.launched_sharding()) if job.unfinished else None
+        )
         done = len(texts) // job.updates * len(checkpoint.updates if checkpoint else ())
         dataset = Dataset.from_dict({name: rows[done:] for name, rows in {"prompt": texts, **job.columns}.items()})
         trainer = _trainer(recipe, job, dataset, rollouts, str(job.log_dir) if recipe.report_to else scratch)

@@ -7,7 +7,6 @@ import torch
 
 from diagevo.backends import distributed
 from diagevo.backends.models import compute_dtype, device
-from diagevo.backends.training import launched_sharding
 from diagevo.recipe import Recipe, Role, Runtime
 
 
@@ -77,7 +76,9 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "cast_lm_head_to_fp32": False,
         "gradient_checkpointing": recipe.runtime.activation_checkpointing,
         # Between two reductions, FSDP would hold the whole model's gradients on every GPU. Its shards are in fp32.
-        "accelerator_config": {"gradient_accumulation_kwargs": {"sync_each_batch": launched_sharding() == "FSDP"}},
+        "accelerator_config": {
+            "gradient_accumulation_kwargs": {"sync_each_batch": distributed.launched_sharding() == "FSDP"}
+        },
         "ddp_find_unused_parameters": False,
         "ddp_timeout": int(distributed.PATIENCE.total_seconds()),
         "dataloader_pin_memory": False,

@@ -1,6 +1,8 @@
 """Puts a frozen model on the engine that the recipe asks for, and takes everything off the GPU after a stage."""
 
+import ctypes
 import gc
+import platform
 from pathlib import Path
 
 import torch
@@ -60,5 +62,7 @@ def release_memory() -> None:
         for client in _clients.popitem()[1]:
             client.close()
     gc.collect()
+    if platform.libc_ver()[0] == "glibc":  # which would keep what one stage freed underneath the next
+        ctypes.CDLL(None).malloc_trim(0)
     if torch.cuda.is_available():
         torch.cuda.empty_cache()

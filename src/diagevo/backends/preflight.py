@@ -35,13 +35,24 @@ def check(recipe: Recipe) -> None:
     for tracker in recipe.report_to:
         if find_spec(tracker) is None:
             raise InputError(f"report_to names {tracker}, which is not installed. Run: pip install {tracker}")
-    _check_batches(recipe)
+    if uneven := recipe.uneven_batches(distributed.world_size()):
+        raise InputError(uneven[0])
     check_language_model("model.name", recipe.model)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
     recipe.answers.grader()
     if recipe.memory.enabled and not recipe.start.curriculum:  # with that, only the solver is trained
         check_diagnosis(recipe)
+
+
+def fetch_shapes(recipe: Recipe) -> None:
+    """The models' configurations, which say how much memory they take."""
+    device(recipe.runtime)  # a missing GPU is the better message
+    with _naming("model.name", recipe.model):
+        model_file(recipe.model, "config.json")
+    if recipe.memory.enabled and not recipe.start.curriculum and not recipe.diagnostician.endpoint:
+        with _naming("diagnostician.name", recipe.diagnostician):
+            model_file(recipe.diagnostician, "config.json")
 
 
 def check_diagnosis(recipe: Recipe) -> None:
@@ -52,18 +63,6 @@ def check_diagnosis(recipe: Recipe) -> None:
         check_language_model("diagnostician.name", recipe.diagnostician)
     with _naming("embedder.name", recipe.embedder):
         load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
-
-
-def _check_batches(recipe: Recipe) -> None:
-    ranks = distributed.world_size()
-    for name, role in (("challenger", recipe.challenger), ("solver", recipe.solver))[bool(recipe.start.curriculum) :]:
-        if role.max_updates and role.prompts_per_update % (multiple := role.prompt_multiple(ranks)):
-            steps = f" in {role.optimizer_steps_per_update} optimizer steps" * (role.optimizer_steps_per_update > 1)
-            raise InputError(
-                f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
-                f"equally{steps}. Make {name}.prompts_per_update a multiple of {multiple}, or change the number of "
-                "processes."
-            )
 
 
 def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from jinja2 import TemplateError
-from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 
 from diagevo.errors import InputError
 from diagevo.method.protocols import Message, Prompt
@@ -77,5 +76,7 @@ class PromptFormat:
         """A base model's own end token is often not the one that ends a turn in its chat template."""
         tokens = {*(declared if isinstance(declared, list) else [declared]), self.tokenizer.eos_token_id}
         if self.is_chat:
+            from trl.chat_template_utils import get_chat_template_end_of_turn_token_id  # all that sampling needs of TRL
+
             tokens.add(get_chat_template_end_of_turn_token_id(self.tokenizer))
         return {token for token in tokens if token is not None}

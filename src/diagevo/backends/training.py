@@ -1,6 +1,5 @@
 """What a role is trained on, and how its weights are taken out of a trainer."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,11 +34,6 @@ class Training:
     def updates_done(self, trainer_state: Any) -> int:
         """The trainer counts optimizer steps."""
         return trainer_state.global_step // self.role.optimizer_steps_per_update
-
-
-def launched_sharding() -> str:
-    """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""
-    return next((kind for kind in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{kind}") == "true"), "")
 
 
 def is_sharded(trainer: Any) -> bool:

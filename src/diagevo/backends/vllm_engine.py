@@ -42,7 +42,7 @@ class VllmEngine:
         model, self._settings = clients[0].model, clients[0].runtime.vllm
         self.context = usable_context(model, self._settings.max_context_tokens)
         self.clients, self._checkpoint, self._turn_stops = clients, checkpoint, prompt_format.turn_stops
-        self._end_tokens = sorted(prompt_format.end_tokens(declared_end_tokens(model)))
+        self.end_tokens = sorted(prompt_format.end_tokens(declared_end_tokens(model)))
 
     def prepare(self) -> None:
         if self.clients[0].use.on_users_server:
@@ -87,7 +87,8 @@ class VllmEngine:
             "repetition_penalty": 1.0,
             "seed": int(row.rng.integers(1 << 62)),
             "stop": [] if schema else [*sampling.stop, *self._turn_stops],
-            "stop_token_ids": self._end_tokens,
+            "stop_token_ids": self.end_tokens,
+            "ignore_eos": not self.end_tokens,
             "structured_outputs": {"json": schema} if schema else None,
             "return_token_ids": True,
             "logprobs": None if row.log_probs is None else 0,  # 0 is the sampled token's alone

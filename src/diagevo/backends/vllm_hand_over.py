@@ -34,6 +34,10 @@ _TOLERANCE = 0.1
 _Variant = Callable[[], AbstractContextManager[Any]]  # in it, the model has other weights
 
 
+class _RefusalError(DiagevoError):
+    """The engine started, and then failed."""
+
+
 @dataclass(frozen=True)
 class _Change:
     model: Any  # has the weights of the last checkpoint
@@ -49,14 +53,18 @@ def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens:
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         change = _new_adapters(model, recipe, scratch) if recipe.lora else _new_weights(model, scratch)
-        first, *handed_over = _sampled(recipe, use, [None, *change.checkpoints, None], context_tokens)
+        sampled = _sampled(recipe, use, change.checkpoints, context_tokens)
+    except _RefusalError as error:
+        if use.on_users_server:
+            raise
+        return f"fails when it is handed weights or put to sleep ({error})."
     finally:
         release_memory()
         shutil.rmtree(scratch, ignore_errors=True)
     try:
         if device(recipe.runtime) == "cuda" and model.get_memory_footprint() < 0.8 * torch.cuda.mem_get_info()[0]:
             change.model.cuda()
-        return _judge(change, first, handed_over)
+        return _judge(change, *sampled)
     finally:
         change.model.to("meta")
         release_memory()
@@ -103,39 +111,34 @@ def _negated(weights: Sequence[torch.Tensor], stride: int) -> Iterator[None]:
     _negate(weights, stride)
 
 
-def _sampled(
-    recipe: Recipe, use: VllmUse, checkpoints: Sequence[Path | None], context_tokens: int
-) -> list[list[Row] | DiagevoError]:
-    """A few completions from each checkpoint, up to the first that the engine refuses."""
+def _sampled(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_tokens: int) -> list[list[Row]]:
+    """A few completions from the model's own weights, from the last of the `changed`, and from its own again."""
     prompt_format = load_format(recipe.model)
-    clients = vllm_clients(recipe.model, recipe.runtime, replace(use, reloads=True))
+    [client] = vllm_clients(recipe.model, recipe.runtime, replace(use, reloads=True))
+    client.start(None)
+    client.connect()
+    require_context(client, context_tokens)
     text = prompt_format.encode(recipe.solver.prompts.build(recipe.subject, "What is 12 + 7? " * _PROMPT_TOKENS))
+    prompt = text[: min(_PROMPT_TOKENS, client.context // 2)]
 
     def sample(checkpoint: Path | None, sampling: Sampling = _SAMPLING) -> list[Row]:
-        engine = VllmEngine(clients, checkpoint, prompt_format)
-        prompt = text[: min(_PROMPT_TOKENS, (engine.context or len(text)) // 2)]
-        length = min(sampling.max_tokens, len(prompt))
-        rows: list[Row] = []
-        while sum(len(row.tokens) for row in rows) < length:  # a row may end at once
-            more = [Row(prompt, length, np.random.default_rng([len(rows), n]), log_probs=[]) for n in range(_ROWS)]
-            engine.complete(more, sampling, "checking vLLM")
-            rows += more
+        engine, length = VllmEngine([client], checkpoint, prompt_format), min(sampling.max_tokens, len(prompt))
+        engine.end_tokens = []  # a row that ended at once would show nothing
+        rows = [Row(prompt, length, np.random.default_rng(seed), log_probs=[]) for seed in range(_ROWS)]
+        try:
+            engine.complete(rows, sampling, "checking vLLM")
+        except DiagevoError as error:
+            raise _RefusalError(str(error)) from None
         return rows
 
-    results: list[list[Row] | DiagevoError] = [sample(checkpoints[0])]
-    require_context(clients[0], context_tokens)
-    try:
-        results += (sample(checkpoint) for checkpoint in checkpoints[1:])
-        # Of a single candidate, the log-probability after top-p would be 0.
-        certain = sample(None, replace(_SAMPLING, max_tokens=4, top_p=1e-6))
-    except DiagevoError as error:
-        return [*results, error]
-    if min(value for row in certain for value in row.log_probs or ()) >= 0:
+    first, *_, last, back = (sample(checkpoint) for checkpoint in (None, *changed, None))
+    # Of a single candidate, the log-probability after top-p would be 0.
+    if min(value for row in sample(None, replace(_SAMPLING, top_p=1e-6)) for value in row.log_probs or ()) >= 0:
         raise DiagevoError("vLLM must report log-probabilities before top-p. Start it without --logprobs-mode.")
-    return results
+    return [first, last, back]
 
 
-def _judge(change: _Change, first: Any, handed_over: Sequence[list[Row] | DiagevoError]) -> str | None:
+def _judge(change: _Change, first: list[Row], changed: list[Row], back: list[Row]) -> str | None:
     @torch.no_grad()
     def expected(rows: Sequence[Row], variant: _Variant) -> torch.Tensor:
         found = []
@@ -150,9 +153,6 @@ def _judge(change: _Change, first: Any, handed_over: Sequence[list[Row] | Diagev
         theirs = torch.tensor([value for row in rows for value in row.log_probs or ()])
         return float((theirs - log_probs).abs().mean())
 
-    *_, changed, back = [first, *handed_over]
-    if isinstance(back, DiagevoError):
-        return f"fails when it is handed weights. {back}"
     right = expected(changed, nullcontext)
     wrong = {fault: expected(changed, variant) for fault, variant in change.stale.items()}
     limit = _TOLERANCE * min(float((right - each).abs().mean()) for each in wrong.values())

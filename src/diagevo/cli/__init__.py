@@ -13,6 +13,7 @@ from diagevo.cli import assess, inspect, publish, samples
 from diagevo.cli.flags import add_overrides
 from diagevo.cli.signals import Stopper
 from diagevo.errors import DiagevoError, InputError
+from diagevo.gpu_check import PARTS, check_gpu
 from diagevo.recipe_file import bundled_names, load_recipe
 from diagevo.secrets import for_logs
 from diagevo.stages.catalog import BY_NAME
@@ -32,7 +33,8 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="run a recipe's rounds; the same command resumes", allow_abbrev=False)
     _add_recipe_arguments(run)
-    run.add_argument("--dry-run", action="store_true", help="print what each stage will do, and load no model")
+    run.add_argument("--dry-run", action="store_true", help="print what the run needs, and load no model")
+    run.add_argument("--gpus", metavar="NxNAME", help="for --dry-run: plan for these GPUs, such as 8xH100 or 4x48GB")
 
     stage = commands.add_parser("stage", help="run one stage of one round", allow_abbrev=False)
     stage.add_argument("name", choices=_STAGES, metavar="NAME", help=", ".join(_STAGES))
@@ -40,6 +42,10 @@ def _parser() -> argparse.ArgumentParser:
     stage.add_argument("--round", type=int, required=True, metavar="T", help="the round, counted from 1")
     for command in (run, stage):
         command.set_defaults(handler=_train)
+    check = commands.add_parser("gpu-check", help="try this machine's GPU before a long run", allow_abbrev=False)
+    check.add_argument("--tiny", action="store_true", help="at a tiny size, which also runs on a CPU")
+    check.add_argument("--only", action="extend", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
+    check.set_defaults(handler=lambda arguments: check_gpu(arguments.only or PARTS, arguments.tiny))
     inspect.add_commands(commands)
     assess.add_commands(commands)
     publish.add_command(commands)
@@ -56,6 +62,8 @@ def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
 def _train(arguments: argparse.Namespace) -> None:
     # First, so that a bad recipe does not wait for the imports below.
     load_recipe(arguments.recipe, arguments.overrides)
+    if getattr(arguments, "gpus", None) is not None and not arguments.dry_run:
+        raise InputError("--gpus is for --dry-run. A run takes its GPUs from `accelerate launch --num_processes`.")
     from diagevo import loop
 
     root = loop.run_root(arguments.recipe, arguments.output_dir)
@@ -71,7 +79,7 @@ def _train(arguments: argparse.Namespace) -> None:
     elif arguments.dry_run:
         from diagevo.plan import describe_plan
 
-        print(describe_plan(recipe, root))
+        print(describe_plan(recipe, root, arguments.gpus))
     else:
         loop.run_rounds(recipe, root)
         say(f"Finished. The run is in {root}, and its report in {root / REPORT}.")

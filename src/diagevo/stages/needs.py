@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from diagevo.backends.model_size import count_parameters
+from diagevo.backends.model_size import shape_of
 from diagevo.errors import DiagevoError
 from diagevo.method.batching import solver_updates
 from diagevo.recipe import Recipe
@@ -83,12 +83,18 @@ def _checks(recipe: Recipe) -> list[Work]:
     ]
 
 
-def model_bytes(recipe: Recipe, parameters: int) -> float:
-    if recipe.lora is None:
-        return parameters * _BYTES_PER_WEIGHT
-    # A layer of width d has about 12 d^2 weights and 18 d r adapter weights, and a model about d / 100 layers.
-    width = (parameters * 100 / 12) ** (1 / 3)
-    return parameters * 1.5 * recipe.lora.rank / width * _BYTES_PER_WEIGHT
+def model_bytes(recipe: Recipe) -> float:
+    """Of a stored challenger or solver. 0 while the model's size is unknown."""
+    if not (shape := shape_of(recipe.model)):
+        return 0
+    return _BYTES_PER_WEIGHT * (shape.adapter_parameters(recipe.lora.rank) if recipe.lora else shape.parameters)
+
+
+def release_bytes(recipe: Recipe) -> float:
+    """Of one round's release."""
+    shape, weights, works = shape_of(recipe.model), recipe.publish.weights, round_plan(recipe)
+    whole = shape.parameters * {"fp32": 4, "bf16": 2, "adapter": 0}[weights] if shape else 0
+    return sum(work.stores_model for work in works) * (whole + bool(recipe.lora) * model_bytes(recipe))
 
 
 def passing_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float) -> float:
@@ -100,17 +106,19 @@ def passing_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float)
     return (3 * checkpoints + exported) * bytes_per_model
 
 
+def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) -> float:
+    """The most that these works add to a run directory which already has that many models."""
+    each_model, models = model_bytes(recipe), sum(work.stores_model for work in works)
+    if keep := recipe.runtime.keep_checkpoints:
+        models = min(models, max(2 * (keep + 1 + bool(recipe.stopping)) - stored_models, 1))
+    return sum(work.disk(0) for work in works) + models * each_model + passing_bytes(recipe, works, each_model)
+
+
 def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None:
     """`steps` are those that are left to run."""
-    counted = count_parameters(recipe.model)
-    each_model = model_bytes(recipe, counted[0]) if counted else 0
     plan = round_plan(recipe)
-    works = [work for _, stage in steps for work in plan if work.stage == stage.name]
-    models = sum(work.stores_model for work in works)
-    if keep := recipe.runtime.keep_checkpoints:
-        stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))
-        models = min(models, max(2 * (keep + 1 + bool(recipe.stopping)) - stored, 1))
-    needed = sum(work.disk(0) for work in works) + models * each_model + passing_bytes(recipe, works, each_model)
+    stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))
+    needed = disk_bytes(recipe, [work for _, stage in steps for work in plan if work.stage == stage.name], stored)
     if (free := shutil.disk_usage(run.root).free + run.unfinished_bytes()) < needed:
         raise DiagevoError(
             f"The disk of {run.root} has {size(free)} free, and the stages that are left need up to {size(needed)}. "

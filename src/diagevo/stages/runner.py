@@ -17,7 +17,7 @@ from diagevo.recipe_file import dump_recipe
 from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, Stage
 from diagevo.stages.faults import DiskFullError, explained, memory_advice
 from diagevo.stages.resume import check_unfinished, completed_steps, settings_of, settings_to_bind, verified_inputs
-from diagevo.stages.schedule import Schedule
+from diagevo.stages.schedule import Schedule, Step
 from diagevo.store.files import write_json, write_text
 from diagevo.store.progress import read_progress, recording
 from diagevo.store.run_directory import FETCH, METRICS, RECIPE, RunDirectory, StoredFile
@@ -115,8 +115,11 @@ class Runner:
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.backends import preflight  # the first import of torch: a finished run never needs it
 
+            steps = (schedule or self.schedule).steps(self._recipe.rounds)[len(self._complete) :]
+            steps = steps[: 1 if self._one_stage else None]
+            self._check_memory(steps)  # before the weights are downloaded
             preflight.check(self._recipe)
-            self._check_disk(schedule)  # now that the model is here, and its size is known
+            self._check_disk(steps)  # now that the model is here, and its size is known
             with explained("The check of vLLM", "train_solver", self.directory.root):
                 self._vllm_reloads = preflight.check_vllm(self._recipe, self.directory)
             self.store_recipe()
@@ -125,12 +128,20 @@ class Runner:
     def store_recipe(self) -> None:
         write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
 
-    def _check_disk(self, schedule: Schedule | None) -> None:
+    def _check_memory(self, steps: list[Step]) -> None:
+        if self._recipe.runtime.check_memory:
+            from diagevo.backends.machine import launched_machine
+            from diagevo.backends.preflight import fetch_shapes
+            from diagevo.stages.memory_needs import check_memory
+
+            fetch_shapes(self._recipe)
+            check_memory(self._recipe, launched_machine(self._recipe), {stage.name for _, stage in steps})
+
+    def _check_disk(self, steps: list[Step]) -> None:
         if self._recipe.runtime.check_disk:
             from diagevo.stages.needs import check_disk
 
-            steps = (schedule or self.schedule).steps(self._recipe.rounds)[len(self._complete) :]
-            check_disk(self._recipe, self.directory, steps[: 1 if self._one_stage else None])
+            check_disk(self._recipe, self.directory, steps)
 
     def _execute(self, number: int, stage: Stage, unfinished: Unfinished) -> dict[str, Any]:
         from diagevo.stages.context import Context

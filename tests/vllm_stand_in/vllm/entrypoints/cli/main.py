@@ -1,80 +1,58 @@
-"""Stands in for `vllm serve`, whose published package needs a GPU. It writes down each call for the tests to check.
-
-A completion starts with a checksum of the checkpoint that it holds, so a test can tell which one answered.
-"""
+"""Stands in for `vllm serve` in the faults that a real server does not have on demand. `--fault` names one."""
 
 import json
 import os
 import socket
 import subprocess
 import sys
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-from safetensors.numpy import load_file
-
-MODEL, OPTIONS = sys.argv[2], dict(argument.partition("=")[::2] for argument in sys.argv[3:])
-
-
-def tokens_of(folder):
-    weights = load_file(next(Path(folder).glob("*.safetensors")))
-    return [1000 + int(sum(abs(weight).sum(dtype="float64") for weight in weights.values()) * 1000) % 40_000]
-
-
-def note(**event):
-    with Path(os.environ["STAND_IN_LOG"]).open("a") as log:
-        log.write(json.dumps(event) + "\n")
+OPTIONS = dict(argument.partition("=")[::2] for argument in sys.argv[3:])
+FAULT = OPTIONS.get("--fault")
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        reply = self.act(self.path.partition("?")[0], body)
-        note(method=self.command, path=self.path, body=body, reply=reply)
-        self.send_response(200 if reply is not None else 400)
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, reply = self.act(self.path.partition("?")[0])
+        self.send_response(status)
         self.end_headers()
-        self.wfile.write(json.dumps(reply).encode())
+        self.wfile.write((reply if isinstance(reply, str) else json.dumps(reply)).encode())
 
     do_POST = do_GET
 
-    def act(self, path, body):
-        server = self.server
-        if path in ("/sleep", "/wake_up"):
-            server.asleep = path == "/sleep"
-        elif path == "/v1/models":
-            return {"data": [{"id": MODEL, "root": MODEL, "max_model_len": 64}]}
-        elif server.asleep or body.get("max_tokens") == 13:
-            return None
-        elif path == "/collective_rpc":
-            server.models[MODEL] = tokens_of(body["kwargs"]["weights_path"])
-        elif path == "/v1/load_lora_adapter":
-            server.models[body["lora_name"]] = tokens_of(body["lora_path"])
-        elif path == "/v1/unload_lora_adapter":
-            del server.models[body["lora_name"]]
-        elif path == "/v1/completions":
-            return {
-                "choices": [
-                    {"token_ids": [*server.models[body["model"]], 50 + body["seed"] % 50], "finish_reason": "stop"}
-                ]
-            }
-        return {"success": True} if path == "/reset_prefix_cache" else {}
+    def act(self, path):
+        if path == "/v1/models":
+            return 200, {"data": [{"id": sys.argv[2], "max_model_len": 10 if FAULT == "short" else 1024}]}
+        if path == "/metrics":
+            return 200, f"vllm:generation_tokens_total {time.monotonic() if FAULT == 'slow' else 0}\n"
+        if f"hangs on {path}" == FAULT:
+            time.sleep(600)
+        if path != "/v1/completions":
+            return 200, {"success": FAULT != "keeps its cache"}
+        if FAULT == "dies":
+            print("RuntimeError: the engine is dead", flush=True)
+            os._exit(1)
+        time.sleep(7 * (FAULT == "slow"))
+        return 200, {"choices": [{"token_ids": [5], "finish_reason": "abort" if FAULT == "aborts" else "stop"}]}
 
     def log_message(self, *_):
         pass
 
 
 class Server(ThreadingHTTPServer):
-    address_family, request_queue_size = socket.AF_UNIX if "--uds" in OPTIONS else socket.AF_INET, 128
+    address_family, request_queue_size = socket.AF_UNIX, 128
 
     def server_bind(self):
         self.socket.bind(self.server_address)
 
 
 if __name__ == "__main__":
-    if "--fail" in OPTIONS:
-        sys.exit("ValueError: No available memory for the cache blocks.")
     worker = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-    note(arguments=sys.argv[1:], environment=dict(os.environ), pids=[os.getpid(), worker.pid])
-    server = Server(OPTIONS.get("--uds") or ("127.0.0.1", int(OPTIONS["--port"])), Handler)
-    server.asleep, server.models = False, {MODEL: tokens_of(MODEL)}
-    server.serve_forever()
+    shown = {name: value for name, value in os.environ.items() if name.startswith(("CUDA", "VLLM", "TORCH"))}
+    print(json.dumps({"arguments": sys.argv[1:], "environment": shown, "pids": [os.getpid(), worker.pid]}), flush=True)
+    if FAULT == "no memory":
+        sys.exit("ValueError: No available memory for the cache blocks.")
+    time.sleep(600 * (FAULT == "never starts"))
+    Server(OPTIONS["--uds"], Handler).serve_forever()
