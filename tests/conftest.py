@@ -24,10 +24,11 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker makes the smoke run, and gets every test that reads it."""
+    """One worker makes the smoke run, and gets every test that reads it. That run takes minutes, so they are slow."""
     for item in items:
         if "smoke_run" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("smoke"))
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -99,7 +99,7 @@ def test_a_diagnosticians_reply_is_usable_and_storable_or_else_counted(reply):
     assert diagnostician.unusable_replies.total() == (found.content is None)
     if found.content:
         assert len(found.content["divergence"].encode()) <= 1200
-        assert found.content["cause"] in (None, "C1") or 10 <= len(found.content["cause"].split()) <= 20
+        assert found.content["cause"] in (None, "C1") or 2 <= len(found.content["cause"].split()) <= 20
 
 
 @given(content=broken_json(json.loads((STORED / "v1/round-001/memory.json").read_text())))

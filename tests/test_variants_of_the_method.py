@@ -38,10 +38,17 @@ def test_an_ablation_changes_one_section_of_the_papers_recipe(path):
     assert len({line.partition(".")[0] for line in changes}) == 1
 
 
+BATCHES = [
+    f"{role}.{key}"
+    for role in ("challenger", "solver")
+    for key in ("max_updates", "prompts_per_update", "optimizer_steps_per_update")
+]
+
+
 @pytest.mark.parametrize(
     ("name", "sizes"),
     [
-        ("r-zero", ("challenger.max_completion_tokens", "challenger.prompts_per_update", "solver.prompts_per_update")),
+        ("r-zero", ("challenger.max_completion_tokens", "solver.max_passes", "curriculum.enough_questions", *BATCHES)),
         ("shuffled-labels", ()),
     ],
 )

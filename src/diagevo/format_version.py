@@ -5,6 +5,7 @@ from pathlib import Path
 from diagevo.errors import InputError
 
 FORMAT_VERSION = 1
+RECIPE, MARKER = "recipe.yaml", "run.json"  # in a run directory
 
 
 class NewerFormatError(InputError):

@@ -12,12 +12,12 @@ from diagevo.backends import distributed
 from diagevo.backends.watchdog import progress_expected, watchdog
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
-from diagevo.recipe_file import RecipeSource, load_recipe, locate, values_to_keep
+from diagevo.recipe_file import RecipeSource, is_recipe_of_a_run, load_recipe, locate, values_to_keep
 from diagevo.stages.catalog import BY_NAME
 from diagevo.stages.pruning import Pruner
 from diagevo.stages.runner import Runner, open_run
 from diagevo.store.best_round import BEST
-from diagevo.store.run_directory import MARKER, RECIPE, RunDirectory
+from diagevo.store.run_directory import RECIPE, RunDirectory
 from diagevo.terminal.console import say, warn
 from diagevo.terminal.summary import round_summary
 
@@ -167,4 +167,4 @@ def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:
     if isinstance(recipe, Mapping):
         raise InputError("A recipe that is a mapping has no name, so it needs an output_dir.")
     path = locate(recipe)
-    return path.parent if path.name == RECIPE and (path.parent / MARKER).exists() else Path("runs", path.stem)
+    return path.parent if is_recipe_of_a_run(path) else Path("runs", path.stem)

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from diagevo.bundled import bundled_folder
 from diagevo.errors import InputError
-from diagevo.format_version import FORMAT_VERSION, check_version
+from diagevo.format_version import FORMAT_VERSION, MARKER, RECIPE, check_version
 from diagevo.limits import MAX_RECIPE_ANCESTORS
 from diagevo.recipe import Recipe
 from diagevo.recipe_errors import explain, takes_text
@@ -67,6 +67,10 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mappi
         raise InputError(explain(error, layers)) from None
 
 
+def is_recipe_of_a_run(path: Path) -> bool:
+    return path.name == RECIPE and (path.parent / MARKER).exists()
+
+
 def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A stored recipe's settings, completed with what its run did about the keys that were added since."""
     return _merge(_nested(_EARLIER_VALUES), stored)
@@ -85,7 +89,10 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[s
     """The settings of the file and of its ancestors, each with its origin, the oldest first."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself: {' -> '.join(file.name for file in (*children, path))}.")
-    return _inherit(str(path), read_settings(path), path.parent, (*children, path.resolve()))
+    settings = read_settings(path)
+    if is_recipe_of_a_run(path):  # the earliest lack their version
+        settings.setdefault("format_version", FORMAT_VERSION)
+    return _inherit(str(path), settings, path.parent, (*children, path.resolve()))
 
 
 def read_settings(path: Path) -> dict[str, Any]:

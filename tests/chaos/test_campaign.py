@@ -3,7 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_quick_part_of_the_campaign_is_survived():
     command = [sys.executable, Path(__file__).with_name("campaign.py"), "--quick", "--workers", "1"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

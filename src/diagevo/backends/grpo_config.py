@@ -52,10 +52,9 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "repetition_penalty": 1.0,
         "use_vllm": False,  # its own engine could neither serve the frozen solver nor give its memory back
         "use_transformers_continuous_batching": False,
-        # Without a cap, every weight is held at 1 and the gap is only recorded.
-        "vllm_importance_sampling_correction": True,
+        "vllm_importance_sampling_correction": role.importance_cap is not None,
         "vllm_importance_sampling_mode": "token_truncate",
-        "vllm_importance_sampling_clip_min": None if role.importance_cap else 1.0,
+        "vllm_importance_sampling_clip_min": None,
         "vllm_importance_sampling_clip_max": role.importance_cap or 1.0,
         # The optimizer.
         "optim": "adamw_torch_fused",

@@ -19,6 +19,12 @@ _SAMPLED, _OLD = "sampling_per_token_logps", "old_per_token_logps"
 
 
 class CorrectedGRPOTrainer(PackedGRPOTrainer):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        if not self.args.vllm_importance_sampling_correction:  # every weight is held at 1, and the gap is recorded
+            self.vllm_importance_sampling_correction = True
+            self.vllm_importance_sampling_clip_min = self.vllm_importance_sampling_clip_max = 1.0
+
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         batch = super()._generate_and_score_completions(inputs)
         if _SAMPLED in batch and self.temperature != 1:

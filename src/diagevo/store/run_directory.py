@@ -10,13 +10,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from diagevo.errors import InputError
+from diagevo.format_version import MARKER, RECIPE
 from diagevo.store.files import flush_to_disk, read_json, read_record, sha256, write_json
 
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
 ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
 MEMORY, METRICS = "memory.json", "metrics.json"
-RECIPE, MARKER = "recipe.yaml", "run.json"
 REPORT = "report.html"
 PRUNED = "pruned.json"  # says that a round's models are gone on purpose
 FETCH = "fetch"  # the record of what a run started from
