@@ -46,7 +46,7 @@ def test_each_gpu_recipe_fits_the_hardware_that_the_manual_names(plan, name):
 
 def test_the_figures_follow_the_settings(plan):
     text = plan("qwen3-8b", "8xH100")
-    assert figure(plan("qwen3-8b", "16xH100"), "GPU memory") < figure(text, "GPU memory")
+    assert figure(plan("qwen3-8b", "16xH100"), "in training") < figure(text, "in training") < figure(text, "GPU memory")
     assert figure(plan("qwen3-8b", "8xH100", "runtime.keep_checkpoints=1"), "total disk") < figure(text, "total disk")
     assert figure(text, "release size") == pytest.approx(2 * 2 * 8.19, abs=0.1)
     assert "The releases do not fit the 100 GB" in text

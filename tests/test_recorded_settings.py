@@ -11,6 +11,7 @@ from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, STAGES
 
 # They change no finished result: a server may move, and a larger budget only lets a vote go on that kept too little.
 HARMLESS = ("runtime", "report_to", "curriculum.max_candidates", "diagnostician.endpoint", "embedder.endpoint")
+FIXED_BY_THE_FIRST_STAGE = ("start",)  # a run that began without it cannot gain it
 CHECKS = ["verification.responses_per_check=1", "verification.min_share=0", "verification.max_completion_tokens=2"]
 
 
@@ -45,7 +46,7 @@ def reads(monkeypatch):
 
 def unrecorded(reads, stages):
     """A setting that an earlier stage has recorded is fixed too."""
-    fixed, found = list(HARMLESS), set()
+    fixed, found = [*HARMLESS, *FIXED_BY_THE_FIRST_STAGE], set()
     for stage in stages:
         fixed += stage.settings
         found |= {
@@ -56,7 +57,7 @@ def unrecorded(reads, stages):
 
 @pytest.mark.parametrize("settings", [[], ["rounds=1", "lora.rank=2", "challenger.max_updates=0", *CHECKS]])
 def test_no_stage_reads_a_setting_that_it_does_not_record(stored_run, reads, settings):
-    diagevo.run("tiny.yaml", overrides=["curriculum.min_questions=14", *settings])
+    diagevo.run("tiny.yaml", overrides=["curriculum.min_questions=14", "challenger.max_updates=1", *settings])
     assert {"solver.max_updates", "filter.tau"} < reads["vote"]
     assert unrecorded(reads, STAGES) == set()
 

@@ -9,7 +9,7 @@ from diagevo.backends.model_size import count_parameters, shape_of
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Publish
-from diagevo.stages.memory_needs import peaks, shortages
+from diagevo.stages.memory_needs import Peak, peaks, shortages
 from diagevo.stages.named_files import check_files
 from diagevo.stages.needs import Work, disk_bytes, model_bytes, passing_bytes, release_bytes, round_plan
 from diagevo.stages.time_needs import round_duration
@@ -81,7 +81,7 @@ def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[st
     if not (shape := shape_of(recipe.model)):
         return [f"  Memory and time are unknown until the config.json of {recipe.model.name} is downloaded."]
     found, time = peaks(recipe, machine), round_duration(recipe, machine, shape)
-    on_gpu, in_main = max(found, key=lambda peak: peak.gpu), max(found, key=lambda peak: peak.main)
+    in_main = max(found, key=lambda peak: peak.main)
     disk, release = disk_bytes(recipe, round_plan(recipe) * rounds), release_bytes(recipe)
     faults = shortages([peak for peak in found if peak.stage != "evaluate"], machine)
     if machine.main_memory:  # it is this machine
@@ -90,7 +90,7 @@ def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[st
             faults.append(f"The disk has only {size(free)} free. Set runtime.keep_checkpoints=1, or move the run.")
     faults += recipe.uneven_batches(machine.ranks)
     return [
-        *([f"  GPU memory     {size(on_gpu.gpu)} on each GPU at the peak, in {on_gpu.stage}"] if machine.gpu else []),
+        *(_gpu_memory(found) if machine.gpu else []),
         f"  main memory    {size(in_main.main)} at the peak, in {in_main.stage}",
         f"  total disk     {size(disk)}",
         f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {recipe.publish.weights}",
@@ -99,6 +99,16 @@ def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[st
         *time.assumptions,
         _hub_verdict(recipe, release * rounds),
         *(["The run does not fit.", *(f"  {fault}" for fault in faults)] if faults else ["The run fits."]),
+    ]
+
+
+def _gpu_memory(found: list[Peak]) -> list[str]:
+    """vLLM fills whatever share it is given, so the peak of training says more about what would fit."""
+    highest = max(found, key=lambda peak: peak.gpu)
+    training = max(peak.gpu for peak in found if peak.stage.startswith("train_"))
+    return [
+        f"  GPU memory     {size(highest.gpu)} on each GPU at the peak, in {highest.stage}",
+        f"  in training    {size(training)} on each GPU",
     ]
 
 

@@ -231,6 +231,12 @@ class Recipe(Settings):
         """The protocol's prompts ask for a box, and are graded as mathematics."""
         return self.answers if self.evaluation.prompts == "solver" else Answers()
 
+    @property
+    def loaded_models(self) -> dict[str, Pretrained]:
+        """By their keys, those that the run loads itself."""
+        helpers = ("diagnostician", "embedder") if self.memory.enabled and not self.start.curriculum else ()
+        return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
+
     def uneven_batches(self, ranks: int) -> list[str]:
         """A message for each trained role whose completions so many processes cannot share equally."""
         roles = [("challenger", self.challenger), ("solver", self.solver)][bool(self.start.curriculum) :]

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 import httpx
 from safetensors import SafetensorError
@@ -48,11 +49,10 @@ def check(recipe: Recipe) -> None:
 def fetch_shapes(recipe: Recipe) -> None:
     """The models' configurations, which say how much memory they take."""
     device(recipe.runtime)  # a missing GPU is the better message
-    with _naming("model.name", recipe.model):
-        model_file(recipe.model, "config.json")
-    if recipe.memory.enabled and not recipe.start.curriculum and not recipe.diagnostician.endpoint:
-        with _naming("diagnostician.name", recipe.diagnostician):
-            model_file(recipe.diagnostician, "config.json")
+    for key, model in recipe.loaded_models.items():
+        with _naming(f"{key}.name", model):
+            if key != "embedder" and model_file(model, "config.json") and Path(model.name).is_dir():
+                check_weights(model)  # and so is a folder without weights
 
 
 def check_diagnosis(recipe: Recipe) -> None:

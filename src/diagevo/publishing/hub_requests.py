@@ -5,6 +5,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import httpx
 from huggingface_hub import constants, get_token, set_client_factory
@@ -61,7 +62,9 @@ def _refuse_if_over_quota(error: BaseException) -> None:
     """The Hub says so with a 403, as it does of a bad token, or inside its reply about large files."""
     for each in _chain(error):
         if not isinstance(each, OSError) or isinstance(each, HfHubHTTPError):  # a disk has a quota too
-            said = getattr(each, "server_message", None) or str(each)
+            said = str(each)
+            with suppress(AttributeError, httpx.ResponseNotRead):  # the client leaves the `message` of Git LFS out
+                said += each.response.text  # type: ignore[union-attr]
             if found := _OVER_QUOTA.search(said):
                 raise DiagevoError(
                     f"The account's storage quota on the Hub is used up ({without_secrets(found[0])!r}). Delete old "

@@ -15,10 +15,7 @@ from diagevo.store.release_sources import local_folder
 
 def check_files(recipe: Recipe) -> None:
     """Whatever the recipe names on this machine. What is on the Hub is for the run to find."""
-    models: dict[str, Pretrained] = {"model": recipe.model}
-    if recipe.memory.enabled and not recipe.start.curriculum:
-        models |= {key: each for key in ("diagnostician", "embedder") if not (each := getattr(recipe, key)).endpoint}
-    for key, model in models.items():
+    for key, model in recipe.loaded_models.items():
         if fault := _model_fault(model, needs_weights=key != "embedder"):
             raise InputError(f"{key}.name = {model.name!r} cannot be loaded: {fault}.")
     for kind, source in recipe.start.sources.items():
