@@ -20,7 +20,7 @@ from diagevo.backends.models import compute_dtype, device, load_format, load_mod
 from diagevo.backends.sampler import Row
 from diagevo.backends.training import saving_options
 from diagevo.backends.vllm_engine import VllmEngine, require_context
-from diagevo.backends.vllm_use import VllmUse
+from diagevo.backends.vllm_use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.errors import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.recipe import Recipe
@@ -28,6 +28,7 @@ from diagevo.recipe import Recipe
 _PROMPT_TOKENS = 136  # more than a block of the prefix cache, so that a cache that outlives its weights shows too
 _ROWS, _SAMPLING = 2, Sampling(max_tokens=24, temperature=1.0, top_p=1.0)
 _STRIDE = 12  # of the columns that are changed
+_ADAPTER_SCALE = 6
 # Rounding may part the engine from transformers by this share of what the least visible stale part would.
 _TOLERANCE = 0.1
 
@@ -88,7 +89,11 @@ def _new_adapters(base: Any, recipe: Recipe, scratch: Path) -> _Change:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = with_new_adapter(base, recipe, init_lora_weights=False)
-    first = partial(_negated, [weight for name, weight in model.named_parameters() if "_B." in name], 1)
+    assert recipe.lora
+    outputs = [weight for name, weight in model.named_parameters() if "_B." in name]
+    for weight in outputs:  # as large whatever the recipe's alpha
+        weight.data *= _ADAPTER_SCALE * recipe.lora.rank / recipe.lora.alpha
+    first = partial(_negated, outputs, 1)
     with first():
         model.save_pretrained(scratch / "first", **saving_options(model))
     model.save_pretrained(scratch / "second", **saving_options(model))
@@ -156,10 +161,10 @@ def _judge(change: _Change, first: list[Row], changed: list[Row], back: list[Row
     right = expected(changed, nullcontext)
     wrong = {fault: expected(changed, variant) for fault, variant in change.stale.items()}
     limit = _TOLERANCE * min(float((right - each).abs().mean()) for each in wrong.values())
-    if not (found := gap(first, expected(first, change.original))) < limit:
+    if not (found := gap(first, expected(first, change.original))) < max(limit, LARGEST_USUAL_GAP):
         raise DiagevoError(
-            f"Before any hand-over, vLLM's log-probabilities differ from transformers' by {found:.3g} a token, where "
-            f"{limit:.3g} would pass. It does not compute this model as the trainer does: check its weights and flags."
+            f"Before any hand-over, vLLM's log-probabilities differ from transformers' by {found:.3g} a token. "
+            "It does not compute this model as the trainer does: check its weights and flags."
         )
     if not (found := gap(changed, right)) < limit:
         fault = min(wrong, key=lambda each: gap(changed, wrong[each]))

@@ -10,6 +10,7 @@ from pathlib import Path
 from diagevo.recipe import Runtime
 
 CPU_CACHE_BYTES = 1 << 30  # for keys and values, unless VLLM_CPU_KVCACHE_SPACE says otherwise
+LARGEST_USUAL_GAP = 0.1  # that rounding leaves between its log-probability of a token and the trainer's
 
 
 @dataclass(frozen=True)

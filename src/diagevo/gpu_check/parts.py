@@ -14,7 +14,7 @@ from diagevo.backends.hosting import load_sampler, release_memory
 from diagevo.backends.models import device, quiet_loading
 from diagevo.backends.training import Training
 from diagevo.backends.vllm_hand_over import hand_over_fault
-from diagevo.backends.vllm_use import VllmUse
+from diagevo.backends.vllm_use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.errors import DiagevoError
 from diagevo.gpu_check.job import Job, Result
 from diagevo.gpu_check.random_model import save_random_model
@@ -24,8 +24,6 @@ from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
 from diagevo.recipe import Recipe
 from diagevo.store.unfinished import Unfinished
-
-_LARGEST_GAP = 0.1  # between the log-probabilities of vLLM and the trainer
 
 
 def check(job: Job) -> Result:
@@ -98,7 +96,7 @@ def _training(job: Job, recipe: Recipe, work: Path) -> Result:
     if not all(update["grad_norm"] > 0 for update in updates) or not updates[-1]["kl"] > 0:
         raise DiagevoError(f"Training did not change the model: {updates}")
     gap = max(update["log_prob_gap"] for update in updates) if use else None
-    if gap and gap > _LARGEST_GAP:
+    if gap and gap > LARGEST_USUAL_GAP:
         raise DiagevoError(f"vLLM's log-probabilities differ from the trainer's by {gap:.3f} a token.")
     tokens = (usage.prompt_tokens + usage.completion_tokens) / len(updates)
     note = f"gap to vLLM {gap:.4f} a token" if gap is not None else "sampled with transformers"

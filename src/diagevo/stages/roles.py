@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from diagevo.backends import grpo
 from diagevo.backends.models import load_format, usable_context
 from diagevo.backends.training import Training
+from diagevo.backends.vllm_use import LARGEST_USUAL_GAP
 from diagevo.errors import InputError
 from diagevo.method.candidates import Proposal
 from diagevo.method.protocols import Completion, Prompt, Sampler, seed_from
@@ -21,8 +22,6 @@ from diagevo.stages.context import Context
 from diagevo.store.run_directory import CHALLENGER, SOLVER
 
 T = TypeVar("T")
-
-_LARGEST_USUAL_GAP = 0.1
 
 
 def challenger_prompts(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
@@ -112,7 +111,7 @@ def train_role(context: Context, name: str, **job: Any) -> dict[str, Any]:
             f"The {name} had nothing to learn from: within each group, every completion got the same reward. "
             f"Raise {name}.prompts_per_update or {name}.completions_per_prompt, and check its format examples."
         )
-    if (gap := max(update.get("log_prob_gap", 0) for update in updates)) > _LARGEST_USUAL_GAP:
+    if (gap := max(update.get("log_prob_gap", 0) for update in updates)) > LARGEST_USUAL_GAP:
         context.warnings.append(
             f"vLLM's log-probabilities differ from the trainer's by up to {gap:.2f} a token, which is more than "
             "rounding explains. Check runtime.vllm.arguments, or the flags of your server."
