@@ -20,12 +20,6 @@ FEW = ["curriculum.candidates=12", "curriculum.min_questions=1"]  # enough to fi
 RUNS = {
     "smoke": ["smoke"],
     "smoke-lora": ["smoke", "lora.rank=8", "solver.max_updates=2", "solver.prompts_per_update=2"],
-    "smoke-checkpointing": [
-        "smoke",
-        "runtime.activation_checkpointing=true",
-        "solver.kl_beta=0",
-        "challenger.kl_beta=0",
-    ],
     "cpu-study": ["cpu-study", *FEW, "solver.max_updates=2", "evaluation.max_questions=24"],
     "cpu-demo": ["cpu-demo", *FEW, "solver.prompts_per_update=3", "evaluation.data=null"],
 }

@@ -102,24 +102,23 @@ def test_a_finished_run_is_left_alone_and_a_changed_recipe_is_refused(smoke_run,
     assert {path: path.stat().st_mtime_ns for path in written} == written
 
 
-@pytest.mark.slow
-def test_a_pool_that_keeps_nothing_stops_with_advice_and_goes_on_with_a_top_up(smoke_run, tmp_path, capsys):
-    root = shutil.copytree(smoke_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("round-002", "solver"))
+def test_a_pool_that_keeps_nothing_stops_with_advice_and_goes_on_with_a_top_up(stored_run, tmp_path, capsys):
+    root = shutil.copytree(stored_run, tmp_path / "run", ignore=shutil.ignore_patterns("round-002", "solver"))
     for stage in ("vote", "train_solver", "diagnose"):
         (root / "round-001/stages" / f"{stage}.json").unlink()
-    vote = ["stage", "vote", "smoke", "--round", "1", "--output-dir", str(root), "--set"]
+    vote = ["stage", "vote", "tiny.yaml", "--round", "1", "--output-dir", str(root), "--set"]
     first_pool = [row["id"] for row in rows(root, 1, "proposals")]
 
     # This filter passes only a question that five of six responses leave unanswered.
-    assert main([*vote, "filter.p_low=0", "filter.p_high=0.2", "filter.tau=9", "curriculum.max_candidates=14"]) == 1
+    assert main([*vote, "filter.p_low=0", "filter.p_high=0.2", "filter.tau=9", "curriculum.max_candidates=44"]) == 1
     message = capsys.readouterr().err
-    assert "none of its 14 candidates was kept" in message
+    assert "none of its 44 candidates was kept" in message
     assert "too_easy: raise filter.p_high" in message
 
-    assert main([*vote, "curriculum.min_questions=16", "curriculum.max_candidates=16"]) == 0
-    assert "of the 16 questions in curriculum.min_questions survived" in capsys.readouterr().err
+    assert main([*vote, "curriculum.min_questions=48", "curriculum.max_candidates=48"]) == 0
+    assert "of the 48 questions in curriculum.min_questions survived" in capsys.readouterr().err
     ids = [row["id"] for row in rows(root, 1, "candidates")]
-    assert (ids[: len(first_pool)], len(set(ids))) == (first_pool, 16)
+    assert (ids[: len(first_pool)], len(set(ids))) == (first_pool, 48)
 
 
 def test_a_stock_trainer_trains_on_the_curriculum_with_the_solver_reward(smoke_run, tmp_path):

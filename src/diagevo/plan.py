@@ -89,11 +89,12 @@ def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[st
         if not root.exists() and disk > (free := shutil.disk_usage(existing).free):
             faults.append(f"The disk has only {size(free)} free. Set runtime.keep_checkpoints=1, or move the run.")
     faults += recipe.uneven_batches(machine.ranks)
+    weights = recipe.publish.weights_with(recipe.lora)
     return [
         *(_gpu_memory(found) if machine.gpu else []),
         f"  main memory    {size(in_main.main)} at the peak, in {in_main.stage}",
         f"  total disk     {size(disk)}",
-        f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {recipe.publish.weights}",
+        f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {weights}",
         f"  time           about {time.seconds * rounds / 3600:,.1f} hours, {duration(time.seconds)} a round",
         "",
         *time.assumptions,

@@ -257,8 +257,6 @@ class Recipe(Settings):
     def _can_keep_something(self) -> Self:
         if self.start.memory and not self.memory.enabled:
             raise ValueError("start.memory is set, so memory.enabled must be true")
-        if self.publish.weights == "adapter" and not self.lora:
-            raise ValueError("publish.weights is adapter, but lora is not set. Choose bf16 or fp32")
         votes = self.voting.responses_per_question
         if not self.filter.is_reachable(votes):
             raise ValueError(

@@ -17,6 +17,10 @@ class Publish(Settings):
     license: Text | None = None
     weights: Literal["fp32", "bf16", "adapter"] = "fp32"
 
+    def weights_with(self, lora: object) -> str:
+        """A run without LoRA has no adapter, and so releases what it trained: the whole weights."""
+        return "fp32" if self.weights == "adapter" and not lora else self.weights
+
     @field_validator("repo")
     @classmethod
     def _names_repositories(cls, repo: str | None) -> str | None:

@@ -26,8 +26,11 @@ pytestmark = pytest.mark.models
 
 COMPARE_WITH_RUN = """
 import sys
+from pathlib import Path
 import diagevo
 from datasets import load_dataset
+from diagevo.recipe_file import load_recipe
+from diagevo.stages.runner import open_run
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -45,11 +48,13 @@ for number, tag in [(1, "round-001"), (2, "round-002")]:
         assert all(weights[name].equal(local[name]) for name in local)
 assert AutoTokenizer.from_pretrained("lab/smoke-solver", revision=tag).chat_template
 assert load_dataset("lab/smoke-curriculum")["train"].to_list() == curriculum
+with open_run(load_recipe("smoke", ["rounds=3", "start.run=lab/smoke"]), Path(sys.argv[2])) as runner:
+    assert runner.schedule.trained_rounds(3) == [3]
 """
 
 
 @pytest.mark.slow
-def test_a_smoke_run_is_published_loaded_by_tag_and_continued_elsewhere(smoke_run, hub, online, tmp_path):
+def test_a_smoke_run_is_published_loaded_by_tag_and_fetched_elsewhere(smoke_run, hub, online, tmp_path):
     hub.mirror(INSTRUCT_MODEL, EMBEDDER)
     root = shutil.copytree(smoke_run[0], tmp_path / "first", copy_function=os.link)
     published = diagevo_command("run", "smoke", "--output-dir", root, "--set", "publish.repo=lab/smoke", env=online)
@@ -58,32 +63,34 @@ def test_a_smoke_run_is_published_loaded_by_tag_and_continued_elsewhere(smoke_ru
     warnings = [line for line in published.stderr.splitlines() if "warning" in line]
     assert [line for line in warnings if not line.startswith("warning: round 2: ")] == []
     consumer = online | {"HF_HOME": str(tmp_path / "empty"), "HF_TOKEN": READ_TOKEN}
-    subprocess.run([sys.executable, "-c", COMPARE_WITH_RUN, root], env=consumer, check=True)
+    command = [sys.executable, "-c", COMPARE_WITH_RUN, root, tmp_path / "empty/run"]
+    compared = subprocess.run(command, env=consumer, capture_output=True, text=True, check=False)
+    assert (compared.returncode, "differs" in compared.stderr) == (0, False), compared.stderr
     shutil.rmtree(tmp_path / "empty")
+    assert ModelCard.load(hub.files("lab/smoke-solver")["README.md"]).data.license == "apache-2.0"
 
-    # The third round meets an outage, which costs it nothing.
+
+@pytest.mark.slow
+def test_a_release_is_continued_elsewhere_and_an_outage_costs_no_round(stored_run, hub, online):
+    assert diagevo_command("publish", "v1", "--repo", "lab/tiny", "--license", "mit", env=online).returncode == 0
     hub.faults = [Fault("commit", 500, times=math.inf)]
-    third, settings = tmp_path / "third", ["rounds=3", "start.run=lab/smoke", "publish.repo=lab/smoke"]
-    result = diagevo_command("run", "smoke", "--output-dir", third, "--set", *settings, env=online)
+    third, settings = stored_run.parent / "third", ["rounds=3", "start.run=lab/tiny", "publish.repo=lab/tiny"]
+    result = diagevo_command("run", "tiny.yaml", "--output-dir", third, "--set", *settings, env=online)
     assert result.returncode == 0, result.stderr
     assert "Training goes on, but round 3 was not published" in result.stderr
     assert f"`diagevo publish {third}` catches up" in result.stderr
-    assert "differs" not in result.stderr
     for role in ("challenger", "solver"):
         weights = [
             folder / role / "model.safetensors"
-            for folder in (root / "round-002", third / "round-002", third / "round-003")
+            for folder in (stored_run / "round-002", third / "round-002", third / "round-003")
         ]
         assert sha256(weights[0]) == sha256(weights[1])
-        assert largest_change(*weights[1:]) == pytest.approx(5e-6, rel=0.5)
+        assert 5e-5 < largest_change(*weights[1:]) < 4e-4  # three steps of 1e-4 at most
     assert [record.round for record in diagevo.load_memory(third).causes[0].history] == [1, 2, 3]
 
     hub.faults = []
     assert diagevo_command("publish", third, env=online).returncode == 0
-    repos = [repo for (_, name), repo in hub.repos.items() if name.startswith("lab/")]
-    assert [(len(repo.commits), list(repo.tags)[-1]) for repo in repos] == [(4, "round-003")] * 4
-    assert ModelCard.load(hub.files("lab/smoke-solver")["README.md"]).data.license == "apache-2.0"
-    shutil.rmtree(third)
+    assert [(len(repo.commits), list(repo.tags)[-1]) for repo in hub.repos.values()] == [(4, "round-003")] * 4
 
 
 @pytest.fixture

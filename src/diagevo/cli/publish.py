@@ -37,6 +37,8 @@ def _publish(arguments: argparse.Namespace) -> None:
 
     run = RunDirectory(Path(arguments.run).expanduser())
     recipe = stored_recipe(run)
+    if arguments.weights == "adapter" and not recipe.lora:
+        raise InputError(f"{run.root} was trained without LoRA, so it has no adapter. Choose --weights bf16 or fp32.")
     # A recipe that makes its own repositories public has not said so of others.
     elsewhere = arguments.repo not in (None, recipe.publish.repo)
     try:
@@ -56,8 +58,6 @@ def _publish(arguments: argparse.Namespace) -> None:
 def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int | None, folder: Path | None) -> None:
     if not settings.repo and folder is None:
         raise InputError("Name where to publish: --repo ORG/NAME, --to-dir DIR, or publish.repo in the recipe.")
-    if settings.weights == "adapter" and not recipe.lora:
-        raise InputError(f"{run.root} was trained without LoRA, so it has no adapter. Choose --weights bf16 or fp32.")
     from diagevo.publishing.folders import publish_to_folder
     from diagevo.publishing.hub import publish_to_hub
     from diagevo.publishing.rounds import Releasable

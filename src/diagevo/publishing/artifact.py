@@ -28,7 +28,7 @@ def assemble(
         files[CAUSES] = scratch / CAUSES
         write_causes(files[CAUSES], read_memory(files[MEMORY]))
     if repo_type(kind) == "model":
-        if source.settings.weights == "bf16" or (source.recipe.lora and source.settings.weights == "fp32"):
+        if source.weights == "bf16" or (source.recipe.lora and source.weights == "fp32"):
             adapter = {ADAPTER + name: path for name, path in files.items() if source.recipe.lora}
             files = {**_whole_model(source, source.run.path(number, kind), scratch), **adapter}
         for name, path in files.items():
@@ -53,7 +53,7 @@ def _whole_model(source: Releasable, checkpoint: Path, scratch: Path) -> dict[st
     """An adapter is merged in: transformers cannot load one by tag, as it looks for the same tag in the base model."""
     from diagevo.backends.models import save_whole
 
-    save_whole(source.recipe.model, checkpoint, scratch, in_bf16=source.settings.weights == "bf16")
+    save_whole(source.recipe.model, checkpoint, scratch, in_bf16=source.weights == "bf16")
     return {path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
 
 

@@ -97,7 +97,7 @@ def render_card(
         licence=source.base.licence.get("license_name") or source.base.licence["license"],
         started=started,
         recipe=recipe,
-        weights=source.settings.weights,
+        weights=source.weights,
         recipe_yaml=dump_recipe(recipe),
         facts=round_facts({name: record.stats for name, record in records.items()}),
         versions=dict(sorted(versions.items())),
@@ -149,7 +149,7 @@ def _metadata(
         )
         for task, score in scores.items()
     ]
-    is_adapter = source.settings.weights == "adapter"
+    is_adapter = source.weights == "adapter"
     return ModelCardData(
         model_name=name,
         library_name="peft" if is_adapter else "transformers",

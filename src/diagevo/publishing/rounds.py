@@ -43,6 +43,10 @@ class Releasable:
     def kinds(self) -> tuple[Kind, ...]:
         return ("solver",) if self._schedule.solver_only else KINDS
 
+    @property
+    def weights(self) -> str:
+        return self.settings.weights_with(self.recipe.lora)
+
     def kinds_on_disk(self, number: int) -> list[Kind]:
         """Old checkpoints may have been deleted to save disk."""
         return [

@@ -33,7 +33,7 @@ def score_round(
 
 def _as_it_samples(recipe: Recipe) -> Recipe:
     """A recipe for vLLM also runs where there is none, and is then scored without it too."""
-    if recipe.runtime.backend == recipe.evaluation.backend == "vllm":
+    if recipe.evaluation.backend == "vllm":
         from diagevo.backends.models import device
 
         if obstacle := vllm_obstacle(device(recipe.runtime)):

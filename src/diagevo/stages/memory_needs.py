@@ -1,6 +1,6 @@
 """Estimates each stage's peak memory, and refuses a run that cannot fit.
 
-The figures for a CPU are fitted to measured peaks (`benchmarks/memory.py`). Those for a GPU are arithmetic.
+The figures for a CPU are compared with measured peaks by `benchmarks/memory.py`. Those for a GPU are untested.
 """
 
 import math

@@ -92,7 +92,7 @@ def model_bytes(recipe: Recipe) -> float:
 
 def release_bytes(recipe: Recipe) -> float:
     """Of one round's release."""
-    shape, weights, works = shape_of(recipe.model), recipe.publish.weights, round_plan(recipe)
+    shape, weights, works = shape_of(recipe.model), recipe.publish.weights_with(recipe.lora), round_plan(recipe)
     whole = shape.parameters * {"fp32": 4, "bf16": 2, "adapter": 0}[weights] if shape else 0
     return sum(work.stores_model for work in works) * (whole + bool(recipe.lora) * model_bytes(recipe))
 
