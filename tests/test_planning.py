@@ -68,9 +68,14 @@ def test_hours_come_from_a_printed_assumption_until_speeds_are_measured(plan):
     [
         ("qwen3-8b", "1xH100", [], "shard over several GPUs with fsdp.yaml, set lora.rank"),
         ("qwen3-8b", "8xH100", ["runtime.vllm.training_memory_share=0.9"], "lower runtime.vllm.training_memory_share"),
-        ("qwen3-8b", "8xH100", ["runtime.vllm.training_memory_share=0.1"], "training_memory_share is 0.1. Raise that"),
+        (
+            "qwen3-8b",
+            "8xH100",
+            ["runtime.vllm.training_memory_share=0.1"],
+            "training_memory_share is 0.1. Raise that to 0.23",
+        ),
         ("qwen3-8b", "8xH100", ["runtime.activation_checkpointing=false"], "runtime.activation_checkpointing=true"),
-        ("qwen3-4b-lora", "1x24GB", ["diagnostician.name=org/model-30B"], "In diagnose, vLLM needs"),
+        ("qwen3-4b-lora", "1x24GB", ["diagnostician.name=org/model-30B"], "on several GPUs at diagnostician.endpoint"),
         ("qwen3-4b", "7xH100", [], "7 processes cannot share"),
     ],
 )
@@ -87,7 +92,7 @@ def test_gpus_are_named_as_people_write_them(text):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--gpus 8xH900", "8xB200"),
+        ("--gpus 8xH900", "Names: B200"),
         ("--gpus 0xH100", "write a count"),
         ("--set model.name=./absent", "there is no such folder"),
         ("--set diagnostician.name=/no/such/model", "there is no such folder"),

@@ -1,14 +1,16 @@
 """The dry run: what each stage will do at most, and what the run needs of its machine. It uses no network."""
 
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
 
 from diagevo.backends.machine import Machine, named_machine, whole_machine
-from diagevo.backends.model_size import count_parameters, shape_of
+from diagevo.backends.model_size import Shape, count_parameters, shape_of
 from diagevo.errors import InputError
 from diagevo.recipe import Recipe
 from diagevo.release_settings import Publish
+from diagevo.stages.lengths import solving
 from diagevo.stages.memory_needs import Peak, peaks, shortages
 from diagevo.stages.named_files import check_files
 from diagevo.stages.needs import Work, disk_bytes, model_bytes, passing_bytes, release_bytes, round_plan
@@ -32,7 +34,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     rounds = 1 if recipe.start.curriculum else max(recipe.rounds - earlier, 0)
     rows += [("one round", *totals), (f"all {rounds} rounds", *(total * rounds for total in totals))]
     header = ("stage", "prompts", "completions", "updates", "token ceiling", "disk")
-    passing = size(passing_bytes(recipe, round_plan(recipe), checkpoint))
+    passing = passing_bytes(recipe, round_plan(recipe), checkpoint)
     training = f"LoRA of rank {recipe.lora.rank}" if recipe.lora else "full fine-tuning"
     disk = (
         f"Disk assumes {counted[0] / 1e6:,.0f} million parameters ({counted[1]}) and text before compression."
@@ -51,17 +53,24 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
             f"  published      {_publication(recipe.publish)}",
             f"  output         {root}\n",
             *table([header, *((*row[:-1], size(row[-1])) for row in rows)]),
-            "\nEach figure is an upper bound. The token ceiling counts completion tokens, not prompt tokens.",
+            "\nThese figures are upper bounds. The token ceiling counts completion tokens, not prompt tokens.",
             f"Voting stops once {recipe.full_curriculum:,} questions are kept.",
             f"Top-up runs only while fewer than {recipe.curriculum.min_questions:,} questions are kept.",
             "Not counted: one diagnostician call for each pair of similar skill nodes, evaluation, and downloads.",
+            *_unchecked(recipe),
             disk,
-            f"While it runs, a training stage needs {passing} more.",
+            *[f"While it runs, a training stage needs {size(passing)} more."] * bool(passing),
             *_pruning((keep := recipe.runtime.keep_checkpoints) and keep + bool(recipe.stopping), checkpoint),
             f"\nOn {machine}, {which}:\n",
             *_needs(recipe, machine, rounds, root),
         ]
     )
+
+
+def _unchecked(recipe: Recipe) -> list[str]:
+    names = [*(model.name for model in recipe.loaded_models.values()), *recipe.start.sources.values()]
+    on_hub = dict.fromkeys(name for name in names if not Path(name).expanduser().exists())
+    return [f"Not a file or folder here, so taken for Hub ids and not checked: {', '.join(on_hub)}."] * bool(on_hub)
 
 
 def _machine(recipe: Recipe, gpus: str | None) -> tuple[Machine, str]:
@@ -79,7 +88,7 @@ def _machine(recipe: Recipe, gpus: str | None) -> tuple[Machine, str]:
 
 def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[str]:
     if not (shape := shape_of(recipe.model)):
-        return [f"  Memory and time are unknown until the config.json of {recipe.model.name} is downloaded."]
+        return [f"  Whether it fits is unknown until you run: hf download {shlex.quote(recipe.model.name)} config.json"]
     found, time = peaks(recipe, machine), round_duration(recipe, machine, shape)
     in_main = max(found, key=lambda peak: peak.main)
     disk, release = disk_bytes(recipe, round_plan(recipe) * rounds), release_bytes(recipe)
@@ -92,15 +101,23 @@ def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[st
     weights = recipe.publish.weights_with(recipe.lora)
     return [
         *(_gpu_memory(found) if machine.gpu else []),
-        f"  main memory    {size(in_main.main)} at the peak, in {in_main.stage}",
+        f"  main memory    {size(in_main.main)} on each machine at the peak, in {in_main.stage}",
         f"  total disk     {size(disk)}",
         f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {weights}",
         f"  time           about {time.seconds * rounds / 3600:,.1f} hours, {duration(time.seconds)} a round",
         "",
         *time.assumptions,
         _hub_verdict(recipe, release * rounds),
+        *_cut_off(recipe, shape),
         *(["The run does not fit.", *(f"  {fault}" for fault in faults)] if faults else ["The run fits."]),
     ]
+
+
+def _cut_off(recipe: Recipe, shape: Shape) -> list[str]:
+    limit, needed = recipe.runtime.vllm.max_context_tokens, min(solving(recipe).total, shape.context)
+    if recipe.runtime.backend == "vllm" and limit and limit < needed:
+        return [f"runtime.vllm.max_context_tokens is {limit:,}, and may cut off responses that need {needed:,}."]
+    return []
 
 
 def _gpu_memory(found: list[Peak]) -> list[str]:
@@ -119,7 +136,7 @@ def _hub_verdict(recipe: Recipe, total: float) -> str:
         return f"The releases fit {account}."
     smaller = "adapter" if recipe.lora else "bf16"
     ways = f"Set publish.weights={smaller}, publish" if recipe.publish.weights != smaller else "Publish"
-    return f"The releases do not fit {account}. {ways} fewer rounds, or use a paid account."
+    return f"The releases do not fit {account}, if you publish them. {ways} fewer rounds, or use a paid account."
 
 
 def _label(work: Work) -> str:

@@ -56,7 +56,8 @@ class Machine:
     def __str__(self) -> str:
         sharding = {"FSDP": ", sharded with FSDP", "DEEPSPEED": ", sharded with DeepSpeed"}.get(self.sharding, "")
         if self.gpu:
-            return f"{self.ranks} x {self.gpu.name} ({self.gpu.memory / 1e9:.0f} GB){sharding}"
+            memory = f"{self.gpu.memory / 2**30:.1f} GiB usable, which is {self.gpu.memory / 1e9:.1f} GB"
+            return f"{self.ranks} x {self.gpu.name} ({memory}){sharding}"
         return f"{self.ranks} process{'es' * (self.ranks > 1)} on {cores()} CPU cores{sharding}"
 
 
@@ -67,9 +68,10 @@ def named_machine(text: str, recipe: Recipe) -> Machine:
     kind = re.sub(r"^NVIDIA|(?<=[AH]100)80GB$", "", kind)
     gpu = next((each for each in _GPUS.values() if kind in (_plain(each.name), f"RTX{each.name}")), None)
     if size := re.fullmatch(r"([1-9]\d{0,3})GB", kind):
-        gpu = Gpu("GPU", int(size[1]) * 0.98 * 2**30, _UNKNOWN_TERAFLOPS)
+        gpu = Gpu(f"{size[1]}GB GPU", int(size[1]) * 0.98 * 2**30, _UNKNOWN_TERAFLOPS)
     if not (gpu := gpu or _GPUS.get(f"RTX{kind}")):
-        raise InputError(f"--gpus {text!r}: write a count and a size, such as 4x48GB, or one of: 8x{', '.join(_GPUS)}.")
+        known = f"Names: {', '.join(_GPUS)}."
+        raise InputError(f"--gpus {text!r}: write a count and a size or a name, such as 4x48GB or 8xH100. {known}")
     return Machine(gpu, count, min(count, 8), _advised_sharding(recipe, count), has_vllm=True)
 
 

@@ -58,10 +58,7 @@ def run_parts(parts: Sequence[str], tiny: bool) -> None:
             if speed and (kind := {"sampling": "transformers", "vllm": "vllm", "solver": "training"}.get(part)):
                 speeds[kind] = Speed(tokens_per_second=speed, parameters=shape_named(job.model).parameters)
     say("\n".join(["", *table(rows), "", *notes]))
-    say(
-        f"A trainer's speed is that of its forward and backward passes alone.\n"
-        f" The check took {duration(time.monotonic() - started)}."
-    )
+    say(f"The check took {duration(time.monotonic() - started)}.")
     if machine.gpu and speeds and not tiny:
         store_speeds(machine.gpu.name, speeds)
         say(f"--dry-run now gives hours from these speeds, which are in {speeds_file()}.")

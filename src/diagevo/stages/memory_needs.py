@@ -42,11 +42,13 @@ def peaks(recipe: Recipe, machine: Machine) -> list[Peak]:
 
 
 def shortages(found: Collection[Peak], machine: Machine) -> list[str]:
-    """A sentence for the worst stage of each kind of memory that is too small, with what to change."""
-    lines = [peak.shortage for peak in found if peak.shortage][:1]
-    if machine.gpu and found and (worst := max(found, key=lambda peak: peak.gpu)).gpu > machine.gpu.memory:
-        need = f"{size(worst.gpu)} on each GPU, which has {size(machine.gpu.memory)}"
-        lines.insert(0, f"{worst.stage} needs about {need}. {worst.advice}")
+    """A sentence for each stage that overflows a GPU, and for the worst in main memory, with what to change."""
+    lines = [
+        f"{peak.stage} needs about {size(peak.gpu)} on each GPU, which has {size(machine.gpu.memory)}. {peak.advice}"
+        for peak in found
+        if machine.gpu and peak.gpu > machine.gpu.memory
+    ]
+    lines += [peak.shortage for peak in found if peak.shortage][:1]
     if machine.main_memory and found and (worst := max(found, key=lambda peak: peak.main)).main > machine.main_memory:
         advice = "Launch fewer processes on each machine, or shard with fsdp.yaml." if machine.gpu else worst.advice
         need = f"{size(worst.main)} of main memory, and this machine has {size(machine.main_memory)}"
@@ -135,7 +137,7 @@ class Estimator:
             copies = 1 if machine.sharding == "FSDP" and not recipe.lora else machine.local_ranks
             in_main += weights * (copies * (self._bytes if recipe.lora else 4) + 4 * (not recipe.lora))
         is_sampling = (sampling := resting + later_moments + awake) > learning
-        advice = self._training_advice(is_sampling, activations > resting + gradients + moments)
+        advice = self._training_advice(stage, is_sampling and not shortage, activations > resting + gradients + moments)
         return self._peak(stage, max(learning, sampling), in_main, advice, shortage)
 
     def _peak(
@@ -193,14 +195,22 @@ class Estimator:
         share = getattr(settings, key)
         context = min(settings.max_context_tokens or lengths.total, shape.context)
         least = weights + _VLLM_WORKSPACE + context * shape.cached_per_token * self._bytes
-        shortage = (
-            f"In {stage}, vLLM needs {size(least)} for its weights and one response, which is "
-            f"{least / gpu.memory:.0%} of the GPU, and runtime.vllm.{key} is {share}. Raise that, or lower "
-            "runtime.vllm.max_context_tokens."
-        )
-        return share * gpu.memory, _SERVER_WITH_CUDA, shortage if least > share * gpu.memory else None
+        shortage = None
+        if least > share * gpu.memory:
+            own_server = "diagnostician.endpoint" if stage == "diagnose" else "runtime.vllm.url"
+            remedy = f"Raise that to {math.ceil(100 * least / gpu.memory) / 100}."
+            remedy = (
+                remedy
+                if least < 0.9 * gpu.memory
+                else f"Serve it on several GPUs at {own_server}, or choose a smaller one."
+            )
+            shortage = (
+                f"In {stage}, vLLM needs {size(least)} for the model and one response, which is "
+                f"{least / gpu.memory:.0%} of a GPU, and runtime.vllm.{key} is {share}. {remedy}"
+            )
+        return share * gpu.memory, _SERVER_WITH_CUDA, shortage
 
-    def _training_advice(self, is_sampling: bool, is_activations: bool) -> str:
+    def _training_advice(self, stage: str, is_sampling: bool, is_activations: bool) -> str:
         recipe, machine = self._recipe, self._machine
         ways = []
         if is_sampling:
@@ -208,7 +218,10 @@ class Estimator:
             ways.append(f"lower runtime.{setting}")
         elif is_activations or not recipe.runtime.activation_checkpointing:
             ways += ["set runtime.activation_checkpointing=true"] * (not recipe.runtime.activation_checkpointing)
-            ways += ["lower runtime.completions_per_backward_pass", "lower max_completion_tokens"]
+            ways += [
+                "lower runtime.completions_per_backward_pass",
+                f"lower {stage.removeprefix('train_')}.max_completion_tokens",
+            ]
         if machine.gpu and not recipe.lora:
             ways.append("use more GPUs" if machine.sharding else "shard over several GPUs with fsdp.yaml")
         ways += ["set lora.rank=16 to train an adapter"] * (not recipe.lora)

@@ -68,8 +68,8 @@ def round_duration(recipe: Recipe, machine: Machine, shape: Shape) -> Duration:
         [
             f"A {device} samples {sampling / shape.parameters:,.0f} tokens a second on {engine} ({sampling_source}).",
             f"It trains on {training / shape.parameters:,.0f} tokens a second ({training_source}).",
-            f"A completion takes a quarter of its limit, or {_SHORT_COMPLETION} tokens if that is more, and no top-up "
-            "is needed.",
+            f"It is supposed that a completion takes a quarter of its limit, or {_SHORT_COMPLETION} tokens if that is "
+            "more, and that no top-up is needed.",
         ],
     )
 
