@@ -22,7 +22,7 @@ from diagevo.gpu_check.summary import shape_named
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
-from diagevo.recipe import Recipe
+from diagevo.recipe import Lora, Recipe
 from diagevo.store.unfinished import Unfinished
 
 
@@ -65,11 +65,12 @@ def _sampling(job: Job, recipe: Recipe) -> Result:
 
 
 def _hand_over(job: Job, recipe: Recipe, work: Path) -> Result:
-    use = _use(job, recipe, beside_trainer=True)
-    assert use
-    if fault := hand_over_fault(recipe, use, work):
-        return Result(note=f"vLLM {fault} A run restarts it for each checkpoint.")
-    return Result(note="vLLM takes new layers, embedding and head, across a sleep", reloads=True)
+    for each in (recipe, recipe.model_copy(update={"lora": Lora()})):
+        use = _use(job, each, beside_trainer=True)
+        assert use
+        if fault := hand_over_fault(each, use, work):
+            return Result(note=f"vLLM {fault} A run restarts it for each checkpoint.")
+    return Result(note="vLLM takes new layers, embedding, head and adapters, across a sleep", reloads=True)
 
 
 def _training(job: Job, recipe: Recipe, work: Path) -> Result:

@@ -69,7 +69,7 @@ def run_parts(parts: Sequence[str], tiny: bool) -> None:
 
 
 def _model_for(part: str, machine: Machine, tiny: bool) -> str:
-    """Full fine-tuning takes 22 bytes a parameter, so it gets a smaller model than the parts that hold bf16 alone."""
+    """Full fine-tuning takes 20 bytes a parameter, so it gets a smaller model than the parts that hold bf16 alone."""
     if tiny or not machine.gpu:
         return "tiny"
     if part in ("sampling", "vllm", "lora"):
@@ -90,10 +90,8 @@ def _outcome(job: Job, machine: Machine) -> tuple[str, Result]:
 
 def _estimate(job: Job, machine: Machine) -> str:
     recipe, shape = job.recipe(), shape_named(job.model)
-    role, estimator = (
-        recipe.challenger if job.part == "challenger" else recipe.solver,
-        Estimator(recipe, machine, shape),
-    )
+    role = recipe.challenger if job.part == "challenger" else recipe.solver
+    estimator = Estimator(recipe, machine, shape)
     lengths = Lengths(_SHARED_TOKENS, _OWN_TOKENS, role.max_completion_tokens)
     if job.part == "hand-over":
         return "-"

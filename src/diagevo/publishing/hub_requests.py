@@ -64,7 +64,7 @@ def _refuse_if_over_quota(error: BaseException) -> None:
         if not isinstance(each, OSError) or isinstance(each, HfHubHTTPError):  # a disk has a quota too
             said = str(each)
             with suppress(AttributeError, httpx.ResponseNotRead):  # the client leaves the `message` of Git LFS out
-                said += each.response.text  # type: ignore[union-attr]
+                said += each.response.text  # type: ignore[attr-defined]
             if found := _OVER_QUOTA.search(said):
                 raise DiagevoError(
                     f"The account's storage quota on the Hub is used up ({without_secrets(found[0])!r}). Delete old "
