@@ -1,6 +1,7 @@
 """What each rank holds when FSDP trains SmolLM2-360M on CPU processes, beside TRL's own way of loading it."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,6 +45,7 @@ with distributed.joined("cpu"):
 
 def main(folder: Path) -> None:
     (folder / "load.py").write_text(SHARD_ON_CPU + LOAD)
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # or glibc keeps the buffers that a GPU run would have on its GPU
     lines = []
     for loader, processes in (("TRL", 2), ("diagevo", 2), ("TRL", 4), ("diagevo", 4)):
         command = [sys.executable, "-m", "accelerate.commands.launch", "--main_process_port=0"]

@@ -121,6 +121,13 @@ def test_a_run_that_cannot_fit_stops_before_it_loads_a_model_unless_told_to_go_o
         main(["run", "tiny.yaml", "--set", "runtime.check_memory=false"])
 
 
+def test_a_bundled_recipe_that_cannot_fit_is_refused_without_the_hub(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(machine, "_main_memory", lambda: 64e9)
+    monkeypatch.setattr("diagevo.backends.preflight.model_file", lambda *_: sys.exit("it asked the Hub"))
+    assert main(["run", "qwen3-8b", "--output-dir", str(tmp_path), "--set", "runtime.device=cpu"]) == 1
+    assert "set lora.rank=16" in capsys.readouterr().err
+
+
 def test_sharding_needs_main_memory_for_one_copy_however_many_ranks_there_are():
     recipe = load_recipe("qwen3-8b")
     eight = machine.named_machine("8xH100", recipe)

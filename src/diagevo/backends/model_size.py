@@ -71,7 +71,7 @@ def count_parameters(model: Pretrained) -> tuple[int, str] | None:
             return counted, _COUNTED
     except (OSError, ValueError, SafetensorError):
         pass  # a download that is not whole; the message below says that the name was used
-    if known := KNOWN_SHAPES.get(_family(model.name)):
+    if known := known_shape(model):
         return known.parameters, "from its published shape"
     if size := _SIZE_IN_NAME.search(Path(model.name).name.replace("_", "-")):
         return round(float(size[1]) * {"m": 1e6, "b": 1e9}[size[2].lower()]), "going by its name"
@@ -105,7 +105,7 @@ def shape_of(model: Pretrained) -> Shape | None:
             config = json.loads((folder / "config.json").read_bytes())
             shape = _configured(config.get("text_config") or config)
             return replace(shape, counted=counted[0]) if counted and counted[1] == _COUNTED else shape
-    if known := KNOWN_SHAPES.get(_family(model.name)):
+    if known := known_shape(model):
         return known
     if not counted:
         return None
@@ -129,5 +129,5 @@ def _configured(config: dict[str, Any]) -> Shape:
     )
 
 
-def _family(name: str) -> str:
-    return re.sub(r"-(Hybrid-)?(Base|Instruct(-\d+)?)$", "", name.rpartition("/")[2])
+def known_shape(model: Pretrained) -> Shape | None:
+    return KNOWN_SHAPES.get(re.sub(r"-(Hybrid-)?(Base|Instruct(-\d+)?)$", "", model.name.rpartition("/")[2]))

@@ -18,6 +18,7 @@ from transformers.utils import (
 from diagevo.backends import distributed
 from diagevo.backends.embedding import load_embedder
 from diagevo.backends.model_files import check_weights, model_file, why_unavailable
+from diagevo.backends.model_size import known_shape
 from diagevo.backends.models import device, load_format, quiet_loading, usable_context
 from diagevo.backends.vllm_hand_over import hand_over_fault
 from diagevo.backends.vllm_use import VllmUse, vllm_obstacle, vllm_use
@@ -51,8 +52,10 @@ def fetch_shapes(recipe: Recipe) -> None:
     device(recipe.runtime)  # a missing GPU is the better message
     for key, model in recipe.loaded_models.items():
         with _naming(f"{key}.name", model):
-            if key != "embedder" and model_file(model, "config.json") and Path(model.name).is_dir():
+            if key != "embedder" and Path(model.name).is_dir():
                 check_weights(model)  # and so is a folder without weights
+            elif key != "embedder" and not known_shape(model):
+                model_file(model, "config.json")
 
 
 def check_diagnosis(recipe: Recipe) -> None:
