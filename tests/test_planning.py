@@ -72,7 +72,7 @@ def test_hours_come_from_a_printed_assumption_until_speeds_are_measured(plan):
             "qwen3-8b",
             "8xH100",
             ["runtime.vllm.training_memory_share=0.1"],
-            "training_memory_share is 0.1. Raise that to 0.23",
+            "training_memory_share is 0.1. Raise that to 0.22",
         ),
         ("qwen3-8b", "8xH100", ["runtime.activation_checkpointing=false"], "runtime.activation_checkpointing=true"),
         ("qwen3-4b-lora", "1x24GB", ["diagnostician.name=org/model-30B"], "on several GPUs at diagnostician.endpoint"),

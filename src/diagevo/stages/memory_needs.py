@@ -42,17 +42,18 @@ def peaks(recipe: Recipe, machine: Machine) -> list[Peak]:
 
 
 def shortages(found: Collection[Peak], machine: Machine) -> list[str]:
-    """A sentence for each stage that overflows a GPU, and for the worst in main memory, with what to change."""
+    """A sentence for each stage that overflows a GPU or main memory, with what to change."""
     lines = [
         f"{peak.stage} needs about {size(peak.gpu)} on each GPU, which has {size(machine.gpu.memory)}. {peak.advice}"
         for peak in found
         if machine.gpu and peak.gpu > machine.gpu.memory
     ]
     lines += [peak.shortage for peak in found if peak.shortage][:1]
-    if machine.main_memory and found and (worst := max(found, key=lambda peak: peak.main)).main > machine.main_memory:
-        advice = "Launch fewer processes on each machine, or shard with fsdp.yaml." if machine.gpu else worst.advice
-        need = f"{size(worst.main)} of main memory, and this machine has {size(machine.main_memory)}"
-        lines.append(f"{worst.stage} needs about {need}. {advice}")
+    for peak in found:
+        if machine.main_memory and peak.main > machine.main_memory:
+            advice = "Launch fewer processes on each machine, or shard with fsdp.yaml." if machine.gpu else peak.advice
+            need = f"{size(peak.main)} of main memory, and this machine has {size(machine.main_memory)}"
+            lines.append(f"{peak.stage} needs about {need}. {advice}")
     return lines
 
 
