@@ -53,6 +53,8 @@ def llama_url(tmp_path_factory):
 
 
 @pytest.mark.models
+@pytest.mark.slow
+@pytest.mark.xdist_group("llama")
 def test_a_round_is_diagnosed_by_a_served_diagnostician_and_embedder(llama_url, tmp_path, capsys):
     recipe = load_recipe("smoke", [f"{role}.endpoint.url={llama_url}" for role in ("diagnostician", "embedder")])
     run, question = RunDirectory(tmp_path), "Ada has 3 bags of 4 pens. How many pens is that?"
@@ -77,6 +79,8 @@ def test_a_round_is_diagnosed_by_a_served_diagnostician_and_embedder(llama_url, 
 
 
 @pytest.mark.models
+@pytest.mark.slow
+@pytest.mark.xdist_group("llama")
 def test_a_real_server_embeds_and_answers_the_judge(llama_url):
     settings = EndpointSettings(url=llama_url)
     texts = ["Add two fractions", "Add three fractions", "import numpy as np"]
