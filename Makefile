@@ -24,11 +24,11 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
 test-slow: $(VLLM_VENV)/.deepspeed
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow --ignore tests/real_vllm -k "not zero3"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow --ignore tests/models/real_vllm -k "not zero3"
 	$(VLLM_VENV)/bin/python -m pytest --numprocesses 2 --dist loadgroup -m slow -k "real_vllm or zero3"
 
 chaos: $(READY)
-	$(BIN)/python tests/chaos/campaign.py
+	$(BIN)/python tests/run/chaos/campaign.py
 
 bench: $(READY)
 	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done

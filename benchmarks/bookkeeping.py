@@ -16,19 +16,19 @@ import numpy as np
 from common import peak_gigabytes, questions, real_responses, report, timed
 
 from diagevo import ChallengerReward, solver_reward
-from diagevo.backends.embedding import VectorEmbedder
 from diagevo.method.candidates import Proposal, p1_by_cause
-from diagevo.method.diagnosis import Diagnoser, DiagnosisSettings
-from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
-from diagevo.method.diagnostician import Diagnostician
-from diagevo.method.failures import Attempt, collect_failures
+from diagevo.method.diagnosis.diagnostician import Diagnostician
+from diagevo.method.diagnosis.failures import Attempt, collect_failures
+from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
+from diagevo.method.diagnosis.waves import Diagnoser, DiagnosisSettings
 from diagevo.method.filtering import Filter
 from diagevo.method.memory import Memory
-from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion, Prompt, Sampling
 from diagevo.method.records import Target
 from diagevo.method.targeting import Targeting, describe, draw_targets
+from diagevo.models.embedding import VectorEmbedder
 from diagevo.store import tables
 from diagevo.store.memory_file import write_memory
 

@@ -8,16 +8,16 @@ from itertools import combinations
 from common import report, rows
 
 from diagevo import answers_equal, extract_answer
-from diagevo.backends.embedding import load_embedder
-from diagevo.backends.hosting import load_sampler
-from diagevo.backends.models import quiet_loading
-from diagevo.method.diagnosis import Diagnoser
-from diagevo.method.diagnostician import Diagnostician
+from diagevo.method.diagnosis.diagnostician import Diagnostician
+from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.waves import Diagnoser
 from diagevo.method.memory import Memory
-from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Completion, Prompt, Sampler, Sampling
 from diagevo.method.records import Failure, Usage
-from diagevo.recipe_file import load_recipe
+from diagevo.models.embedding import load_embedder
+from diagevo.models.hosting import load_sampler
+from diagevo.models.loading import quiet_loading
+from diagevo.recipe.reading import load_recipe
 
 FAILURES, NEAR_DUPLICATE = 48, 0.8
 RECIPE = load_recipe("smoke", ["runtime.device=cpu"])

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from common import report, rows
 
-from diagevo.backends.hosting import load_sampler
-from diagevo.backends.models import quiet_loading
 from diagevo.evaluation.statistics import share
 from diagevo.method.filtering import Filter
 from diagevo.method.records import Usage
 from diagevo.method.verification import Verification, Verifier
 from diagevo.method.voting import MATH
-from diagevo.recipe_file import load_recipe
+from diagevo.models.hosting import load_sampler
+from diagevo.models.loading import quiet_loading
+from diagevo.recipe.reading import load_recipe
 
 QUESTIONS, VOTES = 100, 8
 RECIPE = load_recipe("cpu-demo", ["runtime.device=cpu"])

@@ -12,9 +12,9 @@ from pathlib import Path
 import psutil
 from common import report
 
-from diagevo.backends.machine import whole_machine
-from diagevo.recipe_file import load_recipe
-from diagevo.stages.memory_needs import peaks
+from diagevo.models.machine import whole_machine
+from diagevo.recipe.reading import load_recipe
+from diagevo.run.plan.memory import peaks
 
 FEW = ["curriculum.candidates=12", "curriculum.min_questions=1"]  # enough to fill a sampling batch
 RUNS = {

@@ -8,12 +8,12 @@ from statistics import fmean
 
 from common import report
 
-from diagevo.backends.models import quiet_loading
 from diagevo.method.candidates import Candidate, drop_counts, p1_by_cause
 from diagevo.method.memory import Cause, Memory, Node
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
-from diagevo.recipe_file import load_recipe
+from diagevo.models.loading import quiet_loading
+from diagevo.recipe.reading import load_recipe
 from diagevo.stages.context import Context
 from diagevo.stages.roles import TrainedChallenger, construction_responses
 from diagevo.store.run_directory import RunDirectory

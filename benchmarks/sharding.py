@@ -17,13 +17,14 @@ from sharding_on_cpu import SHARD_ON_CPU  # noqa: E402
 LOAD = """
 import json, pathlib, resource, sys
 import psutil
-from diagevo.backends import distributed, fsdp, grpo
-from diagevo.backends.training import Training
-from diagevo.backends.training_monitor import Monitor
+from diagevo.models.processes import distributed
+from diagevo.training import fsdp, grpo
+from diagevo.training.job import Training
+from diagevo.training.monitor import Monitor
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
-from diagevo.recipe_file import load_recipe
+from diagevo.recipe.reading import load_recipe
 
 def measure(self, *_, **__):
     weights = [w for model in (self._trainer.model, self._trainer.ref_model) for w in model.parameters()]

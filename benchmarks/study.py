@@ -16,7 +16,7 @@ from diagevo.evaluation.details import Detail, read_details
 from diagevo.evaluation.display import percent
 from diagevo.evaluation.scores import question_scores, read_scores
 from diagevo.evaluation.statistics import paired_difference
-from diagevo.recipe_file import load_recipe
+from diagevo.recipe.reading import load_recipe
 from diagevo.store.run_directory import METRICS, SOLVER, RunDirectory
 
 RECIPE = load_recipe("cpu-study")

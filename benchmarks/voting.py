@@ -6,10 +6,10 @@ import torch
 from common import questions, report, timed
 from transformers import ContinuousBatchingConfig, GenerationConfig
 
-from diagevo.backends.hosting import load_sampler
-from diagevo.backends.models import load_model, quiet_loading
 from diagevo.method.records import Usage
-from diagevo.recipe_file import load_recipe
+from diagevo.models.hosting import load_sampler
+from diagevo.models.loading import load_model, quiet_loading
+from diagevo.recipe.reading import load_recipe
 
 QUESTIONS, VOTES, TOKENS, QUESTIONS_PER_BATCH = 32, 12, 48, 8
 RECIPE = load_recipe(

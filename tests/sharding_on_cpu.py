@@ -4,7 +4,7 @@
 SHARD_ON_CPU = """
 import os
 from accelerate.state import AcceleratorState, DistributedType, PartialState
-from diagevo.backends import rollouts
+from diagevo.training import rollouts
 
 def as_if_on_gpus(self, cpu=False, init=PartialState.__init__, **options):
     init(self, True, **options)

@@ -7,15 +7,15 @@ from helpers import EVIDENCE, INSTRUCT_MODEL, memory_of, responses_with
 from peft import LoraConfig, get_peft_model
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
+from diagevo.base.files import write_json
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.records import Target
 from diagevo.method.voting import tally
-from diagevo.recipe_file import dump_recipe, load_recipe
-from diagevo.stages.resume import settings_of, verified_inputs
-from diagevo.stages.schedule import Schedule
-from diagevo.store.files import write_json
+from diagevo.recipe.reading import dump_recipe, load_recipe
+from diagevo.run.resume import settings_of, verified_inputs
 from diagevo.store.memory_file import write_memory
 from diagevo.store.run_directory import RunDirectory
+from diagevo.store.schedule import Schedule
 from diagevo.store.tables import write_curriculum
 
 TRAINING = {"prompts": 1, "updates": [{"reward": 0.5, "no_spread_ratio": 0.0}]}

@@ -8,26 +8,30 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from diagevo.backends.trl_rewards import ChallengerReward as ChallengerReward
-    from diagevo.backends.trl_rewards import solver_reward as solver_reward
-    from diagevo.errors import DiagevoError as DiagevoError
-    from diagevo.errors import InputError as InputError
+    from diagevo.base.errors import DiagevoError as DiagevoError
+    from diagevo.base.errors import InputError as InputError
     from diagevo.evaluation import METRIC_PATH as METRIC_PATH
-    from diagevo.loop import run as run
     from diagevo.method.grading.equality import answers_equal as answers_equal
     from diagevo.method.grading.extraction import extract_answer as extract_answer
     from diagevo.method.memory import Memory as Memory
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
     from diagevo.method.voting import tally as tally
+    from diagevo.run.loop import run as run
     from diagevo.store.loaders import load_curriculum as load_curriculum
     from diagevo.store.loaders import load_memory as load_memory
+    from diagevo.training.rewards import ChallengerReward as ChallengerReward
+    from diagevo.training.rewards import solver_reward as solver_reward
 
 __version__ = "0.1.0"
 
+# `diagevo.run` is the function. Python binds a subpackage's name when it first imports it, so that is done and undone.
+_import_module("diagevo.run")
+del globals()["run"]
+
 # Resolved on first use, so that `import diagevo` loads no heavy library.
 _HOMES = {
-    "run": "loop",
+    "run": "run.loop",
     "load_curriculum": "store.loaders",
     "load_memory": "store.loaders",
     "Memory": "method.memory",
@@ -36,11 +40,11 @@ _HOMES = {
     "tally": "method.voting",
     "Tally": "method.voting",
     "repetition_shares": "method.repetition",
-    "solver_reward": "backends.trl_rewards",
-    "ChallengerReward": "backends.trl_rewards",
+    "solver_reward": "training.rewards",
+    "ChallengerReward": "training.rewards",
     "METRIC_PATH": "evaluation",
-    "DiagevoError": "errors",
-    "InputError": "errors",
+    "DiagevoError": "base.errors",
+    "InputError": "base.errors",
 }
 
 __all__ = list(_HOMES)

@@ -9,12 +9,12 @@ from typing import Any
 
 from datasets.config import HF_DATASETS_CACHE
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
 from diagevo.evaluation import lighteval_backends
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.task_configs import hub_config, local_config, store_questions
 from diagevo.evaluation.tasks import resolve
-from diagevo.evaluation_settings import Evaluation
+from diagevo.recipe.evaluation import Evaluation
 
 __all__ = ["TASKS_TABLE"]
 

@@ -4,12 +4,12 @@ import re
 import pyarrow as pa
 from helpers import shared_file, shared_rows
 
+from diagevo.base.files import write_json, write_text
 from diagevo.cli import main
 from diagevo.evaluation.contamination import overlaps
 from diagevo.evaluation.tasks import resolve
-from diagevo.evaluation_settings import Evaluation
-from diagevo.recipe_file import load_recipe
-from diagevo.store.files import write_json, write_text
+from diagevo.recipe.evaluation import Evaluation
+from diagevo.recipe.reading import load_recipe
 from diagevo.store.tables import write_table
 
 

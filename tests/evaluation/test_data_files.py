@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from diagevo import InputError
 from diagevo.evaluation.questions import Question
 from diagevo.evaluation.tasks import resolve
-from diagevo.evaluation_settings import Evaluation
+from diagevo.recipe.evaluation import Evaluation
 
 EXPECTED = [Question('Café: 1, 2; "3"\nWhat next?', "4"), Question("Half of 0.2?", "0.1"), Question("Say NA", "NA")]
 ROWS = [{"question": question.text, "answer": question.answer} for question in EXPECTED]

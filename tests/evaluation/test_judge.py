@@ -12,7 +12,7 @@ from helpers import read_details, read_scores, write_rows
 from diagevo.cli import main
 from diagevo.evaluation.details import Detail
 from diagevo.evaluation.judge import rejudge, request
-from diagevo.evaluation_settings import Judge
+from diagevo.recipe.evaluation import Judge
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -138,7 +138,7 @@ def test_a_model_without_a_chat_template_is_asked_as_lighteval_asks_it(in_proces
 
 
 def test_a_model_that_trains_in_the_plain_format_is_asked_in_it(in_process, easy_questions, tmp_path, monkeypatch):
-    from diagevo.backends.sampler import ModelSampler
+    from diagevo.models.sampler import ModelSampler
 
     asked, roll_out = [], ModelSampler.roll_out
 
@@ -162,7 +162,7 @@ def lighteval_responses(config, data, folder):
     from diagevo.evaluation.lighteval_backends import load_model
     from diagevo.evaluation.task_configs import local_config, store_questions
     from diagevo.evaluation.tasks import resolve
-    from diagevo.evaluation_settings import Evaluation
+    from diagevo.recipe.evaluation import Evaluation
 
     [task] = resolve(Evaluation(data=[data], max_completion_tokens=4))
     docs = LightevalTask(local_config(task.name, store_questions(task.questions, folder), task.protocol)).get_docs()

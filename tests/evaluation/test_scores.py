@@ -9,8 +9,8 @@ from helpers import read_details, read_scores, write_rows
 
 from diagevo.cli import main
 from diagevo.evaluation.tasks import resolve
-from diagevo.evaluation_settings import Evaluation
 from diagevo.method.protocols import Completion
+from diagevo.recipe.evaluation import Evaluation
 
 
 @pytest.fixture

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
+from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.early_stopping import is_hopeless
-from diagevo.method.failures import Attempt, collect_failures
 from diagevo.method.filtering import Filter
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target
 from diagevo.method.voting import count_votes
-from diagevo.recipe import Solver
+from diagevo.recipe.schema import Solver
 
 VOTES = {"good": (2, 1, 1), "easy": (4,), "split": (2, 2)}
 

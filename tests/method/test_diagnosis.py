@@ -9,14 +9,14 @@ from helpers import memory_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diagevo.method.diagnosis import Diagnoser, DiagnosisSettings
-from diagevo.method.diagnosis_prompts import DiagnosticianPrompts
-from diagevo.method.diagnostician import Diagnostician
+from diagevo.method.diagnosis.diagnostician import Diagnostician
+from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
+from diagevo.method.diagnosis.waves import Diagnoser, DiagnosisSettings
 from diagevo.method.memory import Memory
-from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.records import Failure
-from diagevo.recipe_file import load_recipe
+from diagevo.recipe.reading import load_recipe
 
 
 def phrase(topic):

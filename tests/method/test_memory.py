@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.memory import Memory
-from diagevo.method.memory_draft import MemoryDraft
 from diagevo.method.targeting import Targeting, epsilon
 
 

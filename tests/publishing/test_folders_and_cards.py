@@ -18,8 +18,8 @@ from diagevo.evaluation.checkpoints import find_checkpoint
 from diagevo.evaluation.details import Detail
 from diagevo.evaluation.scores import add_scores, summarise
 from diagevo.publishing.cards import as_text
-from diagevo.recipe_file import load_recipe
-from diagevo.stages.runner import open_run
+from diagevo.recipe.reading import load_recipe
+from diagevo.run.runner import open_run
 
 pytestmark = pytest.mark.models
 MARKDOWN = MarkdownIt("gfm-like")

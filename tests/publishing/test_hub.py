@@ -13,7 +13,7 @@ from helpers import diagevo_command
 from hub_server import READ_TOKEN, WRITE_TOKEN, Fault, Refusal
 from small_runs import small_run
 
-from diagevo.store.files import sha256
+from diagevo.base.files import sha256
 
 pytestmark = pytest.mark.models
 REPOS = [f"lab/run-{kind}" for kind in ("challenger", "curriculum", "solver", "memory")]

@@ -15,11 +15,11 @@ from huggingface_hub import ModelCard
 from small_runs import small_run
 
 import diagevo
+from diagevo.base.files import sha256
 from diagevo.cli import main
-from diagevo.recipe_file import load_recipe
+from diagevo.recipe.reading import load_recipe
+from diagevo.run.runner import open_run
 from diagevo.stages.context import Context
-from diagevo.stages.runner import open_run
-from diagevo.store.files import sha256
 from diagevo.store.unfinished import Unfinished
 
 pytestmark = pytest.mark.models
@@ -29,8 +29,8 @@ import sys
 from pathlib import Path
 import diagevo
 from datasets import load_dataset
-from diagevo.recipe_file import load_recipe
-from diagevo.stages.runner import open_run
+from diagevo.recipe.reading import load_recipe
+from diagevo.run.runner import open_run
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 

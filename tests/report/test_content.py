@@ -17,7 +17,7 @@ from diagevo.report.facts import read_facts
 from diagevo.report.health import symptoms
 from diagevo.report.measures import bigram_diversity, commonest_label, principal_components
 from diagevo.report.page import refresh_report
-from diagevo.stages.schedule import Schedule
+from diagevo.store.schedule import Schedule
 
 
 def page_of(run):

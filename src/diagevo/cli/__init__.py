@@ -9,16 +9,16 @@ import traceback
 from collections.abc import Sequence
 
 from diagevo import __version__
-from diagevo.cli import assess, inspect, publish, samples
+from diagevo.base.console import is_first_process, say
+from diagevo.base.errors import DiagevoError, InputError
+from diagevo.base.secrets import for_logs
+from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.flags import add_overrides
 from diagevo.cli.signals import Stopper
-from diagevo.errors import DiagevoError, InputError
-from diagevo.gpu_check import PARTS, check_gpu
-from diagevo.recipe_file import bundled_names, load_recipe
-from diagevo.secrets import for_logs
+from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.stages.catalog import BY_NAME
 from diagevo.store.run_directory import REPORT, RunDirectory
-from diagevo.terminal.console import is_first_process, say
+from diagevo.tools.gpu_check import PARTS, check_gpu
 
 _STAGES = [*BY_NAME, "evaluate", "publish"]
 
@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--only", action="extend", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
     check.set_defaults(handler=lambda arguments: check_gpu(arguments.only or PARTS, arguments.tiny))
     inspect.add_commands(commands)
-    assess.add_commands(commands)
+    evaluate.add_commands(commands)
     publish.add_command(commands)
     samples.add_commands(commands)
     return parser
@@ -64,12 +64,12 @@ def _train(arguments: argparse.Namespace) -> None:
     load_recipe(arguments.recipe, arguments.overrides)
     if getattr(arguments, "gpus", None) is not None and not arguments.dry_run:
         raise InputError("--gpus is for --dry-run. A run takes its GPUs from `accelerate launch --num_processes`.")
-    from diagevo import loop
+    from diagevo.run import loop
 
     root = loop.run_root(arguments.recipe, arguments.output_dir)
     recipe = loop.recipe_for(root, arguments.recipe, arguments.overrides)
     if arguments.command == "stage" and arguments.name == "evaluate":
-        from diagevo.assess import score_run
+        from diagevo.tools.evaluate import score_run
 
         score_run(recipe, RunDirectory(root), arguments.round, None)
     elif arguments.command == "stage" and arguments.name == "publish":
@@ -77,7 +77,7 @@ def _train(arguments: argparse.Namespace) -> None:
     elif arguments.command == "stage":
         loop.run_stage(recipe, root, arguments.round, arguments.name)
     elif arguments.dry_run:
-        from diagevo.plan import describe_plan
+        from diagevo.run.plan.dry_run import describe_plan
 
         print(describe_plan(recipe, root, arguments.gpus))
     else:

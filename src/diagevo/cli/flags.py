@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from diagevo.errors import InputError
-from diagevo.recipe_errors import complaint
+from diagevo.base.errors import InputError
+from diagevo.recipe.messages import complaint
 
 S = TypeVar("S", bound=BaseModel)
 

@@ -6,11 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from diagevo.base.console import say, warn
+from diagevo.base.errors import InputError
 from diagevo.cli.flags import validated
-from diagevo.errors import InputError
-from diagevo.oracle_settings import Oracle
+from diagevo.recipe.oracle import Oracle
 from diagevo.store.run_directory import REPORT, RunDirectory
-from diagevo.terminal.console import say, warn
 
 _OVERLAY = "overlay.html"
 # Each flag, with the field of `Oracle` that it sets.
@@ -52,7 +52,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _status(arguments: argparse.Namespace) -> None:
-    from diagevo.status import describe_status, read_status
+    from diagevo.run.status import describe_status, read_status
 
     status = read_status(RunDirectory.existing(arguments.run))
     print(json.dumps(asdict(status), indent=2) if arguments.json else describe_status(status))
@@ -75,7 +75,7 @@ def _report(arguments: argparse.Namespace) -> None:
 def _audit(arguments: argparse.Namespace) -> None:
     given = {flag: (key, getattr(arguments, f"oracle.{key}")) for flag, (key, _) in _ORACLE_FLAGS.items()}
     oracle, run = validated(Oracle, {}, given), RunDirectory.existing(arguments.run)
-    from diagevo.audit import audit_run, check_calls, describe_audits
+    from diagevo.tools.audit import audit_run, check_calls, describe_audits
 
     audits = audit_run(run, oracle, arguments.round)
     print(

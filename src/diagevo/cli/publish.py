@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from diagevo.errors import InputError
-from diagevo.recipe import Recipe
-from diagevo.recipe_errors import complaint
-from diagevo.release_settings import Publish
+from diagevo.base.errors import InputError
+from diagevo.recipe.messages import complaint
+from diagevo.recipe.releases import Publish
+from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import RunDirectory
 
 

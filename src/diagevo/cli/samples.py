@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from diagevo.base.errors import InputError
 from diagevo.cli.flags import add_overrides, validated
-from diagevo.errors import InputError
 from diagevo.method.filtering import Filter
 from diagevo.method.voting import MATH, Grader
-from diagevo.recipe import Recipe
-from diagevo.recipe_file import load_recipe
-from diagevo.store.user_rows import SUFFIXES
+from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.schema import Recipe
+from diagevo.store.user_files.rows import SUFFIXES
 
 if TYPE_CHECKING:
-    from diagevo.samples.reading import Sample
+    from diagevo.tools.samples import Sample
 
 
 def add_commands(commands: Any) -> None:
@@ -50,9 +50,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _samples(arguments: argparse.Namespace, grader: Grader = MATH) -> "list[Sample]":
-    from diagevo.samples.answers import answer_patterns
-    from diagevo.samples.layout import NamedColumns
-    from diagevo.samples.reading import read_samples
+    from diagevo.tools.answers import answer_patterns
+    from diagevo.tools.sample_columns import NamedColumns
+    from diagevo.tools.samples import read_samples
 
     names = arguments.question_column, arguments.response_column, arguments.answer_column, arguments.id_column
     patterns = answer_patterns(arguments.answer_marker, arguments.answer_pattern)
@@ -66,7 +66,7 @@ def _filter(arguments: argparse.Namespace) -> None:
         raise InputError(f"--output {output} must end in one of {', '.join(SUFFIXES)}.")
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"--output {output} is the file that is read, and would lose its dropped rows. Name another.")
-    from diagevo.samples.filtering import filter_samples
+    from diagevo.tools.filter import filter_samples
 
     filter_samples(_samples(arguments), rule, output, arguments.all)
 
@@ -82,7 +82,7 @@ def _diagnose(arguments: argparse.Namespace) -> None:
     settings = load_recipe(source, arguments.overrides).model_dump()
     settings["memory"]["enabled"] = True  # also with the recipe of a run that had none
     recipe = validated(Recipe, settings, flags)
-    from diagevo.samples.diagnosing import diagnose_samples
+    from diagevo.tools.diagnose import diagnose_samples
 
     samples = _samples(arguments, recipe.answers.grader())
     diagnose_samples(samples, arguments.file.expanduser(), recipe, arguments.output.expanduser())

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from diagevo.terminal.console import is_first_process
+from diagevo.base.console import is_first_process
 
 _GRACE_SECONDS = 3  # for the main thread to unwind
 _POLL_SECONDS = 0.25

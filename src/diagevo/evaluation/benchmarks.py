@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
 from diagevo.evaluation.questions import Kind
-from diagevo.evaluation_settings import Evaluation
+from diagevo.recipe.evaluation import Evaluation
 
 # Raise this when a prompt or the grader changes, so that stored responses are not mixed with new ones.
 PROTOCOL_VERSION = 1

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from diagevo.errors import InputError
-from diagevo.store.files import sha256
+from diagevo.base.errors import InputError
+from diagevo.base.files import sha256
 from diagevo.store.release import recorded_files
 from diagevo.store.run_directory import RunDirectory
 

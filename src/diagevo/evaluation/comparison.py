@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from diagevo.errors import InputError
+from diagevo.base.console import warn
+from diagevo.base.errors import InputError
 from diagevo.evaluation.details import Detail, read_details
 from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores, group_averages, question_scores, read_scores
 from diagevo.evaluation.statistics import Estimate, paired_difference
-from diagevo.terminal.console import warn
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from diagevo.store.files import replacing
+from diagevo.base.files import replacing
 from diagevo.store.tables import read_table, write_table
 
 _TEXTS, _MARKS = pa.list_(pa.string()), pa.list_(pa.bool_())

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from diagevo.base.summary import table
 from diagevo.evaluation.comparison import Difference
 from diagevo.evaluation.scores import Scores, TaskScores
 from diagevo.evaluation.statistics import Estimate
-from diagevo.terminal.summary import table
 
 
 def percent(estimate: Estimate | None, sign: str = "") -> str:

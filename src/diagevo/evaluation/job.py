@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from diagevo.backends.child import run_child
 from diagevo.evaluation.benchmarks import Protocol
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.questions import Question
-from diagevo.recipe import Recipe
+from diagevo.models.processes.child import run_child
+from diagevo.recipe.schema import Recipe
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from diagevo.backends.endpoint import Endpoint
+from diagevo.base.console import warn
 from diagevo.evaluation.details import Detail
-from diagevo.evaluation_settings import Judge
 from diagevo.method.prompts import conversation, fill
 from diagevo.method.protocols import Message
-from diagevo.terminal.console import warn
+from diagevo.models.endpoint import Endpoint
+from diagevo.recipe.evaluation import Judge
 
 _SYSTEM = (
     "You mark final answers against a reference answer, which is correct. Do not solve the question. Accept a "

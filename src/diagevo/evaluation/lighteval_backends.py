@@ -15,11 +15,11 @@ from lighteval.models.transformers.transformers_model import TransformersModel, 
 from lighteval.models.vllm.vllm_model import VLLMModelConfig
 from transformers.utils import find_adapter_config_file
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
 from diagevo.evaluation.checkpoints import find_checkpoint
 from diagevo.evaluation.sampler_model import SamplerModel
 from diagevo.evaluation.task_configs import is_ours
-from diagevo.recipe_file import load_recipe
+from diagevo.recipe.reading import load_recipe
 
 _PRECISIONS = {"auto": "auto", "float32": "fp32", "bfloat16": "bf16"}
 _OUR_ARGUMENTS = ("model_name", "revision", "dtype", "batch_size", "base_model")

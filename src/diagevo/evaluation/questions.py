@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Literal
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
 from diagevo.method.grading.extraction import final_box
 from diagevo.method.grading.spelling import MAX_CHARACTERS
-from diagevo.store.user_rows import Row, as_list, clean_text, column_key
+from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key
 
 Kind = Literal["math", "choice", "exact"]
 

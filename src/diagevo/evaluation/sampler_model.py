@@ -13,17 +13,17 @@ from lighteval.models.model_output import ModelResponse
 from lighteval.tasks.prompt_manager import PromptManager
 from safetensors import SafetensorError
 
-from diagevo.backends.hosting import load_sampler
-from diagevo.backends.models import device, load_format, quiet_loading
-from diagevo.backends.prompt_format import PromptFormat
-from diagevo.backends.vllm_use import VllmUse, is_cpu_build, vllm_obstacle
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.marking import solver_question
 from diagevo.evaluation.task_configs import is_ours, question_of
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Usage
-from diagevo.recipe import LanguageModel, Recipe
+from diagevo.models.hosting import load_sampler
+from diagevo.models.loading import device, load_format, quiet_loading
+from diagevo.models.prompt_format import PromptFormat
+from diagevo.models.vllm.use import VllmUse, is_cpu_build, vllm_obstacle
+from diagevo.recipe.schema import LanguageModel, Recipe
 
 
 class _LightevalFormat(PromptFormat):

@@ -8,10 +8,10 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel
 
+from diagevo.base.files import read_record, write_json
 from diagevo.evaluation.details import Detail
 from diagevo.evaluation.statistics import Estimate, average, pass_at, share
-from diagevo.evaluation_settings import GENERAL, MATH
-from diagevo.store.files import read_record, write_json
+from diagevo.recipe.evaluation import GENERAL, MATH
 
 SCORES = "scores.json"
 AVERAGES = {"math": MATH, "general": GENERAL, "overall": MATH + GENERAL}

@@ -7,15 +7,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from diagevo.errors import InputError
+from diagevo.base.console import say
+from diagevo.base.errors import InputError
 from diagevo.evaluation.benchmarks import PROTOCOL_VERSION
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.details import read_details, write_details
 from diagevo.evaluation.job import Assignment, Job, run_job
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
 from diagevo.evaluation.tasks import Task
-from diagevo.recipe import Recipe
-from diagevo.terminal.console import say
+from diagevo.recipe.schema import Recipe
 
 
 def score_checkpoint(

@@ -17,13 +17,13 @@ from lighteval.metrics.utils.metric_utils import SampleLevelMetricGrouping
 from lighteval.tasks.lighteval_task import LightevalTaskConfig
 from lighteval.tasks.requests import Doc, SamplingMethod
 
-from diagevo.answer_format import Answers
+from diagevo.base.files import replacing
 from diagevo.evaluation.benchmarks import PROTOCOL_VERSION, Benchmark, Protocol
 from diagevo.evaluation.marking import mark, protocol_prompt
 from diagevo.evaluation.questions import Columns, Question, read_question
-from diagevo.evaluation_settings import GENERAL, MATH
-from diagevo.store.files import replacing
-from diagevo.store.user_rows import Row
+from diagevo.recipe.answers import Answers
+from diagevo.recipe.evaluation import GENERAL, MATH
+from diagevo.store.user_files.rows import Row
 
 # Every task has all four, because lighteval's average of a group takes a missing one for 0.
 _METRICS = {"accuracy": True, "no_answer": False, "pass@k": True, "maj@k": True}

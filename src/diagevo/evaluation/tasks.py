@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from diagevo.bundled import bundled_folder
-from diagevo.errors import InputError
+from diagevo.base.bundled import bundled_folder
+from diagevo.base.errors import InputError
 from diagevo.evaluation.benchmarks import BENCHMARKS, Benchmark, Protocol
 from diagevo.evaluation.questions import Columns, Question, read_question
-from diagevo.evaluation_settings import Evaluation, benchmark_named
-from diagevo.store.user_rows import SUFFIXES, Row, read_rows
+from diagevo.recipe.evaluation import Evaluation, benchmark_named
+from diagevo.store.user_files.rows import SUFFIXES, Row, read_rows
 
 
 @dataclass(frozen=True)

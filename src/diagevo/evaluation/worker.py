@@ -14,14 +14,14 @@ from lighteval.pipeline import ParallelismManager, Pipeline, PipelineParameters
 from lighteval.tasks.lighteval_task import LightevalTask
 from lighteval.tasks.requests import SamplingMethod
 
-from diagevo.backends.hosting import release_memory
-from diagevo.errors import DiagevoError
+from diagevo.base.console import warn
+from diagevo.base.errors import DiagevoError
 from diagevo.evaluation.details import Detail, write_details
 from diagevo.evaluation.job import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.sampler_model import SamplerModel
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
 from diagevo.method.grading.sandbox import abandoned_comparisons
-from diagevo.terminal.console import warn
+from diagevo.models.hosting import release_memory
 
 
 class _OneTaskPipeline(Pipeline):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from diagevo.method.diagnosis_prompts import Exchange
+from diagevo.method.diagnosis.prompts import Exchange
 from diagevo.method.prompts import conversation, fill, slots
 from diagevo.method.protocols import Prompt, Sampler, Sampling, seed_from
 from diagevo.method.records import exact

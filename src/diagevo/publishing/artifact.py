@@ -4,15 +4,16 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from diagevo.base.files import sha256, write_json, write_text
+from diagevo.base.format_version import RECIPE
 from diagevo.publishing.cards import Sibling, render_card
 from diagevo.publishing.privacy import public_config, public_recipe
 from diagevo.publishing.rounds import Releasable
-from diagevo.recipe_file import dump_recipe
-from diagevo.store.files import sha256, write_json, write_text
+from diagevo.recipe.reading import dump_recipe
 from diagevo.store.memory_file import read_memory
 from diagevo.store.release import ADAPTER, CARD, CAUSES, MANIFEST, Kind, Manifest, repo_type
 from diagevo.store.release_sources import find_artifact
-from diagevo.store.run_directory import MEMORY, RECIPE, StoredFile
+from diagevo.store.run_directory import MEMORY, StoredFile
 from diagevo.store.tables import write_causes
 
 
@@ -51,7 +52,7 @@ def assemble(
 
 def _whole_model(source: Releasable, checkpoint: Path, scratch: Path) -> dict[str, Path]:
     """An adapter is merged in: transformers cannot load one by tag, as it looks for the same tag in the base model."""
-    from diagevo.backends.models import save_whole
+    from diagevo.models.loading import save_whole
 
     save_whole(source.recipe.model, checkpoint, scratch, in_bf16=source.weights == "bf16")
     return {path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}

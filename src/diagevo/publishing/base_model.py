@@ -9,9 +9,9 @@ from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundE
 from huggingface_hub.utils import validate_repo_id
 from yaml import YAMLError
 
-from diagevo.recipe import Pretrained
+from diagevo.base.console import warn
+from diagevo.recipe.schema import Pretrained
 from diagevo.store.release import CARD
-from diagevo.terminal.console import warn
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from diagevo.errors import InputError
+from diagevo.base.console import say, warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import flush_to_disk
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.rounds import Releasable
-from diagevo.store.files import flush_to_disk
 from diagevo.store.release import KINDS, MANIFEST, read_manifest
 from diagevo.store.run_directory import RunDirectory, round_name
-from diagevo.terminal.console import say, warn
 
 
 def publish_to_folder(source: Releasable, root: Path) -> None:

@@ -14,14 +14,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard, constants
 
-from diagevo.errors import InputError
+from diagevo.base.console import say, warn
+from diagevo.base.errors import InputError
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.hub_requests import with_retries
 from diagevo.publishing.rounds import Releasable
 from diagevo.store.release import CARD, MANIFEST, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
 from diagevo.store.run_directory import round_name
-from diagevo.terminal.console import say, warn
 
 _SCRATCH = ".publishing"
 

@@ -12,9 +12,9 @@ from huggingface_hub import constants, get_token, set_client_factory
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
 from huggingface_hub.utils._http import default_client_factory
 
-from diagevo.errors import DiagevoError, InputError
+from diagevo.base.console import warn
+from diagevo.base.errors import DiagevoError, InputError
 from diagevo.publishing.privacy import without_secrets
-from diagevo.terminal.console import warn
 
 _PAUSES_SECONDS = (1, 4)  # the client repeats most single requests itself, but never a commit or a tag
 _LONGEST_PAUSE_SECONDS = 60

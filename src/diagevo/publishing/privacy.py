@@ -6,10 +6,10 @@ from typing import Any
 
 from huggingface_hub import get_token
 
+from diagevo.base.secrets import HIDDEN, without_tokens
 from diagevo.publishing.base_model import is_on_hub
-from diagevo.recipe import Recipe
-from diagevo.release_settings import Publish, Start
-from diagevo.secrets import HIDDEN, without_tokens
+from diagevo.recipe.releases import Publish, Start
+from diagevo.recipe.schema import Recipe
 from diagevo.store.release import LOCAL_NAME
 
 _CREDENTIALS = ("token", "use_auth_token")

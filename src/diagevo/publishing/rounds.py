@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
+from diagevo.base.format_version import MARKER, RECIPE
 from diagevo.publishing.base_model import BaseModel, describe_base
-from diagevo.recipe import Recipe
-from diagevo.recipe_file import load_recipe
-from diagevo.release_settings import Publish
-from diagevo.stages.resume import completed_steps
-from diagevo.stages.schedule import Schedule
+from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.releases import Publish
+from diagevo.recipe.schema import Recipe
+from diagevo.run.resume import completed_steps
 from diagevo.store.release import KINDS, Kind, Manifest, lineage, path_in_run, recorded_files
-from diagevo.store.run_directory import MARKER, RECIPE, RunDirectory
+from diagevo.store.run_directory import RunDirectory
+from diagevo.store.schedule import Schedule
 
 
 def stored_recipe(run: RunDirectory) -> Recipe:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
+from diagevo.base.format_version import MARKER, RECIPE
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.comparison import Difference, compare
 from diagevo.evaluation.scores import Scores, read_scores
 from diagevo.method.memory import Memory
-from diagevo.recipe_file import load_recipe
-from diagevo.stages.resume import present_records
-from diagevo.stages.schedule import Schedule
+from diagevo.recipe.reading import load_recipe
+from diagevo.run.resume import present_records
 from diagevo.store.audits import Audit, audit_paths, read_audit
 from diagevo.store.best_round import BestRound, last_round, read_best
 from diagevo.store.diagnosis_folder import DIAGNOSIS, DiagnosisRecord, read_diagnosis
@@ -24,13 +24,12 @@ from diagevo.store.run_directory import (
     CANDIDATES,
     CURRICULUM,
     FETCH,
-    MARKER,
     MEMORY,
-    RECIPE,
     RunDirectory,
     StageRecord,
     round_name,
 )
+from diagevo.store.schedule import Schedule
 from diagevo.store.tables import read_table
 
 # Not the responses, which are gigabytes in a large run.

@@ -8,7 +8,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from diagevo.secrets import without_tokens
+from diagevo.base.secrets import without_tokens
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and then greys and dark ones.
 COLOURS = (

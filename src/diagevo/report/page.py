@@ -13,18 +13,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from diagevo.errors import InputError
+from diagevo.base.console import warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import write_text
+from diagevo.base.secrets import without_tokens
+from diagevo.base.summary import duration
 from diagevo.method.candidates import DROP_REASONS
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import Charts
 from diagevo.report.facts import Facts, read_facts
 from diagevo.report.findings import counted, findings
 from diagevo.report.health import Symptom, symptoms
-from diagevo.secrets import without_tokens
-from diagevo.store.files import write_text
 from diagevo.store.run_directory import REPORT
-from diagevo.terminal.console import warn
-from diagevo.terminal.summary import duration
 
 _ASSETS = Path(__file__).parent / "assets"
 

@@ -8,16 +8,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from diagevo.backends.hosting import load_sampler
-from diagevo.backends.journal import JournaledSampler, chunk_size
-from diagevo.backends.models import device
-from diagevo.backends.sampler import ModelSampler
-from diagevo.backends.sharded_sampler import ShardedSampler
-from diagevo.backends.vllm_use import VllmUse, vllm_use
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Sampler
 from diagevo.method.records import Usage
-from diagevo.recipe import LanguageModel, Recipe
+from diagevo.models.hosting import load_sampler
+from diagevo.models.loading import device
+from diagevo.models.sampler import ModelSampler
+from diagevo.models.sharded_sampler import ShardedSampler
+from diagevo.models.vllm.use import VllmUse, vllm_use
+from diagevo.recipe.schema import LanguageModel, Recipe
+from diagevo.store.journal import JournaledSampler, chunk_size
 from diagevo.store.memory_file import read_memory
 from diagevo.store.run_directory import MEMORY, RunDirectory, round_name
 from diagevo.store.unfinished import Unfinished

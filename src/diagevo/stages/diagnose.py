@@ -6,23 +6,23 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any, get_args
 
-from diagevo.backends.embedding import load_embedder
-from diagevo.backends.endpoint import Endpoint, EndpointSampler
-from diagevo.backends.journal import endpoint_chunk_size
-from diagevo.backends.models import device
+from diagevo.base.console import progress
 from diagevo.method.candidates import p1_by_cause
-from diagevo.method.diagnosis import Diagnoser, Outcome
-from diagevo.method.diagnostician import Diagnostician
-from diagevo.method.failures import collect_failures
-from diagevo.method.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.diagnostician import Diagnostician
+from diagevo.method.diagnosis.failures import collect_failures
+from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.waves import Diagnoser, Outcome
 from diagevo.method.protocols import Sampler
 from diagevo.method.records import Failure
 from diagevo.method.rewards import solver_score
+from diagevo.models.embedding import load_embedder
+from diagevo.models.endpoint import Endpoint, EndpointSampler
+from diagevo.models.loading import device
 from diagevo.stages.context import Context
+from diagevo.store.journal import endpoint_chunk_size
 from diagevo.store.memory_file import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
 from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses
-from diagevo.terminal.console import progress
 
 
 def run(context: Context) -> dict[str, Any]:

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from diagevo.backends.shards import INDEX, shard_names
-from diagevo.errors import InputError
-from diagevo.format_version import FORMAT_VERSION, check_version
+from diagevo.base.console import warn
+from diagevo.base.errors import InputError
+from diagevo.base.format_version import FORMAT_VERSION, RECIPE, check_version
 from diagevo.method.memory import Memory
-from diagevo.recipe import Recipe
-from diagevo.recipe_file import read_settings, with_earlier_values
+from diagevo.models.shards import INDEX, shard_names
+from diagevo.recipe.reading import read_settings, with_earlier_values
+from diagevo.recipe.schema import Recipe
+from diagevo.run.resume import differences, settings_of, without_endpoints
 from diagevo.stages.catalog import STAGES
-from diagevo.stages.resume import differences, settings_of, without_endpoints
 from diagevo.store.memory_file import read_memory, write_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
 from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
-from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, RECIPE, SOLVER
+from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SOLVER
 from diagevo.store.tables import read_table
-from diagevo.terminal.console import warn
 
 _CONTINUED: tuple[Kind, ...] = ("challenger", "solver", "memory")
 _MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")  # no pickle and no code

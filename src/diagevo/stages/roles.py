@@ -8,18 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from diagevo.backends import grpo
-from diagevo.backends.models import load_format, usable_context
-from diagevo.backends.training import Training
-from diagevo.backends.vllm_use import LARGEST_USUAL_GAP
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
 from diagevo.method.candidates import Proposal
 from diagevo.method.protocols import Completion, Prompt, Sampler, seed_from
 from diagevo.method.questions import extract_question
 from diagevo.method.records import Target
 from diagevo.method.targeting import describe, draw_targets
+from diagevo.models.loading import load_format, usable_context
+from diagevo.models.vllm.use import LARGEST_USUAL_GAP
 from diagevo.stages.context import Context
 from diagevo.store.run_directory import CHALLENGER, SOLVER
+from diagevo.training import grpo
+from diagevo.training.job import Training
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ from itertools import cycle, islice
 from operator import itemgetter
 from typing import Any
 
-from diagevo.backends.grpo import save_unchanged
-from diagevo.backends.trl_rewards import ChallengerReward
 from diagevo.stages.context import Context
 from diagevo.stages.roles import challenger_prompts, construction_responses, fitting, train_role
 from diagevo.store.run_directory import CHALLENGER, SOLVER
+from diagevo.training.grpo import save_unchanged
+from diagevo.training.rewards import ChallengerReward
 
 
 def run(context: Context) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from itertools import islice
 from typing import Any
 
-from diagevo.backends import distributed
 from diagevo.method.batching import solver_updates, training_order
-from diagevo.method.failures import Attempt
+from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.rewards import solver_score
+from diagevo.models.processes import distributed
 from diagevo.stages.context import Context
 from diagevo.stages.roles import fitting, solver_prompt, train_role
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from diagevo.backends.models import load_format
-from diagevo.errors import SettingsError
+from diagevo.base.console import progress
+from diagevo.base.errors import SettingsError
 from diagevo.method.candidates import Candidate, drop_counts, top_up_size
 from diagevo.method.pool import Pool
 from diagevo.method.records import MODES
 from diagevo.method.verification import Verifier
+from diagevo.models.loading import load_format
 from diagevo.stages.context import Context
 from diagevo.stages.roles import TrainedChallenger, construction_responses, solver_prompt
 from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
-from diagevo.terminal.console import progress
 
 _ADVICE = {
     "malformed": "add challenger.prompts.examples, set challenger.prompts.prefill to '<question>', "

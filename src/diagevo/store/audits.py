@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import BaseModel
 
-from diagevo.store.files import read_record, replacing, write_json
+from diagevo.base.files import read_record, replacing, write_json
 from diagevo.store.run_directory import RunDirectory, round_name
 from diagevo.store.tables import write_table
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from diagevo.store.files import read_record
+from diagevo.base.files import read_record
 from diagevo.store.run_directory import RunDirectory
 
 BEST = "best.json"

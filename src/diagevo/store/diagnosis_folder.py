@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from diagevo.store.files import read_record, write_json
+from diagevo.base.files import read_record, write_json
 
 DIAGNOSIS = "diagnosis.json"
 

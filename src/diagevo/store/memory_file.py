@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from diagevo.errors import InputError
+from diagevo.base.errors import InputError
+from diagevo.base.files import read_json, write_json
 from diagevo.method.memory import Memory
-from diagevo.store.files import read_json, write_json
 
 
 def write_memory(path: Path, memory: Memory) -> None:

@@ -6,12 +6,12 @@ from contextlib import contextmanager, suppress
 
 from pydantic import BaseModel, ValidationError
 
-from diagevo.errors import DiagevoError, InputError
-from diagevo.secrets import for_logs
-from diagevo.store.files import read_json, write_json
+from diagevo.base.console import Bar, watching
+from diagevo.base.errors import DiagevoError, InputError
+from diagevo.base.files import read_json, write_json
+from diagevo.base.secrets import for_logs
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.unfinished import Unfinished
-from diagevo.terminal.console import Bar, watching
 
 PROGRESS = "progress.json"
 _SECONDS_BETWEEN_WRITES = 2

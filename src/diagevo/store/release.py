@@ -7,8 +7,8 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 
-from diagevo.errors import InputError
-from diagevo.store.files import read_json
+from diagevo.base.errors import InputError
+from diagevo.base.files import read_json
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, FETCH, MEMORY, SOLVER, RunDirectory, StoredFile
 
 # In the order of upload, so that the solver's card can name the commit of its curriculum.

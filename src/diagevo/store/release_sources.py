@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from diagevo.errors import InputError
-from diagevo.store.files import sha256
+from diagevo.base.errors import InputError
+from diagevo.base.files import sha256
 from diagevo.store.release import (
     IN_ROUND,
     KINDS,

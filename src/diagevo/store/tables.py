@@ -8,16 +8,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from diagevo.errors import InputError
-from diagevo.format_version import FORMAT_VERSION, check_version
+from diagevo.base.errors import InputError
+from diagevo.base.format_version import FORMAT_VERSION, check_version
 from diagevo.method.candidates import Candidate, Proposal
-from diagevo.method.diagnosis import Diagnosis
-from diagevo.method.failures import Attempt
+from diagevo.method.diagnosis.failures import Attempt
+from diagevo.method.diagnosis.waves import Diagnosis
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Message
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
-from diagevo.store.foreign_parquet import check_unpacked_size
+from diagevo.store.user_files.parquet import check_unpacked_size
 
 _VERSION_KEY = b"diagevo_format_version"
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())

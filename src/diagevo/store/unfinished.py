@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from diagevo.store.files import read_json, write_json
+from diagevo.base.files import read_json, write_json
 
 _SETTINGS = "settings.json"
 

@@ -16,7 +16,7 @@ import time
 from dataclasses import dataclass
 from typing import IO, Any
 
-from diagevo.errors import DiagevoError
+from diagevo.base.errors import DiagevoError
 
 # A call that had to wait for the server's start gets the rest of the limit, but no less than the floor.
 _LIMIT_SECONDS, _FLOOR_SECONDS = 1.6, 0.5

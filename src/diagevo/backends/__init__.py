@@ -1,1 +1,0 @@
-"""The libraries that run models: transformers, TRL, llguidance, sentence-transformers, faiss. Private."""

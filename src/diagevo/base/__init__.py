@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, secrets, files and the console."""

@@ -1,0 +1,83 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from diagevo.base.secrets import for_logs
+
+Watcher = Callable[[Sequence["Bar"]], None]
+
+_open_bars: list["Bar"] = []
+_watchers: list[Watcher] = []
+
+
+def is_first_process() -> bool:
+    """Of those that a launcher started. It alone speaks."""
+    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
+
+
+def say(text: str) -> None:
+    if is_first_process():
+        tqdm.write(for_logs(text), file=sys.stdout)
+        sys.stdout.flush()
+
+
+def warn(text: str) -> None:
+    tqdm.write(f"warning: {for_logs(text)}", file=sys.stderr)
+
+
+@dataclass
+class Bar:
+    label: str
+    total: int
+    unit: str
+    drawn: Any
+    done: float = 0.0
+
+    def update(self, amount: float = 1, **shown: str) -> None:
+        amount = min(amount, self.total - self.done)  # past its total, tqdm drops the fields that we print
+        self.done += amount
+        if shown:
+            self.drawn.set_postfix(refresh=False, **shown)
+        self.drawn.update(amount)
+        for watcher in _watchers:
+            watcher(_open_bars)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """`watcher` gets the open bars, outermost first, whenever one of them moves."""
+    _watchers.append(watcher)
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+
+
+@contextmanager
+def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
+    """A bar with an ETA. In a log file it is redrawn less often."""
+    with tqdm(
+        desc=label,
+        total=total + 1e-6,  # fractions that add up to the total must not round to above it
+        unit=unit,
+        bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}s [{elapsed}, ETA {remaining}{postfix}]",
+        leave=False,
+        dynamic_ncols=True,
+        miniters=0,
+        position=None if sys.stderr.isatty() else 0,  # stacking bars takes cursor movements
+        smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
+        mininterval=0.2 if sys.stderr.isatty() else 10,
+        disable=total == 0 or (total == 1 and unit in ("completion", "call")) or not is_first_process(),
+    ) as drawn:
+        _open_bars.append(Bar(label, total, unit, drawn))
+        try:
+            yield _open_bars[-1]
+        finally:
+            _open_bars.pop()

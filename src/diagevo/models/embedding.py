@@ -1,0 +1,45 @@
+"""The `Embedder`: sentence-transformers or an endpoint for vectors, faiss for their cosines."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import faiss
+import numpy as np
+
+from diagevo.recipe.schema import EmbeddingModel
+
+
+class VectorEmbedder:
+    def __init__(self, encode: Callable[[list[str]], np.ndarray]) -> None:
+        self._encode = encode
+        self._vectors: dict[str, np.ndarray] = {}
+
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Any:
+        """An array with a row for each query."""
+        if not queries or not texts:
+            return [[] for _ in queries]
+        if new := [text for text in dict.fromkeys([*queries, *texts]) if text not in self._vectors]:
+            vectors = np.ascontiguousarray(self._encode(new), dtype=np.float32)
+            faiss.normalize_L2(vectors)
+            self._vectors.update(zip(new, vectors, strict=True))
+        # Exact: the thresholds need true cosines, and a memory holds hundreds of causes.
+        left, right = (np.stack([self._vectors[text] for text in side]) for side in (queries, texts))
+        return faiss.pairwise_distances(left, right, faiss.METRIC_INNER_PRODUCT)
+
+
+def load_embedder(settings: EmbeddingModel, device: str) -> VectorEmbedder:
+    """The model loads when it is first needed."""
+    if settings.endpoint:
+        from diagevo.models.endpoint import Endpoint, embed_all
+
+        return VectorEmbedder(partial(embed_all, Endpoint(settings.endpoint, settings.name)))
+
+    @cache
+    def model() -> Any:
+        from sentence_transformers import SentenceTransformer
+
+        options = {"revision": settings.revision, "device": device, "model_kwargs": {"use_safetensors": True}}
+        return SentenceTransformer(settings.name, **options)
+
+    return VectorEmbedder(lambda texts: model().encode(texts, show_progress_bar=False))

@@ -1,0 +1,125 @@
+"""Loads models and tokenizers, on the device and in the precision that the recipe asks for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.integrations import deepspeed
+from transformers.utils.logging import disable_progress_bar
+
+from diagevo.base.errors import InputError
+from diagevo.models.prompt_format import PromptFormat
+from diagevo.recipe.schema import LanguageModel, Pretrained, Recipe, Runtime
+
+_FSDP_LOADING = "FSDP_CPU_RAM_EFFICIENT_LOADING"
+
+
+def device(runtime: Runtime) -> str:
+    if runtime.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("runtime.device is 'cuda', but PyTorch sees no GPU.")
+    return "cuda" if runtime.device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def compute_dtype(runtime: Runtime) -> torch.dtype:
+    if runtime.precision == "auto":
+        native = device(runtime) == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if runtime.precision == "bf16" else torch.float32
+
+
+def load_format(settings: LanguageModel) -> PromptFormat:
+    tokenizer = AutoTokenizer.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
+    return PromptFormat(tokenizer, settings)
+
+
+def is_adapter(checkpoint: Path | None) -> bool:
+    return checkpoint is not None and (checkpoint / "adapter_config.json").exists()
+
+
+def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dtype, trainable: bool = False) -> Any:
+    """The model of `settings`, or what a round made of it: whole weights, or an adapter on top of it."""
+    adapted = is_adapter(checkpoint)
+    name, revision = (settings.name, settings.revision) if adapted or not checkpoint else (str(checkpoint), None)
+    model = AutoModelForCausalLM.from_pretrained(
+        name, revision=revision, dtype=dtype, use_safetensors=True, trust_remote_code=False
+    )
+    return PeftModel.from_pretrained(model, str(checkpoint), is_trainable=trainable) if adapted else model
+
+
+def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:
+    assert recipe.lora
+    lora = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=recipe.lora.rank,
+        lora_alpha=recipe.lora.alpha,
+        lora_dropout=0.0,
+        target_modules=recipe.lora.target_modules,
+        **options,
+    )
+    try:
+        return get_peft_model(model, lora, revision=recipe.model.revision)
+    except ValueError as error:
+        raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
+
+
+@contextmanager
+def unsharded() -> Iterator[None]:
+    """Under FSDP or ZeRO-3, transformers would load only this rank's part of a model, or no weights at all."""
+    config, setting = deepspeed._hf_deepspeed_config_weak_ref, os.environ.pop(_FSDP_LOADING, None)
+    deepspeed._hf_deepspeed_config_weak_ref = None
+    try:
+        yield
+    finally:
+        deepspeed._hf_deepspeed_config_weak_ref = config
+        os.environ.update({} if setting is None else {_FSDP_LOADING: setting})
+
+
+def weights_folder(settings: Pretrained) -> Path:
+    if Path(settings.name).is_dir():
+        return Path(settings.name)
+    patterns: dict[str, Any] = {"allow_patterns": ["*.safetensors", "*.json"], "ignore_patterns": ["*/*"]}
+    return Path(snapshot_download(settings.name, revision=settings.revision, **patterns))
+
+
+def _config(settings: Pretrained) -> Any:
+    return AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
+
+
+def usable_context(settings: Pretrained, limit: int | None = None) -> int | None:
+    """The model's context in tokens, or the user's `limit` if that is shorter."""
+    own = getattr(_config(settings).get_text_config(), "max_position_embeddings", None)
+    return min(filter(None, (own, limit)), default=None)
+
+
+def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
+    try:
+        return GenerationConfig.from_pretrained(settings.name, revision=settings.revision).eos_token_id
+    except OSError:  # it has no generation_config.json
+        return _config(settings).get_text_config().eos_token_id
+
+
+def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_bf16: bool = False) -> None:
+    """On the CPU. An adapter is merged in fp32, where the small updates survive."""
+    dtype = torch.bfloat16 if in_bf16 else torch.float32
+    if is_adapter(checkpoint):
+        model = load_model(settings, checkpoint, torch.float32).merge_and_unload().to(dtype)
+    else:
+        model = load_model(settings, checkpoint, dtype)
+    model.save_pretrained(destination)
+    has_tokenizer = (checkpoint / "tokenizer_config.json").exists()  # then the base model need not be in reach
+    words = settings.model_copy(update={"name": str(checkpoint), "revision": None}) if has_tokenizer else settings
+    load_format(words).tokenizer.save_pretrained(destination)
+
+
+def quiet_loading() -> None:
+    disable_progress_bar()  # transformers would draw one for every model that a stage loads or saves
+
+
+def gpu_memory_held() -> int:
+    return torch.cuda.memory_reserved() if torch.cuda.is_initialized() else 0

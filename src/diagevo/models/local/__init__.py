@@ -1,0 +1,1 @@
+"""Samples from a transformers model in this process."""

@@ -1,0 +1,139 @@
+"""The token loop. Unlike `generate`, it reads a shared prefix once and stops computing a row that has finished."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import DynamicCache
+
+from diagevo.base.errors import SettingsError
+from diagevo.method.protocols import Sampling
+from diagevo.models.json_constraint import JsonConstraint
+from diagevo.models.local.kv_cache import PrefixCache, keeps_plain_states, stack_rows
+from diagevo.models.local.shared_attention import SharedBatch, can_share
+from diagevo.models.sampler import Row
+
+_BLOCK = 256
+
+
+def draw_token(logits: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
+    """Nucleus sampling by rejection: the usual distribution, without sorting the vocabulary."""
+    best = int(logits.argmax())
+    if not np.isfinite(logits[best]):
+        raise SettingsError("The model's output is not finite, so its weights are damaged. Lower its learning_rate.")
+    if sampling.temperature == 0:
+        return best
+    weights = np.exp((logits - logits[best]) / np.float32(sampling.temperature))
+    # A block and then a token in it: a running sum over the whole vocabulary would take longer than all the rest.
+    blocks = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), dtype=np.float64)
+    while True:
+        start = _BLOCK * _draw(blocks, rng)
+        token = start + _draw(np.cumsum(weights[start : start + _BLOCK], dtype=np.float64), rng)
+        if sampling.top_p == 1 or weights[weights > weights[token]].sum(dtype=np.float64) < sampling.top_p * blocks[-1]:
+            return token
+
+
+def _draw(cumulative: np.ndarray, rng: np.random.Generator) -> int:
+    return int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))
+
+
+class Decoder:
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._can_share = can_share(model)
+        self.forget()
+
+    def forget(self) -> None:
+        """The prompts that were read so far."""
+        self._prefixes = PrefixCache(self._model) if keeps_plain_states(self._model) else None
+
+    @torch.no_grad()
+    def complete(
+        self,
+        rows: Sequence[Row],
+        sampling: Sampling,
+        stops: Callable[[Row], bool],
+        advance: Callable[[float], object],
+        constraints: Mapping[int, JsonConstraint],
+    ) -> None:
+        """Fill in each row's `tokens` and `finish`, reporting to `advance` how many rows' worth of work is done.
+
+        `constraints` are by the `id` of their row.
+        """
+        live, device = list(rows), self._model.device
+        batch, logits = self._read_prompts([row.prompt for row in live])
+        while True:
+            for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
+                _extend(row, scores, sampling, stops, constraints.get(id(row)))
+            # A token is a share of its row, and a row that ends early gives up the rest. Counting only finished rows
+            # would leave the bar at zero for most of a batch.
+            advance(sum((row.max_tokens - len(row.tokens) + 1 if row.finish else 1) / row.max_tokens for row in live))
+            kept = _fill_gaps([row.finish is None for row in live])
+            if not kept:
+                return
+            if len(kept) < len(live):
+                batch.keep(torch.tensor(kept, device=device))
+                live = [live[position] for position in kept]
+            logits = batch.step(torch.tensor([row.tokens[-1:] for row in live], device=device))
+
+    def _read_prompts(self, prompts: Sequence[tuple[int, ...]]) -> "tuple[SharedBatch | _StockBatch, torch.Tensor]":
+        if self._prefixes is None:
+            batch = _StockBatch(self._model, prompts, DynamicCache(config=self._model.config))
+            width = max(map(len, prompts))
+            padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
+            return batch, batch.forward(torch.tensor(padded, device=self._model.device))
+        # In sorted order, each prompt follows the one that it shares most with.
+        read = {prompt: self._prefixes.read(prompt) for prompt in sorted(set(prompts))}
+        logits = torch.stack([read[prompt][1] for prompt in prompts])
+        if self._can_share:
+            return SharedBatch(self._model, prompts, {prompt: states for prompt, (states, _) in read.items()}), logits
+        return _StockBatch(self._model, prompts, stack_rows([read[prompt][0] for prompt in prompts])), logits
+
+
+class _StockBatch:
+    """Rows on the model's own attention, padded on the left."""
+
+    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], cache: DynamicCache) -> None:
+        self._model, self._cache, width = model, cache, max(map(len, prompts))
+        self._mask = torch.tensor(
+            [[0] * (width - len(each)) + [1] * len(each) for each in prompts], device=model.device
+        )
+
+    def keep(self, order: torch.Tensor) -> None:
+        self._cache.reorder_cache(order)
+        self._mask = self._mask[order]
+
+    def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+        return self.forward(tokens)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        output = self._model(
+            input_ids=tokens,
+            attention_mask=self._mask,
+            position_ids=(self._mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :],
+            past_key_values=self._cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        return output.logits[:, -1]
+
+
+def _extend(
+    row: Row, logits: np.ndarray, sampling: Sampling, stops: Callable[[Row], bool], constraint: JsonConstraint | None
+) -> None:
+    if constraint:
+        logits = constraint.mask(logits)
+    row.tokens.append(draw_token(logits, sampling, row.rng))
+    if constraint.advance(row.tokens[-1]) if constraint else stops(row):
+        row.finish = "stop"
+    elif len(row.tokens) >= row.max_tokens:
+        row.finish = "length"
+
+
+def _fill_gaps(alive: Sequence[bool]) -> list[int]:
+    """Positions of the live rows, with the last ones moved into the gaps so that the rest stay where they are."""
+    count = sum(alive)
+    movers = (position for position in range(count, len(alive)) if alive[position])
+    return [position if alive[position] else next(movers) for position in range(count)]

@@ -1,0 +1,48 @@
+"""The engine on a transformers model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from llguidance import LLTokenizer
+
+from diagevo.base.console import progress
+from diagevo.method.protocols import Sampling
+from diagevo.models.json_constraint import JsonConstraint, read_vocabulary
+from diagevo.models.local.cpu_kernels import onednn_linears
+from diagevo.models.local.decoding import Decoder
+from diagevo.models.prompt_format import PromptFormat
+from diagevo.models.sampler import Row
+
+
+class TransformersEngine:
+    """What a call writes depends on no earlier call, not even in its rounding. Resuming relies on that."""
+
+    def __init__(self, model: Any, prompt_format: PromptFormat, batch_size: int) -> None:
+        self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self._model, self._format, self._batch_size = model, prompt_format, batch_size
+        self._decoder = Decoder(model)
+        self._end_tokens = prompt_format.end_tokens(model.generation_config.eos_token_id)
+
+    @cached_property
+    def _vocabulary(self) -> LLTokenizer:
+        return read_vocabulary(self._format.tokenizer)
+
+    def prepare(self) -> None:
+        """Each rank has a model of its own."""
+
+    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
+        markers = (*sampling.stop, *self._format.turn_stops)
+        window = max((len(marker.encode()) + 1 for marker in markers), default=0)  # a token is at least one byte
+
+        def stops(row: Row) -> bool:
+            tail = self._format.decode(row.tokens[-window:]) if markers else ""
+            return row.tokens[-1] in self._end_tokens or any(marker in tail for marker in markers)
+
+        self._decoder.forget()
+        waiting = sorted(rows, key=lambda row: (len(row.prompt), row.prompt))  # like lengths waste the least padding
+        with progress(label, len(waiting), "completion") as bar, onednn_linears(self._model):
+            for start in range(0, len(waiting), self._batch_size):
+                batch = waiting[start : start + self._batch_size]
+                constraints = {id(row): JsonConstraint(self._vocabulary, row.schema) for row in batch if row.schema}
+                self._decoder.complete(batch, sampling, stops, bar.update, constraints)

@@ -1,0 +1,135 @@
+"""Attention for decoding that stores a prompt's keys and values once, however many rows continue it.
+
+A row attends to three segments: the start that all prompts of the batch share, the rest of its prompt, and its own
+tokens. Stock attention copies the first two for each row and each query head, which takes most of a step on a CPU.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, DynamicCache
+
+from diagevo.models.local.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, shared_length
+
+_NAME = "diagevo_shared"
+
+
+@dataclass
+class _Segment:
+    """Tokens that each of several groups of rows shares."""
+
+    states: list[list[torch.Tensor]]  # keys and values by layer, each [groups, heads, tokens, head size]
+    bias: torch.Tensor  # [groups, 1, 1, tokens], minus infinity on padding
+    group: torch.Tensor  # of each row
+    seat: torch.Tensor  # of each row in its group
+    seats: int
+
+    @classmethod
+    def of(cls, prompts: Sequence[LayerStates], start: int, ends: Sequence[int], groups: Sequence[int]) -> "_Segment":
+        def padded(layer: int, part: int) -> torch.Tensor:
+            spans = [
+                each[layer][part][0, :, start:end].transpose(0, 1) for each, end in zip(prompts, ends, strict=True)
+            ]
+            return torch.nn.utils.rnn.pad_sequence(spans, batch_first=True).transpose(1, 2).contiguous()
+
+        like = prompts[0][0][0]
+        is_padding = torch.arange(start, max(ends)) >= torch.tensor(ends)[:, None]
+        bias = torch.where(is_padding, -torch.inf, 0.0)[:, None, None].to(like.device, like.dtype)
+        tickets = [count() for _ in prompts]
+        seats = [next(tickets[group]) for group in groups]
+        states = [[padded(layer, part) for part in (0, 1)] for layer in range(len(prompts[0]))]
+        group, seat = (torch.tensor(each, device=like.device) for each in (groups, seats))
+        return cls(states, bias, group, seat, max(seats) + 1)
+
+    def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        """Each row's [heads, queries, a] times its group's [heads, a, b], as one product for each group and head."""
+        _, heads, queries, size = by_row.shape
+        seated = by_row.new_zeros(len(shared), heads, self.seats, queries, size)
+        seated[self.group, :, self.seat] = by_row
+        result = seated.flatten(2, 3) @ shared
+        result = result if bias is None else result + bias
+        return result.unflatten(2, (self.seats, queries))[self.group, :, self.seat]
+
+
+class SharedBatch:
+    def __init__(
+        self, model: Any, prompts: Sequence[tuple[int, ...]], read: dict[tuple[int, ...], LayerStates]
+    ) -> None:
+        self._model, distinct = model, sorted(read)
+        common, states = shared_length(distinct[0], distinct[-1]), [read[prompt] for prompt in distinct]
+        group_of = {prompt: group for group, prompt in enumerate(distinct)}
+        self._segments = [_Segment.of(states[:1], 0, [common], [0] * len(prompts))] if common else []
+        if len(distinct) > 1:
+            self._segments.append(_Segment.of(states, common, [*map(len, distinct)], [group_of[p] for p in prompts]))
+        self._own = [
+            [each.new_empty(len(prompts), each.shape[1], 0, each.shape[3]) for each in pair] for pair in states[0]
+        ]
+        self._positions = torch.tensor([[len(prompt)] for prompt in prompts], device=model.device)
+        self._written = 0
+
+    def keep(self, order: torch.Tensor) -> None:
+        """Keep these rows, copying only those that change place."""
+        moved = torch.nonzero(order != torch.arange(len(order), device=order.device)).flatten()
+        for pair in self._own:
+            for part, states in enumerate(pair):
+                states[moved, :, : self._written] = states[order[moved], :, : self._written]
+                pair[part] = states[: len(order)]
+        for segment in self._segments:
+            segment.group, segment.seat = segment.group[order], segment.seat[order]
+        self._positions = self._positions[order]
+
+    def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        if self._written == self._own[0][0].shape[2]:
+            for pair in self._own:
+                pair[:] = (torch.nn.functional.pad(states, (0, 0, 0, GROWTH_TOKENS)) for states in pair)
+        config, positions = self._model.config, self._positions + self._written
+        stock, config._attn_implementation = config._attn_implementation, _NAME
+        try:
+            output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
+        finally:
+            config._attn_implementation = stock
+        self._written += 1
+        return output.logits[:, -1]
+
+    def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        for states, new in zip(self._own[layer], (key, value), strict=True):
+            states[:, :, self._written] = new[:, :, 0]
+        keys, values = (states[:, :, : self._written + 1] for states in self._own[layer])
+        query = query.reshape(len(query), key.shape[1], -1, query.shape[3]).to(keys.dtype)  # by key head
+        scores = [each.product(query, each.states[layer][0].mT, each.bias) for each in self._segments]
+        scores.append(query @ keys.mT)
+        weights = torch.cat(scores, -1).softmax(-1, dtype=torch.float32).to(values.dtype)
+        *shared, own = weights.split([part.shape[3] for part in scores], -1)
+        result = own @ values
+        for segment, part in zip(self._segments, shared, strict=True):
+            result += segment.product(part, segment.states[layer][1])
+        return result.flatten(1, 2)[:, None]
+
+
+def _attention(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: object, **options: Any
+) -> tuple[torch.Tensor, None]:
+    scaling = options.get("scaling") or query.shape[3] ** -0.5
+    return options["shared_batch"].attend(module.layer_idx, query * scaling, key, value), None
+
+
+AttentionInterface.register(_NAME, _attention)
+
+
+@torch.no_grad()
+def can_share(model: Any) -> bool:
+    """Tries one step both ways, since some architectures cache other states than they attend to."""
+    if not attends_by_mask_alone(model):
+        return False
+    tokens, cache = torch.tensor([[5, 6, 7, 8]], device=model.device), DynamicCache()
+    expected = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1].float()
+    states = [(layer.keys[:, :, :3], layer.values[:, :, :3]) for layer in cache.layers]
+    try:
+        found = SharedBatch(model, [(5, 6, 7)], {(5, 6, 7): states}).step(tokens[:, 3:])[0].float()
+    except (RuntimeError, LookupError, TypeError, AttributeError):
+        return False
+    is_exact = states[0][1].dtype == torch.float32
+    return bool((found - expected).norm() <= (1e-3 if is_exact else 5e-2) * expected.norm())

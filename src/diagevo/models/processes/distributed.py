@@ -1,0 +1,105 @@
+"""Many processes. The first leads: it runs the rounds and owns the run directory. The others do what it hands them.
+
+So nothing is decided twice, and no rank can drift from another because a comparison timed out on only one of them.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+from diagevo.base.errors import DiagevoError, InputError
+
+T = TypeVar("T")
+
+# A rank may wait for as long as a stage takes. One that dies closes its connections, which ends the wait at once,
+# and one that hangs is for the watchdog.
+PATIENCE = timedelta(days=30)
+_group: Any = None  # on gloo, so that a waiting rank keeps no kernel spinning on its GPU
+
+
+def launched_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def local_size() -> int:
+    """The processes on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if launched_size() > 1 else 1
+
+
+def launched_sharding() -> str:
+    """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""
+    return next((kind for kind in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{kind}") == "true"), "")
+
+
+def world_size() -> int:
+    return _group.size() if _group else 1
+
+
+def rank() -> int:
+    return _group.rank() if _group else 0
+
+
+@contextmanager
+def joined(device: str) -> Iterator[None]:
+    """Connects the processes that a launcher started. accelerate and TRL take over the process group made here."""
+    global _group
+    import torch
+    from torch import distributed
+
+    if missing := [name for name in ("RANK", "LOCAL_RANK", "MASTER_ADDR", "MASTER_PORT") if name not in os.environ]:
+        raise InputError(f"WORLD_SIZE is set but {missing[0]} is not. Start many processes with `accelerate launch`.")
+    if device == "cuda":
+        if (local := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
+            raise InputError(
+                f"This machine has {torch.cuda.device_count()} GPUs for more processes. Lower --num_processes."
+            )
+        torch.cuda.set_device(local)
+    is_ours = not distributed.is_initialized()
+    if is_ours:
+        # As accelerate would choose: FSDP gathers a checkpoint in main memory.
+        on_gpu = "cuda:nccl,cpu:gloo" if launched_sharding() == "FSDP" else "nccl"
+        distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=PATIENCE)
+    _group = distributed.new_group(backend="gloo", timeout=PATIENCE)
+    try:
+        yield
+    finally:
+        _group = None
+    if is_ours:  # not after a failure, when the others may be in the middle of a collective
+        distributed.destroy_process_group()
+
+
+def gather(value: T) -> list[T]:
+    """Every rank's value, in the order of the ranks. All ranks must call this."""
+    if _group is None:
+        return [value]
+    from torch import distributed
+
+    values: list[Any] = [None] * world_size()
+    try:
+        distributed.all_gather_object(values, value, group=_group)
+    except RuntimeError:
+        raise DiagevoError(f"Process {rank()} stops because another has ended; see that one's message.") from None
+    return values
+
+
+def barrier() -> None:
+    gather(None)
+
+
+def everywhere(function: Callable[..., T], *arguments: Any) -> list[T]:
+    """For the leader: calls a module-level function on every rank, and returns the results."""
+    gather(partial(function, *arguments))
+    return gather(function(*arguments))
+
+
+def follow() -> None:
+    """For the others: serves `everywhere` until the leader calls `dismiss`."""
+    while order := gather(None)[0]:
+        gather(order())
+
+
+def dismiss() -> None:
+    gather(None)

@@ -1,0 +1,79 @@
+"""The `Sampler` on a model of ours. Whatever engine writes the tokens, prompts and replies are read alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from diagevo.method.protocols import Completion, Finish, Prompt, Sampling
+from diagevo.method.records import Usage
+from diagevo.models.prompt_format import PromptFormat
+
+
+@dataclass
+class Row:
+    """One completion in the making. It has its own random stream, so its batch mates do not change its draws."""
+
+    prompt: tuple[int, ...]
+    max_tokens: int
+    rng: np.random.Generator
+    schema: dict[str, Any] | None = None
+    tokens: list[int] = field(default_factory=list)
+    finish: Finish | None = None
+    log_probs: list[float] | None = None  # a list asks vLLM for those of the tokens, before temperature and top-p
+
+
+class Engine(Protocol):
+    context: int | None  # in tokens
+
+    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
+        """Fill in each row's `tokens` and `finish`."""
+
+    def prepare(self) -> None:
+        """Where all ranks sample at once, they all call this first. They may share a server."""
+
+
+def seeded(prompts: Sequence[Prompt], rng: np.random.Generator) -> list[Prompt]:
+    seeds = rng.integers(1 << 63, size=len(prompts)).tolist()
+    return [replace(p, seed=seed) if p.seed is None else p for p, seed in zip(prompts, seeds, strict=True)]
+
+
+class ModelSampler:
+    def __init__(self, engine: Engine, prompt_format: PromptFormat, *, seed: int, usage: Usage, label: str) -> None:
+        self.engine, self.format, self.usage = engine, prompt_format, usage
+        self.restart(seed, label)
+
+    def restart(self, seed: int, label: str) -> None:
+        self._rng, self._label = np.random.default_rng(seed), label
+
+    def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
+        completions = [completion for completion, _ in self.roll_out(prompts, sampling, n)]
+        return [completions[start : start + n] for start in range(0, len(completions), n)]
+
+    def roll_out(
+        self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1, log_probs: bool = False
+    ) -> list[tuple[Completion, Row]]:
+        """`n` completions of each prompt, with the tokens behind them."""
+        encoded: dict[str, tuple[int, ...]] = {}
+        pairs = []
+        for prompt in seeded(prompts, self._rng):
+            key = repr((prompt.messages, prompt.prefill))
+            tokens = encoded[key] = encoded.get(key) or self.format.encode(prompt)
+            pairs += [(prompt, self._row(prompt, tokens, sampling, copy, log_probs)) for copy in range(n)]
+        if waiting := [row for _, row in pairs if not row.finish]:
+            self.engine.complete(waiting, sampling, self._label)
+        results = []
+        for prompt, row in pairs:
+            assert row.finish
+            self.usage.add(len(row.prompt), len(row.tokens), row.finish)
+            text = self.format.reply(prompt, row.tokens, sampling.stop) if row.tokens else ""
+            results.append((Completion(text, row.finish), row))
+        return results
+
+    def _row(self, prompt: Prompt, tokens: tuple[int, ...], sampling: Sampling, copy: int, log_probs: bool) -> Row:
+        context = self.engine.context
+        room = sampling.max_tokens if context is None else min(sampling.max_tokens, context - len(tokens))
+        rng = np.random.default_rng([prompt.seed or 0, copy])
+        finish: Finish | None = None if room > 0 else "prompt_too_long"
+        return Row(tokens, room, rng, prompt.schema, finish=finish, log_probs=[] if log_probs else None)

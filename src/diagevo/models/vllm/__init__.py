@@ -1,0 +1,1 @@
+"""Samples from a vLLM server, and hands it new weights."""

@@ -1,0 +1,113 @@
+"""The engine on vLLM: one server, or one for each GPU that share the rows."""
+
+import json
+import multiprocessing
+import resource
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from itertools import cycle
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any
+
+from diagevo.base.console import progress
+from diagevo.base.errors import DiagevoError
+from diagevo.method.protocols import Sampling
+from diagevo.models.json_constraint import LAYOUT
+from diagevo.models.loading import declared_end_tokens, usable_context
+from diagevo.models.prompt_format import PromptFormat
+from diagevo.models.sampler import Row
+from diagevo.models.vllm.client import VllmClient
+
+_SECONDS_BETWEEN_CHECKS = 5
+
+
+def require_context(client: VllmClient, tokens: int) -> None:
+    """vLLM shortens its context to what fits in memory. Responses would then be cut off, and punished as wrong."""
+    if client.context >= tokens:
+        return
+    if client.use.on_users_server:
+        remedy = "Start the server at runtime.vllm.url with a larger --max-model-len"
+    else:
+        share = "training_memory_share" if client.use.beside_trainer else "memory_share"
+        remedy = f"Give it more memory with runtime.vllm.{share} (on a CPU, with VLLM_CPU_KVCACHE_SPACE)"
+    raise DiagevoError(
+        f"vLLM has a context of only {client.context:,} tokens for {client.model.name}, and {tokens:,} are needed. "
+        f"{remedy}, or accept shorter responses with runtime.vllm.max_context_tokens={client.context}."
+    )
+
+
+class VllmEngine:
+    def __init__(self, clients: Sequence[VllmClient], checkpoint: Path | None, prompt_format: PromptFormat) -> None:
+        model, self._settings = clients[0].model, clients[0].runtime.vllm
+        self.context = usable_context(model, self._settings.max_context_tokens)
+        self.clients, self._checkpoint, self._turn_stops = clients, checkpoint, prompt_format.turn_stops
+        self.end_tokens = sorted(prompt_format.end_tokens(declared_end_tokens(model)))
+
+    def prepare(self) -> None:
+        if self.clients[0].use.on_users_server:
+            self.clients[0].load_for_all(self._checkpoint)
+
+    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
+        def ask(client: VllmClient, row: Row) -> None:
+            _fill(row, client.complete(self._request(row, sampling)))
+
+        for client in self.clients:
+            client.start(self._checkpoint)
+        with ExitStack() as stack:
+            for client in self.clients:
+                stack.enter_context(client.holding(self._checkpoint))
+                require_context(client, max(len(row.prompt) + row.max_tokens for row in rows))
+            bar = stack.enter_context(progress(label, len(rows), "completion"))
+            at_once = min(self._settings.concurrency * len(self.clients), len(rows))
+            _allow_sockets(at_once)
+            # Unlike an executor's, these threads do not keep the process alive while a server hangs.
+            threads = stack.enter_context(ThreadPool(at_once))
+            done = threads.imap_unordered(lambda pair: ask(*pair), zip(cycle(self.clients), rows))
+            while bar.done < len(rows):
+                try:
+                    done.next(min(_SECONDS_BETWEEN_CHECKS, self._settings.timeout_seconds))
+                except multiprocessing.TimeoutError:
+                    for client in self.clients:
+                        client.check_progress()
+                    bar.update(0)  # the other ranks need not worry
+                else:
+                    bar.update()
+
+    def _request(self, row: Row, sampling: Sampling) -> dict[str, Any]:
+        schema = json.dumps({**row.schema, "x-guidance": LAYOUT}) if row.schema else None
+        return {
+            "prompt": row.prompt,
+            "max_tokens": row.max_tokens,
+            "temperature": sampling.temperature,
+            "top_p": sampling.top_p,
+            # Spelt out, because a user's server takes its defaults from the model's generation_config.json.
+            "top_k": 0,
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "seed": int(row.rng.integers(1 << 62)),
+            "stop": [] if schema else [*sampling.stop, *self._turn_stops],
+            "stop_token_ids": self.end_tokens,
+            "ignore_eos": not self.end_tokens,
+            "structured_outputs": {"json": schema} if schema else None,
+            "return_token_ids": True,
+            "logprobs": None if row.log_probs is None else 0,  # 0 is the sampled token's alone
+        }
+
+
+def _fill(row: Row, choice: dict[str, Any]) -> None:
+    if choice["finish_reason"] not in ("stop", "length"):
+        raise DiagevoError(f"vLLM gave up on a completion: {choice['finish_reason']}.")
+    row.tokens, row.finish = choice["token_ids"], choice["finish_reason"]
+    if row.log_probs is not None:
+        row.log_probs += (choice.get("logprobs") or {}).get("token_logprobs", [])
+        if len(row.log_probs) != len(row.tokens):
+            raise DiagevoError(f"vLLM gave {len(row.log_probs)} log-probabilities for {len(row.tokens)} tokens.")
+
+
+def _allow_sockets(count: int) -> None:
+    """Each request has one, and the usual limit of 1,024 open files is too few for several engines."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < count + 512:
+        with suppress(ValueError):  # above the hard limit, the failed request says so
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count + 512, hard))

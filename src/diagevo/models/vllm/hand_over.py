@@ -1,0 +1,175 @@
+"""Proves that vLLM samples from the weights that it is handed.
+
+vLLM can accept new weights and go on using some of the old ones. A training step is too small to show that, so the
+engine gets weights of which every part is changed a lot, and its log-probabilities are set against transformers'.
+"""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from diagevo.base.errors import DiagevoError
+from diagevo.method.protocols import Sampling
+from diagevo.models.hosting import release_memory, vllm_clients
+from diagevo.models.loading import compute_dtype, device, load_format, load_model, unsharded, with_new_adapter
+from diagevo.models.sampler import Row
+from diagevo.models.vllm.engine import VllmEngine, require_context
+from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
+from diagevo.recipe.schema import Recipe
+from diagevo.training.job import saving_options
+
+_PROMPT_TOKENS = 136  # more than a block of the prefix cache, so that a cache that outlives its weights shows too
+_ROWS, _SAMPLING = 2, Sampling(max_tokens=24, temperature=1.0, top_p=1.0)
+_STRIDE = 12  # of the columns that are changed
+_ADAPTER_SCALE = 6
+# Rounding may part the engine from transformers by this share of what the least visible stale part would.
+_TOLERANCE = 0.1
+
+_Variant = Callable[[], AbstractContextManager[Any]]  # in it, the model has other weights
+
+
+class _RefusalError(DiagevoError):
+    """The engine started, and then failed."""
+
+
+@dataclass(frozen=True)
+class _Change:
+    model: Any  # has the weights of the last checkpoint
+    checkpoints: list[Path]
+    original: _Variant
+    stale: dict[str, _Variant]  # what an engine may be left with, by the words for it
+
+
+def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens: int = 0) -> str | None:
+    """What goes wrong when the engine is handed weights, or None. Raises where a restart would not help."""
+    with unsharded():
+        model = load_model(recipe.model, None, compute_dtype(recipe.runtime))
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        change = _new_adapters(model, recipe, scratch) if recipe.lora else _new_weights(model, scratch)
+        sampled = _sampled(recipe, use, change.checkpoints, context_tokens)
+    except _RefusalError as error:
+        if use.on_users_server:
+            raise
+        return f"fails when it is handed weights or put to sleep ({error})."
+    finally:
+        release_memory()
+        shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        if device(recipe.runtime) == "cuda" and model.get_memory_footprint() < 0.8 * torch.cuda.mem_get_info()[0]:
+            change.model.cuda()
+        return _judge(change, *sampled)
+    finally:
+        change.model.to("meta")
+        release_memory()
+
+
+def _new_weights(model: Any, scratch: Path) -> _Change:
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    ends = {embedding.weight, head.weight}
+    layers = [weight for weight in model.parameters() if weight not in ends]
+    _negate([*layers, *ends], _STRIDE)
+    model.save_pretrained(scratch)
+    head.weight = torch.nn.Parameter(head.weight.detach().clone())  # a tied head can be stale on its own
+    parts = {"layers": layers, "embedding": [embedding.weight], "output head": [head.weight]}
+    parts["weights"] = [weight for part in parts.values() for weight in part]
+    stale: dict[str, _Variant] = {f"keeps its old {name}": partial(_negated, parts[name], _STRIDE) for name in parts}
+    return _Change(model, [scratch], stale["keeps its old weights"], stale)
+
+
+def _new_adapters(base: Any, recipe: Recipe, scratch: Path) -> _Change:
+    """Two in turn. The base stays as it is in a run, but the engine drops it whenever it sleeps."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = with_new_adapter(base, recipe, init_lora_weights=False)
+    assert recipe.lora
+    outputs = [weight for name, weight in model.named_parameters() if "_B." in name]
+    for weight in outputs:  # as large whatever the recipe's alpha
+        weight.data *= _ADAPTER_SCALE * recipe.lora.rank / recipe.lora.alpha
+    first = partial(_negated, outputs, 1)
+    with first():
+        model.save_pretrained(scratch / "first", **saving_options(model))
+    model.save_pretrained(scratch / "second", **saving_options(model))
+    stale: dict[str, _Variant] = {"ignores the adapter": model.disable_adapter, "keeps the old adapter": first}
+    return _Change(model, [scratch / "first", scratch / "second"], model.disable_adapter, stale)
+
+
+def _negate(weights: Sequence[torch.Tensor], stride: int) -> None:
+    """Every `stride`-th column. That is exact in any precision, and undoes itself, so it takes no copy of the model."""
+    for weight in weights:
+        # In a norm, the signs would cancel those of the matrix beside it.
+        columns = weight.data[..., ::stride] if weight.dim() > 1 else weight.data.view(-1)[1::stride]
+        columns.neg_()
+
+
+@contextmanager
+def _negated(weights: Sequence[torch.Tensor], stride: int) -> Iterator[None]:
+    _negate(weights, stride)
+    yield
+    _negate(weights, stride)
+
+
+def _sampled(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_tokens: int) -> list[list[Row]]:
+    """A few completions from the model's own weights, from the last of the `changed`, and from its own again."""
+    prompt_format = load_format(recipe.model)
+    [client] = vllm_clients(recipe.model, recipe.runtime, replace(use, reloads=True))
+    client.start(None)
+    client.connect()
+    require_context(client, context_tokens)
+    text = prompt_format.encode(recipe.solver.prompts.build(recipe.subject, "What is 12 + 7? " * _PROMPT_TOKENS))
+    prompt = text[: min(_PROMPT_TOKENS, client.context // 2)]
+
+    def sample(checkpoint: Path | None, sampling: Sampling = _SAMPLING) -> list[Row]:
+        engine, length = VllmEngine([client], checkpoint, prompt_format), min(sampling.max_tokens, len(prompt))
+        engine.end_tokens = []  # a row that ended at once would show nothing
+        rows = [Row(prompt, length, np.random.default_rng(seed), log_probs=[]) for seed in range(_ROWS)]
+        try:
+            engine.complete(rows, sampling, "checking vLLM")
+        except DiagevoError as error:
+            raise _RefusalError(str(error)) from None
+        return rows
+
+    first, *_, last, back = (sample(checkpoint) for checkpoint in (None, *changed, None))
+    # Of a single candidate, the log-probability after top-p would be 0.
+    if min(value for row in sample(None, replace(_SAMPLING, top_p=1e-6)) for value in row.log_probs or ()) >= 0:
+        raise DiagevoError("vLLM must report log-probabilities before top-p. Start it without --logprobs-mode.")
+    return [first, last, back]
+
+
+def _judge(change: _Change, first: list[Row], changed: list[Row], back: list[Row]) -> str | None:
+    @torch.no_grad()
+    def expected(rows: Sequence[Row], variant: _Variant) -> torch.Tensor:
+        found = []
+        with variant():
+            for row in rows:
+                tokens = torch.tensor([[*row.prompt, *row.tokens]], device=change.model.device)
+                logits = change.model(input_ids=tokens[:, :-1], use_cache=False).logits[0, -len(row.tokens) :]
+                found.append(logits.float().log_softmax(-1).gather(1, tokens[0, -len(row.tokens) :, None]))
+        return torch.cat(found).flatten().cpu()
+
+    def gap(rows: Sequence[Row], log_probs: torch.Tensor) -> float:
+        theirs = torch.tensor([value for row in rows for value in row.log_probs or ()])
+        return float((theirs - log_probs).abs().mean())
+
+    right = expected(changed, nullcontext)
+    wrong = {fault: expected(changed, variant) for fault, variant in change.stale.items()}
+    limit = _TOLERANCE * min(float((right - each).abs().mean()) for each in wrong.values())
+    if not (found := gap(first, expected(first, change.original))) < max(limit, LARGEST_USUAL_GAP):
+        raise DiagevoError(
+            f"Before any hand-over, vLLM's log-probabilities differ from transformers' by {found:.3g} a token. "
+            "It does not compute this model as the trainer does: check its weights and flags."
+        )
+    if not (found := gap(changed, right)) < limit:
+        fault = min(wrong, key=lambda each: gap(changed, wrong[each]))
+        fault = fault if gap(changed, wrong[fault]) < limit else "computes with other weights"
+        return f"{fault} when it is handed new weights (log-probabilities are off by {found:.3g} a token)."
+    if not (found := gap(back, expected(back, change.original))) < limit:
+        return f"does not return to the model's own weights (log-probabilities are off by {found:.3g} a token)."
+    return None

@@ -1,0 +1,135 @@
+"""Says what is wrong with a recipe: where, which key, which value, and the nearest valid key."""
+
+import re
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from functools import cache
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from diagevo.base.secrets import HIDDEN, for_logs, is_secret_name
+from diagevo.recipe.schema import Recipe
+
+Layers = Sequence[tuple[str, Mapping[str, Any]]]
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 80
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections(argument)
+
+
+def _walk(section: type[BaseModel], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, field in section.model_fields.items():
+        yield prefix + name, field.annotation
+        for child in _sections(field.annotation):
+            yield from _walk(child, f"{prefix}{name}.")
+
+
+@cache
+def valid_keys() -> dict[str, Any]:
+    """Every dotted key, with its type."""
+    return dict(_walk(Recipe, ""))
+
+
+def takes_text(key: str) -> bool:
+    annotation = valid_keys().get(key)
+    options = get_args(annotation) if type(None) in get_args(annotation) else (annotation,)
+    return any((get_args(option)[0] if get_origin(option) is Annotated else option) is str for option in options)
+
+
+def _likeness(a: str, b: str) -> float:
+    return SequenceMatcher(None, a.casefold(), b.casefold()).ratio()
+
+
+def nearest_key(key: str) -> str:
+    """Finds a misspelt key, and one in the wrong section."""
+    section, _, name = key.rpartition(".")
+
+    def score(valid: str) -> float:
+        valid_section, _, valid_name = valid.rpartition(".")
+        initials = "".join(word[0] for word in valid_name.split("_"))  # lr
+        likeness = 0.9 if len(name) > 1 and name == initials else _likeness(name, valid_name)
+        return likeness + 0.3 * _likeness(section, valid_section)
+
+    return max([*valid_keys(), "extends"], key=score)
+
+
+def explain(error: ValidationError, layers: Layers) -> str:
+    lines = dict.fromkeys(_explain_one(problem, layers) for problem in error.errors(include_url=False))
+    return next(iter(lines)) if len(lines) == 1 else "the recipe has several faults:\n  " + "\n  ".join(lines)
+
+
+def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
+    path, value, kind = list(problem["loc"]), problem["input"], problem["type"]
+    if kind == "invalid_key":
+        path.pop()
+        message = "is not a key; keys are words"
+    elif kind == "extra_forbidden":
+        # Follow a misspelt section down to the key that the user wrote.
+        while isinstance(value, Mapping) and len(value) == 1 and len(path) < 8:
+            [(name, value)] = value.items()
+            path.append(str(name))
+        unknown, nearest = _dotted(path), nearest_key(_schema_key(path))
+        message = f"unknown key. The nearest valid key is {nearest}"
+        if nearest == unknown:
+            message = "unknown key. In a file, write each part of a dotted key as a nested section"
+    else:
+        while path and _schema_key(path) not in valid_keys():  # drop the name of a union's branch
+            path.pop()
+        message = complaint(problem, _schema_key(path))
+    origin = next((origin for origin, layer in reversed(layers) if _has(layer, path)), layers[-1][0])
+    if kind == "missing":
+        origin = next(origin for origin, _ in reversed(layers) if origin != "--set")
+    shown = "" if kind == "missing" or (kind == "value_error" and isinstance(value, Mapping)) else _shown(value, path)
+    return ": ".join(part for part in (origin, " = ".join(filter(None, (_dotted(path), shown))), message) if part) + "."
+
+
+def _shown(value: Any, path: Sequence[Any]) -> str:
+    """Hidden before it is shortened, because a part of a key is no longer known for one."""
+    if any(is_secret_name(str(part).removesuffix("_variable")) for part in path):
+        return HIDDEN
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_SHORT.repr(key)}: ..." for key in list(value)[:4]) + "}"
+    return _SHORT.repr(for_logs(value) if isinstance(value, str) else value)
+
+
+def complaint(problem: Mapping[str, Any], key: str) -> str:
+    children = [valid for valid in valid_keys() if valid.rpartition(".")[0] == key]
+    match problem["type"]:
+        case "missing":
+            return f"is required. Set {children[0]}" if children else "is required"
+        case "model_type":
+            return f"must be a section of keys, such as {children[0]}"
+        case "value_error":
+            return str(problem["ctx"]["error"])
+        case "int_type" | "float_type" if re.fullmatch(r"'[-+\d.e]+'", repr(problem["input"])):
+            return "must be a number; remove the quotes"
+        case "string_type":
+            return "must be text; put it in quotes"
+        case _:
+            return re.sub(r"^\w+ should", "must", problem["msg"])
+
+
+def _schema_key(path: Sequence[Any]) -> str:
+    return ".".join(part for part in path if isinstance(part, str))
+
+
+def _dotted(path: Sequence[Any]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
+
+
+def _has(layer: Any, path: Sequence[Any]) -> bool:
+    for part in path:
+        if not isinstance(layer, Mapping):
+            return isinstance(layer, list)
+        if part not in layer:
+            return False
+        layer = layer[part]
+    return True

@@ -1,0 +1,157 @@
+"""Reads a recipe from YAML: bundled names, `extends:` and `--set`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from diagevo.base.bundled import bundled_folder
+from diagevo.base.errors import InputError
+from diagevo.base.format_version import FORMAT_VERSION, MARKER, RECIPE, check_version
+from diagevo.base.limits import MAX_RECIPE_ANCESTORS
+from diagevo.base.secrets import without_secret_flags
+from diagevo.recipe.messages import explain, takes_text
+from diagevo.recipe.schema import Recipe
+from diagevo.recipe.yaml_text import dump_yaml, parse_yaml, read_yaml
+
+RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_SUFFIXES = (".yaml", ".yml")
+_BUNDLED = bundled_folder("recipes")
+# What a run did before each of these keys existed, where a default or a bundled recipe now says otherwise.
+_EARLIER_VALUES: dict[str, Any] = {
+    "challenger.importance_cap": None,
+    "solver.importance_cap": None,
+    "voting.candidates_per_cause": 4,
+    "publish.weights": "fp32",
+    "runtime.check_memory": False,
+}
+
+
+def bundled_names() -> list[str]:
+    paths = (path.relative_to(_BUNDLED) for path in _BUNDLED.rglob("*.yaml"))
+    return sorted(path.with_suffix("").as_posix() for path in paths if path.parts[0] != "accelerate_configs")
+
+
+def locate(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
+    """A file, relative to `folder`, or else a bundled recipe."""
+    name = os.fspath(source)
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (`Path.expanduser` raises for an unknown user)
+    if os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
+        return path
+    if name in bundled_names():
+        return _BUNDLED / f"{name}.yaml"
+    siblings = [name + suffix for suffix in _SUFFIXES if os.path.isfile(f"{path}{suffix}")]  # noqa: PTH113
+    nearest = siblings or get_close_matches(Path(name).stem, bundled_names(), n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise InputError(f"{name!r} is neither a file nor a bundled recipe.{hint} Bundled: {', '.join(bundled_names())}.")
+
+
+def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mapping[str, Any] | None = None) -> Recipe:
+    """`kept` holds values by dotted key. They replace defaults and those of bundled recipes, but none of the user's."""
+    if isinstance(overrides, str):
+        raise InputError("overrides takes a list of 'key=value' strings, not one string.")
+    layers = _inherit("the recipe", dict(source), Path(), ()) if isinstance(source, Mapping) else _read(locate(source))
+    bundled = sum(Path(origin).is_relative_to(_BUNDLED) for origin, _ in layers)
+    layers.insert(bundled, ("the run's stored recipe", _nested(kept or {})))
+    layers += [("--set", _override(text)) for text in overrides]
+    merged: dict[str, Any] = {}
+    for _, layer in layers:
+        merged = _merge(merged, layer)
+    try:
+        return Recipe.model_validate(merged)
+    except ValidationError as error:
+        raise InputError(explain(error, layers)) from None
+
+
+def is_recipe_of_a_run(path: Path) -> bool:
+    return path.name == RECIPE and (path.parent / MARKER).exists()
+
+
+def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored recipe's settings, completed with what its run did about the keys that were added since."""
+    return _merge(_nested(_EARLIER_VALUES), stored)
+
+
+def values_to_keep(stored_recipe: Path) -> dict[str, Any]:
+    """By dotted key, the earlier values that a run has gone by, so that a new default does not change it midway."""
+    try:
+        stored = with_earlier_values(read_settings(stored_recipe))
+    except InputError:  # the run has not begun, or its stages' records must speak for it
+        return {}
+    return {key: value for key, value in _EARLIER_VALUES.items() if _merge(stored, _nested({key: value})) == stored}
+
+
+def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[str, Any]]]:
+    """The settings of the file and of its ancestors, each with its origin, the oldest first."""
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself: {' -> '.join(file.name for file in (*children, path))}.")
+    settings = read_settings(path)
+    if is_recipe_of_a_run(path):  # the earliest lack their version
+        settings.setdefault("format_version", FORMAT_VERSION)
+    return _inherit(str(path), settings, path.parent, (*children, path.resolve()))
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """One file as it stands: `extends` is not followed, and nothing is validated."""
+    settings = read_yaml(path)
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold 'key: value' lines, but " + ("is empty." if not settings else "does not."))
+    return settings
+
+
+def _inherit(
+    origin: str, settings: dict[str, Any], folder: Path, lineage: tuple[Path, ...]
+) -> list[tuple[str, dict[str, Any]]]:
+    if "format_version" in settings:  # a stored recipe
+        check_version(settings.pop("format_version"), origin)
+        settings = settings if "extends" in settings else with_earlier_values(settings)
+    if len(lineage) > MAX_RECIPE_ANCESTORS:
+        raise InputError(f"{origin}: extends: the chain is longer than the limit of {MAX_RECIPE_ANCESTORS} recipes.")
+    parent = settings.pop("extends", None)
+    if parent is None:
+        return [(origin, settings)]
+    if not isinstance(parent, str):
+        raise InputError(f"{origin}: extends = {parent!r}: must be one file or bundled recipe name.")
+    try:
+        path = locate(parent, folder)
+    except InputError as error:
+        raise InputError(f"{origin}: extends: {error}") from None
+    return [*_read(path, lineage), (origin, settings)]
+
+
+def _override(text: str) -> dict[str, Any]:
+    key, equals, written = (part.strip() for part in text.partition("="))
+    if not equals or not all(key.split(".")):
+        raise InputError(f"--set {text!r}: write key=value, such as solver.learning_rate=2e-6.")
+    # A prompt is full of colons and braces, so text is taken as it stands unless it is quoted.
+    quoted = len(written) > 1 and written[0] == written[-1] and written[0] in "'\""
+    literal = takes_text(key) and written != "null" and not quoted
+    return _nested({key: text.partition("=")[2] if literal else parse_yaml(written, f"--set {key}")})
+
+
+def _nested(by_dotted_key: Mapping[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in by_dotted_key.items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        settings = _merge(settings, value)
+    return settings
+
+
+def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in layer.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _merge(base[key], value) if both_sections else value
+    return merged
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    """Every setting, as a recipe that stands alone."""
+    settings = recipe.model_dump()
+    settings["runtime"]["vllm"]["arguments"] = without_secret_flags(recipe.runtime.vllm.arguments)
+    return dump_yaml({"format_version": FORMAT_VERSION, **settings})

@@ -1,0 +1,1 @@
+"""Runs a recipe. Start with `loop.py`."""

@@ -1,0 +1,1 @@
+"""Works out what a run needs before it starts."""

@@ -1,0 +1,152 @@
+"""The dry run: what each stage will do at most, and what the run needs of its machine. It uses no network."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from diagevo.base.errors import InputError
+from diagevo.base.summary import duration, size, table
+from diagevo.models.machine import Machine, named_machine, whole_machine
+from diagevo.models.sizes import Shape, count_parameters, shape_of
+from diagevo.recipe.releases import Publish
+from diagevo.recipe.schema import Recipe
+from diagevo.run.plan.lengths import solving
+from diagevo.run.plan.memory import Peak, peaks, shortages
+from diagevo.run.plan.named_files import check_files
+from diagevo.run.plan.time import round_duration
+from diagevo.run.plan.work import Work, disk_bytes, model_bytes, passing_bytes, release_bytes, round_plan
+
+_FREE_HUB_BYTES = 100e9  # of private storage
+_USUAL_GPUS = "8xH100"
+
+
+def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
+    check_files(recipe)
+    machine, which = _machine(recipe, gpus)
+    counted, checkpoint = count_parameters(recipe.model), model_bytes(recipe)
+    rows: list[tuple[Any, ...]] = [
+        (_label(work), work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
+        for work in round_plan(recipe)
+    ]
+    totals = [sum(column) for column in list(zip(*rows, strict=True))[1:]]
+    earlier = (recipe.start.round or 1) if recipe.start.run else 0
+    rounds = 1 if recipe.start.curriculum else max(recipe.rounds - earlier, 0)
+    rows += [("one round", *totals), (f"all {rounds} rounds", *(total * rounds for total in totals))]
+    header = ("stage", "prompts", "completions", "updates", "token ceiling", "disk")
+    passing = passing_bytes(recipe, round_plan(recipe), checkpoint)
+    training = f"LoRA of rank {recipe.lora.rank}" if recipe.lora else "full fine-tuning"
+    disk = (
+        f"Disk assumes {counted[0] / 1e6:,.0f} million parameters ({counted[1]}) and text before compression."
+        if counted
+        else f"Disk leaves out the checkpoints: the size of {recipe.model.name} is unknown until it is downloaded."
+    )
+    return "\n".join(
+        [
+            "Dry run: no model is loaded and nothing is written.\n",
+            f"  model          {recipe.model.name} ({training})",
+            f"  diagnostician  {recipe.diagnostician.name if recipe.memory.enabled else 'none'}",
+            f"  sampling       {recipe.runtime.backend}",
+            f"  embedder       {recipe.embedder.name}",
+            f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
+            *(f"  starts from    the {kind} in {source}" for kind, source in recipe.start.sources.items()),
+            f"  published      {_publication(recipe.publish)}",
+            f"  output         {root}\n",
+            *table([header, *((*row[:-1], size(row[-1])) for row in rows)]),
+            "\nThese figures are upper bounds. The token ceiling counts completion tokens, not prompt tokens.",
+            f"Voting stops once {recipe.full_curriculum:,} questions are kept.",
+            f"Top-up runs only while fewer than {recipe.curriculum.min_questions:,} questions are kept.",
+            "Not counted: one diagnostician call for each pair of similar skill nodes, evaluation, and downloads.",
+            *_unchecked(recipe),
+            disk,
+            *[f"While it runs, a training stage needs {size(passing)} more."] * bool(passing),
+            *_pruning((keep := recipe.runtime.keep_checkpoints) and keep + bool(recipe.stopping), checkpoint),
+            f"\nOn {machine}, {which}:\n",
+            *_needs(recipe, machine, rounds, root),
+        ]
+    )
+
+
+def _unchecked(recipe: Recipe) -> list[str]:
+    names = [*(model.name for model in recipe.loaded_models.values()), *recipe.start.sources.values()]
+    on_hub = dict.fromkeys(name for name in names if not Path(name).expanduser().exists())
+    return [f"Not a file or folder here, so taken for Hub ids and not checked: {', '.join(on_hub)}."] * bool(on_hub)
+
+
+def _machine(recipe: Recipe, gpus: str | None) -> tuple[Machine, str]:
+    if gpus is not None:
+        if recipe.runtime.device == "cpu":
+            raise InputError("--gpus names GPUs, but runtime.device is cpu.")
+        return named_machine(gpus, recipe), "as --gpus says"
+    if (here := whole_machine(recipe)).gpu or recipe.runtime.device != "cuda":
+        return here, "this machine"
+    usual = "1xH100" if recipe.lora else _USUAL_GPUS
+    return named_machine(
+        usual, recipe
+    ), "because this machine lacks the GPU that the recipe needs (--gpus names others)"
+
+
+def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[str]:
+    if not (shape := shape_of(recipe.model)):
+        return [f"  Whether it fits is unknown until you run: hf download {shlex.quote(recipe.model.name)} config.json"]
+    found, time = peaks(recipe, machine), round_duration(recipe, machine, shape)
+    in_main = max(found, key=lambda peak: peak.main)
+    disk, release = disk_bytes(recipe, round_plan(recipe) * rounds), release_bytes(recipe)
+    faults = shortages([peak for peak in found if peak.stage != "evaluate"], machine)
+    if machine.main_memory:  # it is this machine
+        existing = next(folder for folder in (root.absolute(), *root.absolute().parents) if folder.exists())
+        if not root.exists() and disk > (free := shutil.disk_usage(existing).free):
+            faults.append(f"The disk has only {size(free)} free. Set runtime.keep_checkpoints=1, or move the run.")
+    faults += recipe.uneven_batches(machine.ranks)
+    weights = recipe.publish.weights_with(recipe.lora)
+    return [
+        *(_gpu_memory(found) if machine.gpu else []),
+        f"  main memory    {size(in_main.main)} on each machine at the peak, in {in_main.stage}",
+        f"  total disk     {size(disk)}",
+        f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {weights}",
+        f"  time           about {time.seconds * rounds / 3600:,.1f} hours, {duration(time.seconds)} a round",
+        "",
+        *time.assumptions,
+        _hub_verdict(recipe, release * rounds),
+        *_cut_off(recipe, shape),
+        *(["The run does not fit.", *(f"  {fault}" for fault in faults)] if faults else ["The run fits."]),
+    ]
+
+
+def _cut_off(recipe: Recipe, shape: Shape) -> list[str]:
+    limit, needed = recipe.runtime.vllm.max_context_tokens, min(solving(recipe).total, shape.context)
+    if recipe.runtime.backend == "vllm" and limit and limit < needed:
+        return [f"runtime.vllm.max_context_tokens is {limit:,}, and may cut off responses that need {needed:,}."]
+    return []
+
+
+def _gpu_memory(found: list[Peak]) -> list[str]:
+    """vLLM fills whatever share it is given, so the peak of training says more about what would fit."""
+    highest = max(found, key=lambda peak: peak.gpu)
+    training = max(peak.gpu for peak in found if peak.stage.startswith("train_"))
+    return [
+        f"  GPU memory     {size(highest.gpu)} on each GPU at the peak, in {highest.stage}",
+        f"  in training    {size(training)} on each GPU",
+    ]
+
+
+def _hub_verdict(recipe: Recipe, total: float) -> str:
+    account = f"the {_FREE_HUB_BYTES / 1e9:.0f} GB of private storage of a free Hub account"
+    if total <= _FREE_HUB_BYTES:
+        return f"The releases fit {account}."
+    smaller = "adapter" if recipe.lora else "bf16"
+    ways = f"Set publish.weights={smaller}, publish" if recipe.publish.weights != smaller else "Publish"
+    return f"The releases do not fit {account}, if you publish them. {ways} fewer rounds, or use a paid account."
+
+
+def _label(work: Work) -> str:
+    return f"  {work.part}" if work.part else work.stage
+
+
+def _publication(settings: Publish) -> str:
+    visibility = "private" if settings.private else "public"
+    return f"to {settings.repo}-* on the Hub; new repositories are {visibility}" if settings.repo else "nowhere"
+
+
+def _pruning(keep: int | None, checkpoint: float) -> list[str]:
+    return [f"With keep_checkpoints, the models take {size(2 * (keep + 1) * checkpoint)} at most."] if keep else []

@@ -1,0 +1,229 @@
+"""Estimates each stage's peak memory, and refuses a run that cannot fit.
+
+The figures for a CPU are compared with measured peaks by `benchmarks/memory.py`. Those for a GPU are untested.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from diagevo.base.errors import DiagevoError
+from diagevo.base.summary import size
+from diagevo.evaluation.benchmarks import Protocol
+from diagevo.models.machine import Machine
+from diagevo.models.sizes import Shape, shape_of
+from diagevo.models.vllm.use import CPU_CACHE_BYTES
+from diagevo.recipe.schema import Recipe, Role
+from diagevo.run.plan.lengths import Lengths, asking, diagnosing, solving
+from diagevo.run.plan.work import round_plan
+
+# In main memory, for a process with PyTorch and its libraries, and for the two processes of a vLLM server.
+_PROCESS, _PROCESS_WITH_CUDA = 1.0e9, 4e9
+_SERVER, _SERVER_WITH_CUDA = 2.0e9, 6e9
+_CUDA_CONTEXT = 0.7e9  # on the GPU, for each process
+_VLLM_WORKSPACE = 1.5e9  # activations and CUDA graphs
+_EMBEDDER = 0.5e9
+_HEAD_TILE = 4096, 32_768  # TRL computes the output head on so many tokens and words at a time
+
+
+@dataclass(frozen=True)
+class Peak:
+    stage: str
+    gpu: float  # on each
+    main: float  # of all processes on a machine
+    advice: str  # what to change if it is too much
+    shortage: str | None = None  # a limit of the recipe's own that it passes
+
+
+def peaks(recipe: Recipe, machine: Machine) -> list[Peak]:
+    """Empty while the model's size is unknown."""
+    shape = shape_of(recipe.model)
+    return list(Estimator(recipe, machine, shape).stages()) if shape else []
+
+
+def shortages(found: Collection[Peak], machine: Machine) -> list[str]:
+    """A sentence for each stage that overflows a GPU or main memory, with what to change."""
+    lines = [
+        f"{peak.stage} needs about {size(peak.gpu)} on each GPU, which has {size(machine.gpu.memory)}. {peak.advice}"
+        for peak in found
+        if machine.gpu and peak.gpu > machine.gpu.memory
+    ]
+    lines += [peak.shortage for peak in found if peak.shortage][:1]
+    for peak in found:
+        if machine.main_memory and peak.main > machine.main_memory:
+            advice = "Launch fewer processes on each machine, or shard with fsdp.yaml." if machine.gpu else peak.advice
+            need = f"{size(peak.main)} of main memory, and this machine has {size(machine.main_memory)}"
+            lines.append(f"{peak.stage} needs about {need}. {advice}")
+    return lines
+
+
+def check_memory(recipe: Recipe, machine: Machine, stages: Collection[str]) -> None:
+    """`stages` are those that are left to run. An evaluation that fails costs no round, so it does not count."""
+    if lines := shortages([peak for peak in peaks(recipe, machine) if peak.stage in stages], machine):
+        ending = "runtime.check_memory=false starts anyway."
+        raise DiagevoError("\n  ".join([f"This run does not fit {machine}.", *lines, ending]))
+
+
+class Estimator:
+    def __init__(self, recipe: Recipe, machine: Machine, shape: Shape) -> None:
+        self._recipe, self._machine, self._shape, runtime = recipe, machine, shape, recipe.runtime
+        self._bytes = 2 if runtime.precision == "bf16" or (runtime.precision == "auto" and machine.gpu) else 4
+        self._has_vllm = runtime.backend == "vllm" and machine.has_vllm
+        self._process = _PROCESS_WITH_CUDA if machine.gpu else _PROCESS
+
+    def stages(self) -> Iterator[Peak]:
+        recipe, works = self._recipe, round_plan(self._recipe)
+        most = {work.stage: max(each.completions for each in works if each.stage == work.stage) for work in works}
+        votes = recipe.voting.responses_per_question
+        for stage, completions in most.items():
+            if stage == "train_challenger" and recipe.challenger.max_updates:
+                yield self.training(stage, recipe.challenger, asking(recipe), votes)
+            elif stage == "train_solver":
+                yield self.training(stage, recipe.solver, solving(recipe))
+            elif stage == "generate":
+                yield self.sampling(stage, self._shape, asking(recipe), completions, 1)
+            elif stage == "vote":
+                yield self.sampling(stage, self._shape, solving(recipe), completions, votes)
+            elif stage == "diagnose" and completions and not recipe.diagnostician.endpoint:
+                shape = shape_of(recipe.diagnostician) or self._shape
+                yield self.sampling(stage, shape, diagnosing(recipe), most[stage] // 2, 1)
+        if (settings := recipe.evaluation).is_wanted:
+            lengths = Lengths(solving(recipe).shared, 100, settings.max_completion_tokens or Protocol.max_tokens)
+            rows = (settings.max_questions or 1000) * (copies := settings.responses_per_question or 1)
+            yield self.sampling("evaluate", self._shape, lengths, rows, copies)
+
+    def sampling(self, stage: str, shape: Shape, lengths: Lengths, rows: int, copies: int) -> Peak:
+        """`copies` of the rows share each prompt."""
+        machine, runtime = self._machine, self._recipe.runtime
+        # An evaluation has a process of its own, which the run's wait for.
+        ranks, more = (1, self._process) if stage == "evaluate" else (machine.local_ranks, 0)
+        processes = machine.local_ranks * self._process + more
+        embedder = _EMBEDDER * (stage == "diagnose" and not self._recipe.embedder.endpoint)
+        smaller = f"choose a smaller {'diagnostician.name' if stage == 'diagnose' else 'model.name'}"
+        if runtime.vllm.url and stage in ("generate", "vote"):
+            return Peak(stage, _CUDA_CONTEXT * bool(machine.gpu), processes, "")
+        if self._recipe.evaluation.backend == "vllm" and machine.has_vllm if stage == "evaluate" else self._has_vllm:
+            on_gpu, in_main, shortage = self._server(stage, shape, lengths, "memory_share")
+            advice = f"Lower runtime.vllm.memory_share, or {smaller}."
+            return self._peak(stage, on_gpu + embedder, processes + machine.local_ranks * in_main, advice, shortage)
+        weights = shape.parameters * self._bytes
+        cache = self._cache(shape, lengths, math.ceil(rows / machine.ranks), copies)
+        precision = ", set runtime.precision=bf16" * (self._bytes == 4)
+        advice = f"Lower runtime.completions_per_sampling_batch{precision}, or {smaller}."
+        # While weights are converted, their file is in memory too.
+        on_device = weights + max(cache + embedder, 0 if machine.gpu or self._bytes == 2 else 2 * shape.parameters)
+        return self._peak(stage, on_device, processes + bool(machine.gpu) * ranks * weights, advice, ranks=ranks)
+
+    def training(self, stage: str, role: Role, lengths: Lengths, votes: int = 0) -> Peak:
+        """With `votes`, the frozen solver answers each completion that often."""
+        recipe, machine, shape = self._recipe, self._machine, self._shape
+        rows, weights = role.prompts_per_update * role.completions_per_prompt // machine.ranks, shape.parameters
+        resting, gradients, moments = self._trainer_state(role)
+        # Adam's moments appear with the first step, when the activations have gone.
+        later_moments = moments * (role.max_updates * role.optimizer_steps_per_update > 1)
+        activations = self._activations(role, lengths, rows)
+        in_main, shortage = machine.local_ranks * self._process, None
+        if recipe.runtime.vllm.url:
+            awake = asleep = 0.0
+        elif self._has_vllm:
+            awake, server, shortage = self._server(stage, shape, solving(recipe), "training_memory_share")
+            asleep, in_main = min(awake, 2 * _CUDA_CONTEXT), in_main + machine.local_ranks * server
+        else:
+            asleep = weights * self._bytes * bool(votes)
+            caches = [self._cache(shape, lengths, rows, role.completions_per_prompt)]
+            caches += [self._cache(shape, solving(recipe), rows * votes, votes)] if votes else []
+            awake = asleep + max(caches) + weights * self._bytes * bool(machine.sharding)
+        learning = resting + gradients + max(later_moments + activations, moments) + asleep
+        if machine.gpu:  # a model passes through main memory when it is loaded and saved
+            copies = 1 if machine.sharding == "FSDP" and not recipe.lora else machine.local_ranks
+            in_main += weights * (copies * (self._bytes if recipe.lora else 4) + 4 * (not recipe.lora))
+        is_sampling = (sampling := resting + later_moments + awake) > learning
+        advice = self._training_advice(stage, is_sampling and not shortage, activations > resting + gradients + moments)
+        return self._peak(stage, max(learning, sampling), in_main, advice, shortage)
+
+    def _peak(
+        self, stage: str, on_device: float, in_main: float, advice: str, shortage: str | None = None, ranks: int = 0
+    ) -> Peak:
+        if self._machine.gpu:
+            return Peak(stage, on_device + _CUDA_CONTEXT, in_main, advice, shortage)
+        return Peak(stage, 0, in_main + (ranks or self._machine.local_ranks) * on_device, advice, shortage)
+
+    def _trainer_state(self, role: Role) -> tuple[float, float, float]:
+        """The bytes on each rank of the weights with the KL reference, of the gradients, and of Adam's moments."""
+        shape, machine, lora = self._shape, self._machine, self._recipe.lora
+        shards = machine.ranks if machine.sharding else 1
+        trained = 4 * (shape.adapter_parameters(lora.rank) if lora else shape.parameters)
+        reference = bool(role.kl_beta) * trained * (self._bytes / 4 if machine.sharding == "FSDP" else 1)
+        resting = (trained + reference + bool(lora) * shape.parameters * self._bytes) / shards
+        gradients = float(trained / shards)
+        if machine.sharding:  # the embedding and the head are gathered whole, and so are two layers at a time
+            resting += shape.embedding_parameters * self._bytes * (1 + bool(role.kl_beta))
+            gradients += (shape.embedding_parameters + 2 * shape.parameters / shape.layers) * (self._bytes + 4)
+        elif machine.ranks > 1:
+            resting += trained  # the buckets in which gradients travel
+        return resting, gradients, 2 * trained / shards
+
+    def _activations(self, role: Role, lengths: Lengths, rows: int) -> float:
+        shape, runtime, lengths = self._shape, self._recipe.runtime, lengths.within(self._shape.context)
+        per_step = max(rows // role.optimizer_steps_per_update, 1)
+        rows = max(n for n in range(1, min(runtime.completions_per_backward_pass, per_step) + 1) if per_step % n == 0)
+        # A CPU reads each prompt once in a pass, unless the pass is too long for that.
+        packed = lengths.shared + min(rows, role.prompts_per_update) * lengths.own + rows * lengths.completion
+        is_packed = not self._machine.gpu and packed <= 4096
+        tokens, mask = (packed, packed**2) if is_packed else (rows * lengths.total, rows * lengths.total**2)
+        layer = (tokens * (6 * shape.width + 5 * shape.query_width + 4 * shape.mlp_width) + mask) * self._bytes
+        if runtime.activation_checkpointing:
+            layers = shape.layers * tokens * shape.width * 4 + 2 * layer
+        else:
+            layers = shape.layers * layer
+        tile = min(tokens, _HEAD_TILE[0]) * min(shape.vocabulary, _HEAD_TILE[1]) * 4 * (1 if self._machine.gpu else 4)
+        is_cast = self._bytes == 2 and not (self._recipe.lora or self._machine.sharding == "FSDP")
+        head_gradient = 4 * shape.vocabulary * shape.width * (not self._recipe.lora)
+        return layers + tile + head_gradient + is_cast * 2 * shape.parameters
+
+    def _cache(self, shape: Shape, lengths: Lengths, rows: int, copies: int) -> float:
+        """What a batch takes on our own sampler, beside the weights."""
+        lengths = lengths.within(shape.context)
+        rows = min(rows, self._recipe.runtime.completions_per_sampling_batch)
+        tokens = math.ceil(rows / copies) * (lengths.shared + 2 * lengths.own) + rows * max(lengths.completion, 64)
+        return tokens * shape.cached_per_token * self._bytes + rows * shape.vocabulary * 12
+
+    def _server(self, stage: str, shape: Shape, lengths: Lengths, key: str) -> tuple[float, float, str | None]:
+        """What a vLLM server takes on its GPU and in main memory, and whether its share of the GPU is too small."""
+        gpu, settings, weights = self._machine.gpu, self._recipe.runtime.vllm, shape.parameters * self._bytes
+        if not gpu or self._machine.vllm_on_cpu:
+            return 0, _SERVER + weights + 4 * shape.embedding_parameters + CPU_CACHE_BYTES, None
+        share = getattr(settings, key)
+        context = min(settings.max_context_tokens or lengths.total, shape.context)
+        least = weights + _VLLM_WORKSPACE + context * shape.cached_per_token * self._bytes
+        shortage = None
+        if least > share * gpu.memory:
+            own_server = "diagnostician.endpoint" if stage == "diagnose" else "runtime.vllm.url"
+            remedy = f"Raise that to {math.ceil(100 * least / gpu.memory) / 100}."
+            remedy = (
+                remedy
+                if least < 0.9 * gpu.memory
+                else f"Serve it on several GPUs at {own_server}, or choose a smaller one."
+            )
+            shortage = (
+                f"In {stage}, vLLM needs {size(least)} for the model and one response, which is "
+                f"{least / gpu.memory:.0%} of a GPU, and runtime.vllm.{key} is {share}. {remedy}"
+            )
+        return share * gpu.memory, _SERVER_WITH_CUDA, shortage
+
+    def _training_advice(self, stage: str, is_sampling: bool, is_activations: bool) -> str:
+        recipe, machine = self._recipe, self._machine
+        ways = []
+        if is_sampling:
+            setting = "vllm.training_memory_share" if self._has_vllm else "completions_per_sampling_batch"
+            ways.append(f"lower runtime.{setting}")
+        elif is_activations or not recipe.runtime.activation_checkpointing:
+            ways += ["set runtime.activation_checkpointing=true"] * (not recipe.runtime.activation_checkpointing)
+            ways += [
+                "lower runtime.completions_per_backward_pass",
+                f"lower {stage.removeprefix('train_')}.max_completion_tokens",
+            ]
+        if machine.gpu and not recipe.lora:
+            ways.append("use more GPUs" if machine.sharding else "shard over several GPUs with fsdp.yaml")
+        ways += ["set lora.rank=16 to train an adapter"] * (not recipe.lora)
+        return f"You can {', '.join(ways)}{', or ' * bool(ways)}choose a smaller model.name."

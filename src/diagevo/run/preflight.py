@@ -1,0 +1,141 @@
+"""Finds, before any training, what would otherwise stop a run hours in."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import httpx
+from safetensors import SafetensorError
+from transformers import AutoConfig
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers.utils import (
+    cached_file,
+    find_adapter_config_file,
+)
+
+from diagevo.base.console import say, warn
+from diagevo.base.errors import DiagevoError, InputError
+from diagevo.method.diagnosis.diagnostician import Diagnostician
+from diagevo.method.diagnosis.prompts import place_schema
+from diagevo.method.records import Usage
+from diagevo.models.checks import check_weights, model_file, why_unavailable
+from diagevo.models.embedding import load_embedder
+from diagevo.models.loading import device, load_format, quiet_loading, usable_context
+from diagevo.models.processes import distributed
+from diagevo.models.sizes import known_shape
+from diagevo.models.vllm.hand_over import hand_over_fault
+from diagevo.models.vllm.use import VllmUse, vllm_obstacle, vllm_use
+from diagevo.recipe.schema import LanguageModel, Pretrained, Recipe
+from diagevo.store.run_directory import RunDirectory
+
+
+def check(recipe: Recipe) -> None:
+    quiet_loading()
+    device(recipe.runtime)
+    for tracker in recipe.report_to:
+        if find_spec(tracker) is None:
+            raise InputError(f"report_to names {tracker}, which is not installed. Run: pip install {tracker}")
+    if uneven := recipe.uneven_batches(distributed.world_size()):
+        raise InputError(uneven[0])
+    check_language_model("model.name", recipe.model)
+    with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
+        cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
+    recipe.answers.grader()
+    if recipe.memory.enabled and not recipe.start.curriculum:  # with that, only the solver is trained
+        check_diagnosis(recipe)
+
+
+def fetch_shapes(recipe: Recipe) -> None:
+    """The models' configurations, which say how much memory they take."""
+    device(recipe.runtime)  # a missing GPU is the better message
+    for key, model in recipe.loaded_models.items():
+        with _naming(f"{key}.name", model):
+            if key != "embedder" and Path(model.name).is_dir():
+                check_weights(model)  # and so is a folder without weights
+            elif key != "embedder" and not known_shape(model):
+                model_file(model, "config.json")
+
+
+def check_diagnosis(recipe: Recipe) -> None:
+    quiet_loading()
+    if recipe.diagnostician.endpoint:
+        _check_served_diagnostician(recipe)
+    else:
+        check_language_model("diagnostician.name", recipe.diagnostician)
+    with _naming("embedder.name", recipe.embedder):
+        load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
+
+
+def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:
+    """Whether vLLM can be handed weights while it runs. Otherwise it restarts for each checkpoint, if it is used."""
+    runtime, rank = recipe.runtime, recipe.lora.rank if recipe.lora else None
+    wanted = VllmUse(lora_rank=rank, beside_trainer=True, log_dir=run.logs)
+    if runtime.backend == "vllm" and (obstacle := vllm_obstacle(device(runtime))):
+        subject = "The diagnostician" if runtime.vllm.url else "This run"
+        warn(f"{subject} samples with transformers, which is far slower on a GPU, because {obstacle}.")
+    if not (use := vllm_use(runtime, device(runtime), wanted, is_trained_model=True)):
+        return False
+    say("Checking that vLLM samples from the weights that it is handed.")
+    with _naming("model.name", recipe.model) if use.on_users_server else nullcontext():
+        fault = hand_over_fault(recipe, use, run.root / ".hand-over", _context_needed(recipe))
+    if fault and use.on_users_server:
+        raise InputError(
+            f"The server at runtime.vllm.url {fault} It would sample from stale weights, and only a server that "
+            "diagevo starts can be restarted for each checkpoint. Set runtime.vllm.url=null."
+        )
+    if fault:
+        warn(f"vLLM {fault} It is therefore restarted for each checkpoint, which is slower and changes no result.")
+    return not fault
+
+
+def _context_needed(recipe: Recipe) -> int:
+    """For the longest question and the longest response to it, as far as the model and the user's limit allow."""
+    challenger, solver, encode = recipe.challenger, recipe.solver, load_format(recipe.model).encode
+    asking = len(encode(challenger.prompts.build(recipe.subject, random.Random(0))))
+    solving = len(encode(solver.prompts.build(recipe.subject, ""))) + solver.max_completion_tokens
+    needed = max(asking, solving) + challenger.max_completion_tokens
+    if (limit := recipe.runtime.vllm.max_context_tokens) and limit < needed:
+        warn(f"runtime.vllm.max_context_tokens is {limit:,}, and may cut off responses that need {needed:,}.")
+    return min(needed, usable_context(recipe.model, limit) or needed)
+
+
+def _check_served_diagnostician(recipe: Recipe) -> None:
+    from diagevo.models.endpoint import Endpoint, EndpointSampler
+
+    settings = recipe.diagnostician
+    assert settings.endpoint
+    sampler = EndpointSampler(Endpoint(settings.endpoint, settings.name), Usage(), "diagnostician")
+    diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
+    with _naming("diagnostician.name", settings):
+        request = place_schema([]), {"cause": "Find a common denominator before adding two fractions", "nodes": "none"}
+        [reply] = diagnostician.ask("place", [request])
+    if reply.content is None:
+        warn(
+            f"The reply of {sampler.endpoint.name} to a trial question does not fit its JSON schema: "
+            f"{reply.text[:200]!r}. Such replies are left out. Use a server with structured output, or raise "
+            "diagnostician.max_completion_tokens."
+        )
+
+
+def check_language_model(key: str, settings: LanguageModel) -> None:
+    with _naming(key, settings):
+        model_file(settings, "config.json")  # the Hub's own error says more than what transformers makes of it
+        if find_adapter_config_file(settings.name, revision=settings.revision):
+            raise ValueError("it is a PEFT adapter. Merge it into its base model and name the result")
+        config = AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
+        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+            raise ValueError(f"{config.model_type} is not a causal language model")
+        check_weights(settings)
+        load_format(settings)
+
+
+@contextmanager
+def _naming(key: str, settings: Pretrained) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, DiagevoError, httpx.HTTPError, SafetensorError) as error:
+        raise InputError(f"{key} = {settings.name!r} cannot be loaded: {why_unavailable(error)}.") from error

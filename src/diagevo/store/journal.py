@@ -1,0 +1,113 @@
+"""A `Sampler` that stores its completions a chunk at a time, and replays them when its stage runs again.
+
+A stage is a function of its seeds and of its models' replies. So with the replies replayed it reaches, in seconds, the
+very state in which it was killed, and nothing else of that state needs to be stored or can be counted twice.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from diagevo.base.console import progress, warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import read_json, write_json
+from diagevo.base.format_version import NewerFormatError
+from diagevo.method.protocols import Completion, Prompt, Sampler, Sampling
+from diagevo.method.records import Usage
+from diagevo.models.processes import distributed
+from diagevo.models.sampler import seeded
+from diagevo.recipe.models import EndpointSettings
+from diagevo.recipe.schema import Runtime
+from diagevo.store.unfinished import Unfinished, digest
+
+_WAVES_PER_CHUNK = 4  # a server is partly idle while a chunk's longest completions end
+
+
+def chunk_size(runtime: Runtime, on_vllm: bool) -> int:
+    each_rank = _WAVES_PER_CHUNK * runtime.vllm.concurrency if on_vllm else runtime.completions_per_sampling_batch
+    return each_rank * distributed.world_size()
+
+
+def endpoint_chunk_size(settings: EndpointSettings) -> int:
+    return max(64, _WAVES_PER_CHUNK * settings.concurrency)  # enough calls to tell a failing endpoint from bad luck
+
+
+class _Chunk(BaseModel):
+    completions: dict[str, list[Completion]]  # by all that decides them, so nothing stale is ever found
+    usage: Usage
+    seconds: float
+
+
+@dataclass
+class JournaledSampler:
+    """`sampler` counts into `usage`. `model` is whatever tells its model from another."""
+
+    sampler: Sampler
+    usage: Usage
+    unfinished: Unfinished
+    model: object
+    seed: int
+    chunk_size: int
+    label: str
+    advance: Callable[[int], object] = bool  # is told how many more completions are there
+
+    def __post_init__(self) -> None:
+        self._rng = np.random.default_rng(self.seed)
+        self._name = digest(self.model, self.unfinished.inputs)
+        self._counted: set[int] = set()
+
+    @cached_property
+    def _stored(self) -> dict[str, _Chunk]:
+        chunks = filter(None, map(_read_chunk, sorted(self.unfinished.folder.glob(f"{self._name}-*.json"))))
+        return {key: chunk for chunk in chunks for key in chunk.completions}
+
+    def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
+        prompts, size = seeded(prompts, self._rng), max(1, self.chunk_size // n)
+        groups: list[list[Completion]] = []
+        with progress(self.label, len(prompts) * n * (len(prompts) > size), "completion") as bar:
+            for start in range(0, len(prompts), size):
+                groups += self._chunk(chunk := prompts[start : start + size], sampling, n)
+                bar.update(len(chunk) * n)
+                self.advance(len(chunk) * n)
+        return groups
+
+    def _chunk(self, prompts: Sequence[Prompt], sampling: Sampling, n: int) -> list[list[Completion]]:
+        keys = [digest(p.messages, p.prefill, p.schema, p.seed, astuple(sampling), n) for p in prompts]
+        found = {key: self._replay(key) for key in keys if key in self._stored}
+        if missing := {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in found}:
+            before, started = replace(self.usage), time.monotonic()
+            new = dict(zip(missing, self.sampler.sample(list(missing.values()), sampling, n), strict=True))
+            # A call that failed is made again by the next attempt.
+            answered = {key: group for key, group in new.items() if all(each.finish != "failed" for each in group)}
+            usage = replace(self.usage.since(before), failed_calls=0)
+            content = _Chunk(completions=answered, usage=usage, seconds=time.monotonic() - started).model_dump()
+            write_json(self.unfinished.folder / f"{self._name}-{digest(content)}.json", content)
+            found |= new
+        return [found[key] for key in keys]
+
+    def _replay(self, key: str) -> list[Completion]:
+        chunk = self._stored[key]
+        if id(chunk) not in self._counted:
+            self._counted.add(id(chunk))
+            self.usage.include(chunk.usage)
+            self.unfinished.seconds += chunk.seconds
+            self.unfinished.completions += chunk.usage.completions
+        return chunk.completions[key]
+
+
+def _read_chunk(path: Path) -> _Chunk | None:
+    try:
+        if path.stem.endswith(digest(content := read_json(path))):
+            return _Chunk.model_validate(content)
+    except NewerFormatError:
+        raise
+    except InputError:
+        pass
+    warn(f"{path} is damaged. Its completions are sampled again.")
+    path.unlink()
+    return None

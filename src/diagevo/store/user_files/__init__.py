@@ -1,0 +1,1 @@
+"""Reads tables that diagevo did not write."""

@@ -1,0 +1,1 @@
+"""Trains the challenger or the solver with TRL's `GRPOTrainer`."""

@@ -1,0 +1,142 @@
+"""The servers that diagevo starts itself. Each start takes a minute, so each test shows several things."""
+
+import json
+
+import pytest
+from helpers import STORED, diagevo_command, largest_change, launch, read_details, read_scores, stage_stats
+from sharding_on_cpu import SHARD_ON_CPU
+
+import diagevo
+from diagevo.evaluation.checkpoints import find_checkpoint
+from diagevo.evaluation.scoring import score_checkpoint
+from diagevo.evaluation.tasks import resolve
+from diagevo.method.prompts import conversation
+from diagevo.method.protocols import Prompt, Sampling
+from diagevo.method.records import Usage
+from diagevo.models.hosting import load_sampler, release_memory
+from diagevo.models.vllm.use import VllmUse, is_cpu_build
+from diagevo.recipe.reading import load_recipe
+from diagevo.run import preflight
+from diagevo.store.run_directory import RunDirectory
+from diagevo.training import grpo
+from diagevo.training.job import Training
+
+ASK = Prompt(conversation("", [], "Ask."))
+on_cpu_only = pytest.mark.skipif(not is_cpu_build(), reason="it depends on the CPU build")
+
+
+def recipe_of(model, *overrides):
+    return load_recipe(STORED / "tiny.yaml", [f"model.name={model}", "runtime.backend=vllm", *overrides])
+
+
+def alternating(completions, **_):
+    return [float(index % 2) for index in range(len(completions))]
+
+
+def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path):
+    models = [f"model.name={untied}", f"diagnostician.name={untied}", f"embedder.name={STORED / 'tiny-model'}"]
+    settings = ["runtime.backend=vllm", "rounds=1", "solver.learning_rate=1e-3", "solver.optimizer_steps_per_update=2"]
+    root = diagevo.run(STORED / "tiny.yaml", tmp_path, overrides=[*models, *settings])
+    stats = stage_stats(root, 1)
+    assert [stage["backend"] for stage in stats.values()] == ["vllm"] * 5
+    for stage in (stats["train_challenger"], stats["train_solver"]):
+        assert (stage["hand_over"], len(stage["updates"]) > 1) == ("reload", True)
+        assert max(update["log_prob_gap"] for update in stage["updates"]) < 1e-3
+    assert largest_change(untied / "model.safetensors", root / "round-001/solver/model.safetensors") > 1e-3
+    assert diagevo.load_memory(root).causes
+    log = (root / "logs/vllm-0.log").read_text()
+    assert (log.count("Starting vLLM server"), "Reloading weights" in log, "fall asleep" in log) == (6, True, True)
+
+
+@on_cpu_only
+def test_a_tied_head_that_stays_stale_is_found_and_the_engine_restarts(tied, tmp_path, capsys):
+    recipe = recipe_of(tied, "solver.learning_rate=0.01")
+    assert not preflight.check_vllm(recipe, RunDirectory(tmp_path))
+    assert "keeps its old output head" in capsys.readouterr().err
+    job = Training("", recipe.solver, None, [ASK] * 4, {}, 2, alternating, 0, Usage(), tmp_path)
+    updates = grpo.train(recipe, job, tmp_path / "out/model", VllmUse(beside_trainer=True))
+    assert (updates[1]["kl"] > 1e-3, updates[1]["log_prob_gap"] < 1e-4) == (True, True)
+
+
+@on_cpu_only
+def test_an_adapter_survives_sleep_and_two_engines_score_it_as_transformers_does(tied, tmp_path):
+    data = [
+        f"evaluation.data={STORED / 'sums.jsonl'}",
+        "evaluation.max_completion_tokens=12",
+        "evaluation.prompts=solver",
+    ]
+    recipe = recipe_of(tied, "lora.rank=2", "solver.learning_rate=0.05", "evaluation.backend=vllm", *data)
+    job = Training("", recipe.solver, None, [ASK] * 6, {}, 3, alternating, 0, Usage(), tmp_path)
+    updates = grpo.train(recipe, job, tmp_path / "adapter", VllmUse(lora_rank=2, beside_trainer=True, reloads=True))
+    assert (updates[-1]["kl"] > 1e-3, max(update["log_prob_gap"] for update in updates) < 1e-4) == (True, True)
+    release_memory()
+
+    [task] = resolve(recipe.evaluation)
+    score_checkpoint(find_checkpoint(str(tmp_path / "adapter")), "", [task], recipe, tmp_path / "scores", engines=2)
+    assert read_scores(tmp_path / "scores")["tasks"]["sums"]["protocol"]["backend"] == "vllm"
+    assert sorted(path.name for path in (tmp_path / "scores").glob("*.log")) == ["vllm-0.log", "vllm-1.log"]
+    prompts = [recipe.solver.prompts.build(recipe.subject, question.text) for question in task.questions]
+    samplers = [
+        load_sampler(recipe.model, each, recipe.runtime, seed=0, usage=Usage(), label="")
+        for each in (tmp_path / "adapter", None)
+    ]
+    adapted, plain = ([[one.text] for [one] in each.sample(prompts, Sampling(12, 0, 1))] for each in samplers)
+    assert [row["responses"] for row in read_details(tmp_path / "scores", "sums")] == adapted != plain
+
+
+TRAIN_SHARDED = """
+import json, pathlib, sys
+from diagevo.models.processes import distributed
+from diagevo.training import grpo
+from diagevo.models.hosting import release_memory
+from diagevo.training.job import Training
+from diagevo.models.vllm.use import VllmUse
+from diagevo.method.prompts import conversation
+from diagevo.method.protocols import Prompt
+from diagevo.method.records import Usage
+from diagevo.recipe.reading import load_recipe
+
+folder = pathlib.Path(sys.argv[2])
+solver = {"completions_per_prompt": 4, "max_completion_tokens": 12, "learning_rate": 0.01, "temperature": 0.8}
+recipe = load_recipe({"model": {"name": sys.argv[1]}, "solver": solver, "runtime": {"device": "cpu"}})
+reward = lambda completions, **_: [float(index % 2) for index in range(len(completions))]
+with distributed.joined("cpu"):
+    prompts = [Prompt(conversation("", [], "Ask."))] * 6
+    job = Training("", recipe.solver, None, prompts, {}, 3, reward, 0, Usage(), folder)
+    updates = grpo.train(recipe, job, folder / "out/model", VllmUse(beside_trainer=True, reloads=True, log_dir=folder))
+    release_memory()
+    (folder / f"updates-{distributed.rank()}.json").write_text(json.dumps(updates))
+"""
+
+
+@on_cpu_only
+def test_each_rank_of_a_sharded_trainer_hands_its_engine_the_new_weights(untied, tmp_path, monkeypatch):
+    (tmp_path / "both.py").write_text(SHARD_ON_CPU + TRAIN_SHARDED)
+    monkeypatch.chdir(tmp_path)
+    result = launch("fsdp", untied, tmp_path, module="both", processes=2)
+    assert result.returncode == 0, result.stderr
+    updates = json.loads((tmp_path / "updates-0.json").read_text())
+    assert (updates[-1]["kl"] > 1e-3, max(update["log_prob_gap"] for update in updates) < 1e-4) == (True, True)
+    assert all("Reloading weights" in (tmp_path / f"vllm-{rank}.log").read_text() for rank in (0, 1))
+
+
+def test_the_parts_of_gpu_check_that_need_vllm_pass(tmp_path):
+    result = diagevo_command("gpu-check", "--tiny", "--only", "vllm", "hand-over", "challenger", cwd=tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count(": passed") == 3
+    assert all(words in result.stdout for words in ("takes new layers", "gap to vLLM"))
+
+
+def test_vllm_knows_the_flags_that_only_a_gpu_gets(untied, monkeypatch):
+    from vllm.entrypoints.launchers.cli_args import make_arg_parser
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    from diagevo.models.vllm import server as vllm_server
+
+    monkeypatch.setattr(vllm_server, "is_cpu_build", lambda: False)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda gpu: (1, 2))
+    recipe = recipe_of(untied, "model.revision=main", "runtime.vllm.max_context_tokens=9000")
+    flags = vllm_server._serve_arguments(recipe.model, None, recipe.runtime, VllmUse(False, 3, beside_trainer=True), 0)
+    parsed = make_arg_parser(FlexibleArgumentParser()).parse_args(flags)
+    assert (parsed.enable_sleep_mode, parsed.gpu_memory_utilization) == (True, 0.4)
+    assert (parsed.max_lora_rank, parsed.max_model_len) == (8, 1024)

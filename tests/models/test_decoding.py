@@ -1,0 +1,74 @@
+"""The token loop against transformers' own, on small random models of each kind of attention."""
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, TopPLogitsWarper
+
+from diagevo import DiagevoError
+from diagevo.method.protocols import Sampling
+from diagevo.models.local.cpu_kernels import onednn_linears
+from diagevo.models.local.decoding import Decoder, draw_token
+from diagevo.models.local.shared_attention import can_share
+from diagevo.models.sampler import Row
+
+SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+ARCHITECTURES = {
+    "llama": SMALL,
+    "qwen3": {**SMALL, "head_dim": 8},
+    "mistral": {**SMALL, "sliding_window": 5},
+    "lfm2": {**SMALL, "layer_types": ["conv", "full_attention"]},
+    "deepseek_v3": {**SMALL, "num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8, "first_k_dense_replace": 2},
+    "gpt2": {"n_embd": 32, "n_head": 4},
+}
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
+    torch.manual_seed(0)
+    common = {
+        "vocab_size": 50,
+        "num_hidden_layers": 2,
+        "initializer_range": 0.3,
+        "bos_token_id": 1,
+        "eos_token_id": None,
+    }
+    model = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(architecture, **common, **ARCHITECTURES[architecture])
+    )
+    model.eval()
+    prompts = [(3, 4, 5, 6, 7, 8, 9), (3, 4, 5), (3, 4, 5, 6, 7, 8, 9), (3, 4, 20, 21), (30,)]
+    lengths = [2, 80, 9, 1, 70]  # rows leave from the front and the middle, and the cache has to grow
+    decoder = Decoder(model)
+    assert can_share(model) == (architecture in ("llama", "qwen3", "gpt2"))
+    for count in (5, 4, 1):  # the prompts share nothing, their start, or all; and each has been read before
+        rows = [
+            Row(prompt, length, np.random.default_rng(0))
+            for prompt, length in zip(prompts[:count], lengths, strict=False)
+        ]
+        done = []
+        with onednn_linears(model):
+            decoder.complete(rows, Sampling(80, 0, 1), stops=lambda row: False, advance=done.append, constraints={})
+        assert sum(done) == pytest.approx(len(rows))
+        for row in rows:
+            with torch.no_grad():
+                logits = model(torch.tensor([[*row.prompt, *row.tokens]])).logits[0, len(row.prompt) - 1 : -1]
+            assert row.tokens == logits.argmax(-1).tolist()
+            assert (len(row.tokens), row.finish) == (row.max_tokens, "length")
+
+
+@pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (1.0, 0.8), (0.5, 0.9), (2.0, 0.1)])
+def test_tokens_are_drawn_from_transformers_distribution(temperature, top_p):
+    logits = np.full(900, -np.inf, dtype=np.float32)  # several blocks, of which one is empty and one is short
+    logits[[0, 1, 255, 256, 800, 899]] = 0.3, 2.0, 1.1, -0.4, 1.5, -2.0
+    expected = TopPLogitsWarper(top_p)(None, torch.tensor(logits)[None] / temperature).softmax(-1)[0].numpy()
+    rng = np.random.default_rng(0)
+    draws = [draw_token(logits, Sampling(1, temperature, top_p), rng) for _ in range(8000)]
+    shares = np.bincount(draws, minlength=len(logits)) / len(draws)
+    np.testing.assert_allclose(shares, expected, atol=0.02)
+    assert not shares[expected == 0].any()
+
+
+def test_a_damaged_model_is_not_sampled_from():
+    with pytest.raises(DiagevoError, match="not finite"):
+        draw_token(np.array([0.0, np.nan]), Sampling(1, 1, 1), np.random.default_rng(0))

@@ -1,0 +1,34 @@
+"""Single stages on a real model, with a memory that a run as short as `smoke` does not reach."""
+
+import pytest
+from helpers import INSTRUCT_MODEL, memory_of
+from huggingface_hub import snapshot_download
+
+from diagevo.recipe.reading import load_recipe
+from diagevo.stages import generate
+from diagevo.stages.context import Context
+from diagevo.stages.roles import challenger_prompts
+from diagevo.store.memory_file import write_memory
+from diagevo.store.run_directory import RunDirectory
+from diagevo.store.tables import read_proposals
+from diagevo.store.unfinished import Unfinished
+
+pytestmark = pytest.mark.models
+
+
+def test_a_mastered_sibling_gives_stitched_questions(tmp_path):
+    run = RunDirectory(tmp_path)
+    write_memory(run.path(1, "memory.json"), memory_of([2, 0], [2]))
+    context = Context(load_recipe("smoke"), run, 2, "generate", run.begin(2, "generate"), Unfinished(tmp_path))
+    model = snapshot_download(INSTRUCT_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"])
+    run.path(2, "challenger").symlink_to(model)
+
+    assert generate.run(context) == {"epsilon": 1 / 3}
+    proposals = read_proposals(context.output / "proposals.parquet")
+    assert {proposal.target.cause_ids for proposal in proposals} == {(), ("C3",), ("C1", "C2")}
+    assert any(proposal.question for proposal in proposals if proposal.target.mode == "stitched")
+    requests = challenger_prompts(context, len(proposals), context.rng("targets"))
+    for proposal, (target, prompt) in zip(proposals, requests, strict=True):
+        named = [number for number in "123" if f"cause {number}" in prompt.messages[-1]["content"]]
+        assert proposal.target == target
+        assert tuple(f"C{number}" for number in named) == target.cause_ids
