@@ -30,7 +30,7 @@ from diagevo.method.records import Target
 from diagevo.method.targeting import Targeting, describe, draw_targets
 from diagevo.models.embedding import VectorEmbedder
 from diagevo.store import tables
-from diagevo.store.memory_file import write_memory
+from diagevo.store.records import write_memory
 
 CANDIDATES, FAILURES, CAUSES, UPDATES, BATCH, ATTEMPTS, VOTES, CAUSES_PER_SKILL = (
     8000,

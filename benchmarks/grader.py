@@ -15,7 +15,7 @@ from typing import Any
 import math_verify
 
 from diagevo import answers_equal, extract_answer
-from diagevo.base.summary import table
+from diagevo.base.console import table
 
 Case = tuple[str, str, bool]  # gold answer, response, the source's label
 

@@ -14,8 +14,9 @@ from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
 from diagevo.models.loading import quiet_loading
 from diagevo.recipe.reading import load_recipe
-from diagevo.stages.context import Context
-from diagevo.stages.roles import TrainedChallenger, construction_responses
+from diagevo.stages import Context
+from diagevo.stages.generate import TrainedChallenger
+from diagevo.stages.vote import construction_responses
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.unfinished import Unfinished
 

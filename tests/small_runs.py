@@ -12,8 +12,9 @@ from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.records import Target
 from diagevo.method.voting import tally
 from diagevo.recipe.reading import dump_recipe, load_recipe
-from diagevo.run.resume import settings_of, verified_inputs
-from diagevo.store.memory_file import write_memory
+from diagevo.run.resume import verified_inputs
+from diagevo.stages import settings_of
+from diagevo.store.records import write_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule
 from diagevo.store.tables import write_curriculum
@@ -54,27 +55,25 @@ def small_run(root, base, *overrides, rounds=2, text="What is 2 + 2?", causes=Tr
     write_json(root / "run.json", {})
     (root / "recipe.yaml").write_text(dump_recipe(recipe), encoding="utf-8")
     for index, (number, stage) in enumerate(Schedule().steps(rounds)):
-        inputs, partial = verified_inputs(run, number, stage), run.begin(number, stage.name)
-        if stage.name.startswith("train_"):
+        inputs, partial = verified_inputs(run, number, stage), run.begin(number, stage)
+        if stage.startswith("train_"):
             model = small_model(100 * recipe.seed + index + 1)
             if recipe.lora:
                 lora = LoraConfig(r=recipe.lora.rank, target_modules="all-linear", init_lora_weights=False)
                 model = get_peft_model(LlamaForCausalLM.from_pretrained(base), lora)
-            model.save_pretrained(folder := partial / stage.name.removeprefix("train_"))
+            model.save_pretrained(folder := partial / stage.removeprefix("train_"))
             for file in base.glob("tokenizer*") if recipe.lora else ():
                 shutil.copy(file, folder)
-        elif stage.name == "vote":
+        elif stage == "vote":
             proposal = Proposal(f"r{number}", Target(), text, text)
             kept = Candidate(proposal, "kept", tally(responses_with(3, 1)), (), None)
             write_curriculum(partial / "curriculum.parquet", [kept], [text])
-        elif stage.name == "diagnose":
+        elif stage == "diagnose":
             memory = memory_of([number, 0]) if causes else memory_of()
             changed = [
                 cause.model_copy(update={"description": text, "evidence": (EVIDENCE,)}) for cause in memory.causes
             ]
             write_memory(partial / "memory.json", memory.model_copy(update={"round": number, "causes": tuple(changed)}))
         settings = settings_of(recipe, stage)
-        run.commit(
-            number, stage.name, settings=settings, inputs=inputs, versions={"trl": "1.20"}, stats=STATS[stage.name]
-        )
+        run.commit(number, stage, settings=settings, inputs=inputs, versions={"trl": "1.20"}, stats=STATS[stage])
     return root

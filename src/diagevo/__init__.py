@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
     from diagevo.method.voting import tally as tally
-    from diagevo.run.loop import run as run
+    from diagevo.run.launch import run as run
     from diagevo.store.loaders import load_curriculum as load_curriculum
     from diagevo.store.loaders import load_memory as load_memory
     from diagevo.training.rewards import ChallengerReward as ChallengerReward
@@ -31,7 +31,7 @@ del globals()["run"]
 
 # Resolved on first use, so that `import diagevo` loads no heavy library.
 _HOMES = {
-    "run": "run.loop",
+    "run": "run.launch",
     "load_curriculum": "store.loaders",
     "load_memory": "store.loaders",
     "Memory": "method.memory",

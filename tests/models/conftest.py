@@ -2,7 +2,8 @@ import pytest
 from helpers import INSTRUCT_MODEL
 
 from diagevo.method.records import Usage
-from diagevo.recipe.schema import LanguageModel, Runtime
+from diagevo.recipe.models import LanguageModel
+from diagevo.recipe.schema import Runtime
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
         ]
         done = []
         with onednn_linears(model):
-            decoder.complete(rows, Sampling(80, 0, 1), stops=lambda row: False, advance=done.append, constraints={})
+            decoder.complete(rows, Sampling(80, 0, 1), stops=lambda row: False, on_progress=done.append, constraints={})
         assert sum(done) == pytest.approx(len(rows))
         for row in rows:
             with torch.no_grad():

@@ -22,13 +22,12 @@ from diagevo.method.records import Target, Usage
 from diagevo.method.voting import tally
 from diagevo.models.embedding import load_embedder
 from diagevo.models.endpoint import Endpoint, EndpointSampler
-from diagevo.recipe.models import EndpointSettings
+from diagevo.recipe.models import EmbeddingModel, EndpointSettings
 from diagevo.recipe.reading import load_recipe
-from diagevo.recipe.schema import EmbeddingModel
 from diagevo.run import preflight
 from diagevo.run.execution import execute
-from diagevo.stages.context import Context
-from diagevo.store.memory_file import read_memory
+from diagevo.stages import Context
+from diagevo.store.records import read_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.tables import write_attempts, write_candidates
 from diagevo.store.unfinished import Unfinished

@@ -15,7 +15,7 @@ from diagevo.models.embedding import load_embedder
 from diagevo.models.json_constraint import JsonConstraint, read_vocabulary
 from diagevo.models.loading import load_format
 from diagevo.models.prompt_format import PromptFormat
-from diagevo.recipe.schema import EmbeddingModel, LanguageModel
+from diagevo.recipe.models import EmbeddingModel, LanguageModel
 
 pytestmark = pytest.mark.models
 
@@ -87,7 +87,7 @@ def test_latex_in_a_reply_must_be_escaped(latex, allowed):
     constraint, steps = JsonConstraint(read_vocabulary(tokenizer), {"type": "string"}), []
     for token in tokenizer.encode(f'"{latex}"'):
         steps.append(constraint.mask(np.zeros(len(tokenizer)))[token] == 0)
-        constraint.advance(token)
+        constraint.consume(token)
     assert all(steps) == allowed
 
 

@@ -19,7 +19,7 @@ from diagevo.base.files import sha256
 from diagevo.cli import main
 from diagevo.recipe.reading import load_recipe
 from diagevo.run.runner import open_run
-from diagevo.stages.context import Context
+from diagevo.stages import Context
 from diagevo.store.unfinished import Unfinished
 
 pytestmark = pytest.mark.models

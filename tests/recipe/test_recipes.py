@@ -10,7 +10,9 @@ from diagevo.method.batching import solver_updates
 from diagevo.recipe.messages import valid_keys
 from diagevo.recipe.reading import bundled_names, dump_recipe, load_recipe
 from diagevo.run.plan.work import round_plan
-from diagevo.stages.catalog import FETCH_STAGE, STAGES
+from diagevo.stages import declaration
+from diagevo.store.run_directory import FETCH
+from diagevo.store.schedule import STAGES
 
 
 @pytest.fixture
@@ -173,7 +175,7 @@ def leaf_keys():
 
 
 def test_only_harmless_settings_can_change_under_a_finished_round():
-    watched = [key for stage in (*STAGES, FETCH_STAGE) for key in stage.settings]
+    watched = [key for stage in (*STAGES, FETCH) for key in declaration(stage).settings]
     free = {key for key in leaf_keys() if not any(key == name or key.startswith(f"{name}.") for name in watched)}
     assert {key for key in free if not key.startswith(("runtime.", "evaluation.", "publish.", "stopping."))} == {
         "rounds",

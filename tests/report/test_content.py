@@ -28,9 +28,9 @@ def page_of(run):
 @pytest.mark.parametrize("complete", [0, 1, 3, 5, 8])
 def test_an_unfinished_run_has_a_report(stored_run, complete):
     for number, stage in Schedule().steps(2)[complete:]:
-        (stored_run / f"round-00{number}/stages/{stage.name}.json").unlink()
+        (stored_run / f"round-00{number}/stages/{stage}.json").unlink()
     page, (number, stage) = page_of(stored_run), Schedule().steps(2)[complete]
-    assert f"next is round {number} {stage.name}" in page
+    assert f"next is round {number} {stage}" in page
     assert ("chart-funnel" in page) == (complete >= 3)
     assert ("No failure has been diagnosed yet" in page) == (complete < 5)
     assert ("The round is unfinished" in page) == (complete == 8)

@@ -14,6 +14,7 @@ from helpers import editing
 from transformers import AutoModelForCausalLM
 
 from diagevo.cli import main
+from diagevo.run.runner import Runner
 
 KEY = "a-key-that-looks-like-nothing"
 TRY_EACH = """
@@ -88,7 +89,7 @@ def test_a_disk_that_is_too_small_is_refused_unless_the_run_needs_less(stored_ru
     assert main(run) == 1
     assert "has 3.0 MB free, and the stages that are left need up to 4." in capsys.readouterr().err
     assert not (stored_run / "round-003").exists()
-    monkeypatch.setattr("diagevo.run.runner.Runner._execute", lambda *_: sys.exit("started"))
+    monkeypatch.setattr(Runner, "_execute", lambda *_: sys.exit("started"))
     for way in (["runtime.check_disk=false"], ["runtime.keep_checkpoints=1", "runtime.updates_per_checkpoint=null"]):
         with pytest.raises(SystemExit, match="started"):
             main([*run, *way])
@@ -115,7 +116,7 @@ def test_keys_stay_out_of_the_stored_recipe_and_the_report(stored_run, monkeypat
         memory["causes"][0]["evidence"][0]["failed_response"] = f"The key is {KEY}."
     assert main(["report", "v1"]) == 0
     assert "The key is [token]." in (stored_run / "report.html").read_text()
-    monkeypatch.setattr("diagevo.run.runner.Runner._execute", lambda *_: {}[KEY])
+    monkeypatch.setattr(Runner, "_execute", lambda *_: {}[KEY])
     with pytest.raises(KeyError):
         main(["run", "tiny.yaml", "--set", f"runtime.vllm.arguments=[--hf-token, {KEY}, --enforce-eager]"])
     stored = "".join(path.read_text() for path in Path("runs").rglob("*.*") if path.is_file())

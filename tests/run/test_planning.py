@@ -3,6 +3,7 @@
 import re
 import sys
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -12,15 +13,15 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from diagevo.cli import main
 from diagevo.models import machine
 from diagevo.models.sizes import KNOWN_SHAPES, shape_of
+from diagevo.recipe.models import Pretrained
 from diagevo.recipe.reading import bundled_names, load_recipe
-from diagevo.recipe.schema import Pretrained
 from diagevo.run.plan.memory import peaks
 from diagevo.run.plan.time import Speed, store_speeds
 
 
 @pytest.fixture(autouse=True)
 def no_measured_speeds(tmp_path, monkeypatch):
-    monkeypatch.setattr("diagevo.run.plan.time.speeds_file", lambda: tmp_path / "speeds.json")
+    monkeypatch.setattr(import_module("diagevo.run.plan.time"), "speeds_file", lambda: tmp_path / "speeds.json")
 
 
 @pytest.fixture
@@ -113,7 +114,7 @@ def test_the_dry_run_refuses_what_is_missing(stored_run, capsys, arguments, mess
 
 def test_a_run_that_cannot_fit_stops_before_it_loads_a_model_unless_told_to_go_on(stored_run, capsys, monkeypatch):
     monkeypatch.setattr(machine, "_main_memory", lambda: 1e8)
-    monkeypatch.setattr("diagevo.run.preflight.check", lambda recipe: sys.exit("started"))
+    monkeypatch.setattr(import_module("diagevo.run.preflight"), "check", lambda recipe: sys.exit("started"))
     assert main(["run", "tiny.yaml"]) == 1
     assert re.search(r"(?s)of main memory.*runtime\.completions_per.*check_memory=false", capsys.readouterr().err)
     assert not list(Path("runs/tiny").glob("round-*"))
@@ -123,7 +124,7 @@ def test_a_run_that_cannot_fit_stops_before_it_loads_a_model_unless_told_to_go_o
 
 def test_a_bundled_recipe_that_cannot_fit_is_refused_without_the_hub(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(machine, "_main_memory", lambda: 64e9)
-    monkeypatch.setattr("diagevo.run.preflight.model_file", lambda *_: sys.exit("it asked the Hub"))
+    monkeypatch.setattr(import_module("diagevo.run.preflight"), "model_file", lambda *_: sys.exit("it asked the Hub"))
     assert main(["run", "qwen3-8b", "--output-dir", str(tmp_path), "--set", "runtime.device=cpu"]) == 1
     assert "set lora.rank=16" in capsys.readouterr().err
 

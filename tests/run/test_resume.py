@@ -6,9 +6,9 @@ import pytest
 
 from diagevo import InputError
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.resume import completed_steps, settings_of, verified_inputs
+from diagevo.run.resume import completed_steps, verified_inputs
 from diagevo.run.runner import Runner
-from diagevo.stages.catalog import BY_NAME
+from diagevo.stages import settings_of
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule
 from diagevo.store.unfinished import Unfinished
@@ -27,11 +27,11 @@ steps = Schedule().steps
 def run_with(root, complete, content="data"):
     run = RunDirectory(root)
     for number, stage in steps(2)[:complete]:
-        inputs, partial = verified_inputs(run, number, stage), run.begin(number, stage.name)
-        for name in OUTPUTS[stage.name]:
+        inputs, partial = verified_inputs(run, number, stage), run.begin(number, stage)
+        for name in OUTPUTS[stage]:
             (partial / name).parent.mkdir(exist_ok=True)
             (partial / name).write_text(content)
-        run.commit(number, stage.name, settings=settings_of(SMOKE, stage), inputs=inputs, versions={}, stats={})
+        run.commit(number, stage, settings=settings_of(SMOKE, stage), inputs=inputs, versions={}, stats={})
     return run
 
 
@@ -39,9 +39,9 @@ def run_with(root, complete, content="data"):
 def test_a_stage_that_was_only_begun_is_not_complete(tmp_path, complete):
     run = run_with(tmp_path, complete)
     number, stage = steps(2)[complete]
-    (run.begin(number, stage.name) / "half").write_text("written")
+    (run.begin(number, stage) / "half").write_text("written")
     assert completed_steps(run, SMOKE) == steps(2)[:complete]
-    assert not list(run.begin(number, stage.name).iterdir())
+    assert not list(run.begin(number, stage).iterdir())
 
 
 def test_a_stage_killed_before_its_record_is_committed_again(tmp_path):
@@ -93,10 +93,10 @@ def test_an_old_checkpoint_may_be_deleted_until_a_stage_needs_it(tmp_path):
     run = run_with(tmp_path, 7)
     shutil.rmtree(tmp_path / "round-001/challenger")
     assert len(completed_steps(run, SMOKE)) == 7
-    assert "round-001/solver/model.safetensors" in verified_inputs(run, 2, BY_NAME["vote"])
+    assert "round-001/solver/model.safetensors" in verified_inputs(run, 2, "vote")
     shutil.rmtree(tmp_path / "round-001/solver")
     with pytest.raises(InputError, match=r"solver/model\.safetensors is missing"):
-        verified_inputs(run, 2, BY_NAME["vote"])
+        verified_inputs(run, 2, "vote")
 
 
 @pytest.mark.parametrize("content", ["da", "DATA"])
@@ -105,7 +105,7 @@ def test_a_changed_file_is_named_and_left_alone(tmp_path, content):
     (tmp_path / "round-001/curriculum.parquet").write_text(content)
     with pytest.raises(InputError, match=r"curriculum\.parquet has changed"):
         completed_steps(run, SMOKE)
-        verified_inputs(run, 1, BY_NAME["train_solver"])
+        verified_inputs(run, 1, "train_solver")
     assert (tmp_path / "round-001/curriculum.parquet").read_text() == content
 
 
@@ -122,7 +122,7 @@ def test_later_rounds_are_not_trusted_without_the_rounds_that_they_were_built_on
 
 def test_unfinished_work_binds_its_settings_until_they_are_found_wanting(tmp_path):
     run, changed = run_with(tmp_path, 3), load_recipe("smoke", ["solver.learning_rate=1e-4"])
-    unfinished = Unfinished(run.unfinished(1, "train_solver"), settings_of(SMOKE, BY_NAME["train_solver"]))
+    unfinished = Unfinished(run.unfinished(1, "train_solver"), settings_of(SMOKE, "train_solver"))
     unfinished.bind()
     Runner(changed, run)  # there is nothing to lose yet
     (unfinished.folder / "checkpoint.json").touch()

@@ -24,7 +24,7 @@ def status(stored_run, capsys):
 def cut_back(root, complete):
     """Leaves that many stages, each of which took 100 s."""
     for index, (number, stage) in enumerate(Schedule().steps(2)):
-        path = root / f"round-00{number}/stages/{stage.name}.json"
+        path = root / f"round-00{number}/stages/{stage}.json"
         with editing(path) as record:
             record["stats"]["seconds"] = 100
         if index >= complete:

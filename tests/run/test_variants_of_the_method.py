@@ -21,8 +21,8 @@ from diagevo.method.rewards import challenger_scores
 from diagevo.method.targeting import Targeting, draw_targets
 from diagevo.method.verification import Verification, Verifier
 from diagevo.method.voting import Tally
+from diagevo.recipe.changes import differences
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.resume import differences
 from diagevo.run.stopping import best_by_signals, best_by_validation
 
 ONE_UPDATE = ["rounds=1", "challenger.max_updates=0", "solver.max_updates=1", "diagnosis.max_failures=2"]

@@ -7,7 +7,9 @@ import pytest
 import diagevo
 from diagevo.method.settings import Settings
 from diagevo.run import execution
-from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, STAGES
+from diagevo.stages import declaration
+from diagevo.store.run_directory import FETCH
+from diagevo.store.schedule import STAGES
 
 # They change no finished result: a server may move, and a larger budget only lets a vote go on that kept too little.
 HARMLESS = ("runtime", "report_to", "curriculum.max_candidates", "diagnostician.endpoint", "embedder.endpoint")
@@ -48,10 +50,8 @@ def unrecorded(reads, stages):
     """A setting that an earlier stage has recorded is fixed too."""
     fixed, found = [*HARMLESS, *FIXED_BY_THE_FIRST_STAGE], set()
     for stage in stages:
-        fixed += stage.settings
-        found |= {
-            (stage.name, key) for key in reads[stage.name] if not any(f"{key}.".startswith(f"{k}.") for k in fixed)
-        }
+        fixed += declaration(stage).settings
+        found |= {(stage, key) for key in reads[stage] if not any(f"{key}.".startswith(f"{k}.") for k in fixed)}
     return found
 
 
@@ -65,4 +65,4 @@ def test_no_stage_reads_a_setting_that_it_does_not_record(stored_run, reads, set
 def test_nor_does_a_solver_that_is_trained_alone(stored_run, reads):
     diagevo.run("tiny.yaml", overrides=["start.curriculum=v1"])
     assert "solver.max_passes" in reads["train_solver"]
-    assert unrecorded(reads, [FETCH_STAGE, BY_NAME["train_solver"]]) == set()
+    assert unrecorded(reads, [FETCH, "train_solver"]) == set()

@@ -5,10 +5,9 @@ from helpers import INSTRUCT_MODEL, memory_of
 from huggingface_hub import snapshot_download
 
 from diagevo.recipe.reading import load_recipe
-from diagevo.stages import generate
-from diagevo.stages.context import Context
-from diagevo.stages.roles import challenger_prompts
-from diagevo.store.memory_file import write_memory
+from diagevo.stages import Context, generate
+from diagevo.stages.generate import question_requests
+from diagevo.store.records import write_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.tables import read_proposals
 from diagevo.store.unfinished import Unfinished
@@ -27,7 +26,7 @@ def test_a_mastered_sibling_gives_stitched_questions(tmp_path):
     proposals = read_proposals(context.output / "proposals.parquet")
     assert {proposal.target.cause_ids for proposal in proposals} == {(), ("C3",), ("C1", "C2")}
     assert any(proposal.question for proposal in proposals if proposal.target.mode == "stitched")
-    requests = challenger_prompts(context, len(proposals), context.rng("targets"))
+    requests = question_requests(context, len(proposals), context.rng("targets"))
     for proposal, (target, prompt) in zip(proposals, requests, strict=True):
         named = [number for number in "123" if f"cause {number}" in prompt.messages[-1]["content"]]
         assert proposal.target == target

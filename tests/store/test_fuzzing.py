@@ -20,11 +20,10 @@ from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.questions import extract_question
 from diagevo.method.targeting import Targeting, describe, draw_targets
 from diagevo.recipe.reading import dump_recipe, load_recipe
-from diagevo.store.memory_file import write_memory
-from diagevo.tools.answers import answer_patterns
-from diagevo.tools.failures import find_failures
+from diagevo.store.records import write_memory
+from diagevo.tools.diagnose import find_failures
 from diagevo.tools.sample_columns import NamedColumns
-from diagevo.tools.samples import read_samples
+from diagevo.tools.samples import answer_patterns, read_samples
 
 PIECES = [
     *"{}[]()\"',;:\t\n\r\\$#*&!|>-%?~ \x00\ufeff\u2028é0",

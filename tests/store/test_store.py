@@ -8,7 +8,7 @@ from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
 from diagevo.store import tables
-from diagevo.store.memory_file import write_memory
+from diagevo.store.records import write_memory
 from diagevo.store.run_directory import RunDirectory
 
 KEPT = Candidate(Proposal("a", Target(("C1", "C2")), "out", "π?"), "kept", Tally((("3", 2), ("4", 1)), 4), ("r",) * 4)

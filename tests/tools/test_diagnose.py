@@ -5,7 +5,7 @@ from helpers import boxed, read_details, shared_file, shared_rows, stage_stats, 
 
 import diagevo
 from diagevo.cli import main
-from diagevo.tools.failures import find_failures
+from diagevo.tools.diagnose import find_failures
 from diagevo.tools.sample_columns import NamedColumns
 from diagevo.tools.samples import read_samples
 

@@ -1,4 +1,4 @@
-"""Writing a file so that a kill leaves the old one or the new one, and reading JSON with its format version."""
+"""Reads and writes diagevo's own files. Each has a format version, and a kill leaves the old or the new one whole."""
 
 import hashlib
 import json
@@ -12,8 +12,24 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from diagevo.base.errors import InputError
-from diagevo.base.format_version import FORMAT_VERSION, check_version
 from diagevo.base.limits import MAX_JSON_BYTES
+
+FORMAT_VERSION = 1
+RECIPE, MARKER = "recipe.yaml", "run.json"  # in a run directory
+
+
+class NewerFormatError(InputError):
+    """Unlike a damaged file, such a file must never be thrown away and made again."""
+
+
+def check_version(version: object, path: Path | str) -> None:
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path} has no valid format_version, so diagevo did not write it.")
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade diagevo."
+        )
+
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -77,3 +93,9 @@ def read_record(path: Path, kind: type[R], fault: str) -> R | None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def bundled_folder(name: str) -> Path:
+    """Return a folder that ships with diagevo. A wheel has it inside the package, and a clone at its root."""
+    package = Path(__file__).parent.parent
+    return package / name if (package / name).is_dir() else package.parent.parent / name

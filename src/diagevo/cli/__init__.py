@@ -16,11 +16,11 @@ from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.flags import add_overrides
 from diagevo.cli.signals import Stopper
 from diagevo.recipe.reading import bundled_names, load_recipe
-from diagevo.stages.catalog import BY_NAME
 from diagevo.store.run_directory import REPORT, RunDirectory
+from diagevo.store.schedule import STAGES
 from diagevo.tools.gpu_check import PARTS, check_gpu
 
-_STAGES = [*BY_NAME, "evaluate", "publish"]
+_STAGES = [*STAGES, "evaluate", "publish"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,24 +64,26 @@ def _train(arguments: argparse.Namespace) -> None:
     load_recipe(arguments.recipe, arguments.overrides)
     if getattr(arguments, "gpus", None) is not None and not arguments.dry_run:
         raise InputError("--gpus is for --dry-run. A run takes its GPUs from `accelerate launch --num_processes`.")
-    from diagevo.run import loop
+    from diagevo.run import launch
 
-    root = loop.run_root(arguments.recipe, arguments.output_dir)
-    recipe = loop.recipe_for(root, arguments.recipe, arguments.overrides)
+    root = launch.run_root(arguments.recipe, arguments.output_dir)
+    recipe = launch.recipe_for(root, arguments.recipe, arguments.overrides)
     if arguments.command == "stage" and arguments.name == "evaluate":
         from diagevo.tools.evaluate import score_run
 
         score_run(recipe, RunDirectory(root), arguments.round, None)
     elif arguments.command == "stage" and arguments.name == "publish":
-        publish.publish_run(RunDirectory(root), recipe, recipe.publish, arguments.round, None)
+        from diagevo.tools.publish import publish_run
+
+        publish_run(RunDirectory(root), recipe, recipe.publish, arguments.round, None)
     elif arguments.command == "stage":
-        loop.run_stage(recipe, root, arguments.round, arguments.name)
+        launch.run_stage(recipe, root, arguments.round, arguments.name)
     elif arguments.dry_run:
         from diagevo.run.plan.dry_run import describe_plan
 
         print(describe_plan(recipe, root, arguments.gpus))
     else:
-        loop.run_rounds(recipe, root)
+        launch.run_recipe(recipe, root)
         say(f"Finished. The run is in {root}, and its report in {root / REPORT}.")
 
 
@@ -89,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a question must not crash a terminal that lacks its letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    trains = not arguments.dry_run if arguments.command == "run" else getattr(arguments, "name", None) in BY_NAME
+    trains = not arguments.dry_run if arguments.command == "run" else getattr(arguments, "name", None) in STAGES
     if not trains and not is_first_process():
         return 0  # a launcher started many, and this is a job for one
     stopper = Stopper(_how_to_resume(sys.argv[1:] if argv is None else argv))

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.base.errors import InputError
-from diagevo.base.files import write_text
-from diagevo.base.format_version import RECIPE
+from diagevo.base.files import RECIPE, write_text
 from diagevo.cli.flags import validated
 from diagevo.recipe.evaluation import GROUPS, Evaluation
 from diagevo.recipe.reading import load_recipe

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from diagevo.base.errors import InputError
 from diagevo.recipe.messages import complaint
 from diagevo.recipe.releases import Publish
-from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import RunDirectory
 
 
@@ -33,7 +32,7 @@ def add_command(commands: Any) -> None:
 
 
 def _publish(arguments: argparse.Namespace) -> None:
-    from diagevo.publishing.rounds import stored_recipe
+    from diagevo.tools.publish import publish_run, stored_recipe
 
     run = RunDirectory(Path(arguments.run).expanduser())
     recipe = stored_recipe(run)
@@ -53,19 +52,3 @@ def _publish(arguments: argparse.Namespace) -> None:
         raise InputError(f"--{problem['loc'][0]} {problem['input']!r}: {complaint(problem, 'publish')}.") from None
     folder = None if arguments.to_dir is None else Path(arguments.to_dir).expanduser()
     publish_run(run, recipe, settings, arguments.round, folder)
-
-
-def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int | None, folder: Path | None) -> None:
-    if not settings.repo and folder is None:
-        raise InputError("Name where to publish: --repo ORG/NAME, --to-dir DIR, or publish.repo in the recipe.")
-    from diagevo.publishing.folders import publish_to_folder
-    from diagevo.publishing.hub import publish_to_hub
-    from diagevo.publishing.rounds import Releasable
-
-    source = Releasable(run, recipe, settings, up_to, patient=folder is None)
-    if not source.rounds or up_to not in (None, *source.rounds):
-        raise InputError(f"{run.root} has no complete round{'' if up_to is None else f' {up_to}'} to publish.")
-    if folder is None:
-        publish_to_hub(source)
-    else:
-        publish_to_folder(source, folder)

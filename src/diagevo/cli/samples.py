@@ -50,9 +50,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _samples(arguments: argparse.Namespace, grader: Grader = MATH) -> "list[Sample]":
-    from diagevo.tools.answers import answer_patterns
     from diagevo.tools.sample_columns import NamedColumns
-    from diagevo.tools.samples import read_samples
+    from diagevo.tools.samples import answer_patterns, read_samples
 
     names = arguments.question_column, arguments.response_column, arguments.answer_column, arguments.id_column
     patterns = answer_patterns(arguments.answer_marker, arguments.answer_pattern)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from diagevo.base.summary import table
+from diagevo.base.console import table
 from diagevo.evaluation.comparison import Difference
 from diagevo.evaluation.scores import Scores, TaskScores
 from diagevo.evaluation.statistics import Estimate

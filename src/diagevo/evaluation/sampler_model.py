@@ -23,7 +23,8 @@ from diagevo.models.hosting import load_sampler
 from diagevo.models.loading import device, load_format, quiet_loading
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.vllm.use import VllmUse, is_cpu_build, vllm_obstacle
-from diagevo.recipe.schema import LanguageModel, Recipe
+from diagevo.recipe.models import LanguageModel
+from diagevo.recipe.schema import Recipe
 
 
 class _LightevalFormat(PromptFormat):

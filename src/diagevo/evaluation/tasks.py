@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from diagevo.base.bundled import bundled_folder
 from diagevo.base.errors import InputError
+from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS, Benchmark, Protocol
 from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.recipe.evaluation import Evaluation, benchmark_named

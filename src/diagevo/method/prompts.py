@@ -83,7 +83,7 @@ class ChallengerPrompts(Settings):
         "Write one new, challenging problem whose single solution needs both, one building on the other. "
         "Do not name either in the problem."
     )
-    examples: list[QuestionExample] = []  # noqa: RUF012
+    examples: list[QuestionExample] = []
     examples_per_prompt: Count | None = None
     prefill: str = ""
 
@@ -121,7 +121,7 @@ class SolutionExample(Settings):
 class SolverPrompts(Settings):
     system: Annotated[str, slots()] = "Reason step by step, then put your final answer in \\boxed{}."
     user: Annotated[str, slots("question")] = "{{question}}"
-    examples: list[SolutionExample] = []  # noqa: RUF012
+    examples: list[SolutionExample] = []
     prefill: str = ""
 
     def build(self, subject: str, question: str) -> Prompt:

@@ -2,8 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypedDict
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 
 class Message(TypedDict):
@@ -48,3 +51,9 @@ class Sampler(Protocol):
 class Embedder(Protocol):
     def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Sequence[Sequence[float]]:
         """Return, for each query, its cosine with each text."""
+
+
+def seeded(prompts: Sequence[Prompt], rng: "Generator") -> list[Prompt]:
+    """Give a seed from `rng` to each prompt that has none."""
+    seeds = rng.integers(1 << 63, size=len(prompts)).tolist()
+    return [replace(p, seed=seed) if p.seed is None else p for p, seed in zip(prompts, seeds, strict=True)]

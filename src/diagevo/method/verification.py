@@ -23,8 +23,8 @@ _SCHEMA = {
 
 
 class CheckExamples(Settings):
-    question_check: list[Exchange] = []  # noqa: RUF012
-    label_check: list[Exchange] = []  # noqa: RUF012
+    question_check: list[Exchange] = []
+    label_check: list[Exchange] = []
 
 
 class Verification(Settings):

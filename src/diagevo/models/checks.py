@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from transformers.utils import cached_file
 
 from diagevo.base.errors import causes_of
-from diagevo.models.shards import INDEX, UNSHARDED, shard_names
-from diagevo.recipe.schema import Pretrained
+from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
+from diagevo.recipe.models import Pretrained
 
 # The first that is among an error's causes explains it.
 _EXPLANATIONS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...], str], ...] = (

@@ -7,7 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from diagevo.recipe.schema import EmbeddingModel
+from diagevo.recipe.models import EmbeddingModel
 
 
 class VectorEmbedder:

@@ -31,7 +31,7 @@ class Endpoint:
     def __init__(self, settings: EndpointSettings, model: str) -> None:
         self.name = f"{model} at {settings.url}"
         self.faults: Counter[str] = Counter()
-        self._model, self._concurrency = model, settings.concurrency
+        self._model, self.concurrency = model, settings.concurrency
         self._key = os.environ.get(settings.api_key_variable, "").strip()
         self._client: Any = openai.OpenAI(
             base_url=settings.url,
@@ -79,7 +79,7 @@ class Endpoint:
             return result, None
 
         results: list[R | None] = []
-        threads = ThreadPoolExecutor(self._concurrency)
+        threads = ThreadPoolExecutor(self.concurrency)
         try:
             with progress(label, len(items), "call") as bar:
                 for result, fault in threads.map(guarded, items):

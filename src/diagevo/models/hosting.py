@@ -16,7 +16,8 @@ from diagevo.models.sampler import Engine, ModelSampler
 from diagevo.models.vllm.client import VllmClient
 from diagevo.models.vllm.engine import VllmEngine
 from diagevo.models.vllm.use import VllmUse
-from diagevo.recipe.schema import LanguageModel, Runtime
+from diagevo.recipe.models import LanguageModel
+from diagevo.recipe.schema import Runtime
 
 _clients: dict[tuple[str, str | None], list[VllmClient]] = {}
 

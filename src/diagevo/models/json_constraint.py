@@ -28,7 +28,7 @@ class JsonConstraint:
         # `count` pads with zeros where the model has more logits than the tokenizer has tokens.
         return np.where(np.unpackbits(bits, count=len(logits), bitorder="little"), logits, -np.inf)
 
-    def advance(self, token: int) -> bool:
+    def consume(self, token: int) -> bool:
         """Take the next token and return whether the reply has ended. One that ends in error fails to parse later."""
         self._matcher.consume_token(token)
         return self._matcher.is_stopped()

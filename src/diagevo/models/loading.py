@@ -15,7 +15,8 @@ from transformers.utils.logging import disable_progress_bar
 
 from diagevo.base.errors import InputError
 from diagevo.models.prompt_format import PromptFormat
-from diagevo.recipe.schema import LanguageModel, Pretrained, Recipe, Runtime
+from diagevo.recipe.models import LanguageModel, Pretrained
+from diagevo.recipe.schema import Recipe, Runtime
 
 _FSDP_LOADING = "FSDP_CPU_RAM_EFFICIENT_LOADING"
 
@@ -123,3 +124,11 @@ def quiet_loading() -> None:
 
 def gpu_memory_held() -> int:
     return torch.cuda.memory_reserved() if torch.cuda.is_initialized() else 0
+
+
+def saving_options(model: Any) -> dict[str, Any]:
+    """For `save_pretrained`. Of an adapter, only what was trained is saved.
+
+    TRL keeps the KL reference as a second adapter, and PEFT would ask the Hub whether the vocabulary has changed.
+    """
+    return {"selected_adapters": ["default"], "save_embedding_layers": False} if isinstance(model, PeftModel) else {}

@@ -7,7 +7,7 @@ from jinja2 import TemplateError
 
 from diagevo.base.errors import InputError
 from diagevo.method.protocols import Message, Prompt
-from diagevo.recipe.schema import LanguageModel
+from diagevo.recipe.models import LanguageModel
 
 _SPEAKERS = {"system": "", "user": "User: ", "assistant": "Assistant: "}
 _NEXT_TURN = "\nUser:"  # a base model that writes this has finished its reply

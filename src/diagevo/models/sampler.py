@@ -1,12 +1,12 @@
 """The `Sampler` on a model of ours. Whatever engine writes the tokens, prompts and replies are read alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from diagevo.method.protocols import Completion, Finish, Prompt, Sampling
+from diagevo.method.protocols import Completion, Finish, Prompt, Sampling, seeded
 from diagevo.method.records import Usage
 from diagevo.models.prompt_format import PromptFormat
 
@@ -32,11 +32,6 @@ class Engine(Protocol):
 
     def prepare(self) -> None:
         """Where all ranks sample at once, they all call this first. They may share a server."""
-
-
-def seeded(prompts: Sequence[Prompt], rng: np.random.Generator) -> list[Prompt]:
-    seeds = rng.integers(1 << 63, size=len(prompts)).tolist()
-    return [replace(p, seed=seed) if p.seed is None else p for p, seed in zip(prompts, seeds, strict=True)]
 
 
 class ModelSampler:

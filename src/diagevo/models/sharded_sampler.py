@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from diagevo.base.errors import DiagevoError
-from diagevo.method.protocols import Completion, Prompt, Sampling
+from diagevo.method.protocols import Completion, Prompt, Sampling, seeded
 from diagevo.method.records import Usage
 from diagevo.models.processes import distributed
-from diagevo.models.sampler import ModelSampler, seeded
+from diagevo.models.sampler import ModelSampler
 
 _loaded: dict[str, ModelSampler] = {}
 _Shard = tuple[list[list[Completion]], Usage]

@@ -11,8 +11,23 @@ from typing import Any
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 
-from diagevo.models.shards import INDEX, UNSHARDED, shard_names
-from diagevo.recipe.schema import Pretrained
+from diagevo.recipe.models import Pretrained
+
+INDEX, UNSHARDED = "model.safetensors.index.json", "model.safetensors"
+
+
+def shard_names(index: Path) -> list[str]:
+    """Raises ValueError if the index is damaged, or names a pickle or a file outside the model's folder."""
+    try:
+        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        paths = [Path(name) for name in names]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ValueError(f"{index} is damaged") from None
+    for name, path in zip(names, paths, strict=True):
+        if path.is_absolute() or ".." in path.parts or not name.endswith(".safetensors"):
+            raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
+    return names
+
 
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
 _COUNTED = "counted in its weight files"

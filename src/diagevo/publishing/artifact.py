@@ -4,13 +4,12 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from diagevo.base.files import sha256, write_json, write_text
-from diagevo.base.format_version import RECIPE
+from diagevo.base.files import RECIPE, sha256, write_json, write_text
 from diagevo.publishing.cards import Sibling, render_card
 from diagevo.publishing.privacy import public_config, public_recipe
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.reading import dump_recipe
-from diagevo.store.memory_file import read_memory
+from diagevo.store.records import read_memory
 from diagevo.store.release import ADAPTER, CARD, CAUSES, MANIFEST, Kind, Manifest, repo_type
 from diagevo.store.release_sources import find_artifact
 from diagevo.store.run_directory import MEMORY, StoredFile

@@ -10,7 +10,7 @@ from huggingface_hub.utils import validate_repo_id
 from yaml import YAMLError
 
 from diagevo.base.console import warn
-from diagevo.recipe.schema import Pretrained
+from diagevo.recipe.models import Pretrained
 from diagevo.store.release import CARD
 
 

@@ -8,10 +8,9 @@ from typing import Any
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from diagevo.base.bundled import bundled_folder
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
-from diagevo.base.summary import round_facts
+from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.scores import TaskScores, read_scores
@@ -19,8 +18,9 @@ from diagevo.publishing.privacy import without_secrets
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.reading import dump_recipe
 from diagevo.recipe.schema import Recipe
-from diagevo.store.memory_file import read_memory
+from diagevo.store.records import read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
+from diagevo.store.round_summary import round_facts
 from diagevo.store.run_directory import CURRICULUM, MEMORY, StageRecord, round_name
 from diagevo.store.tables import read_table
 

@@ -46,9 +46,9 @@ class Judge(EndpointSettings):
 class Evaluation(Settings):
     """A null leaves the choice to each task's protocol."""
 
-    tasks: list[Text] = []  # noqa: RUF012
-    data: list[Text] = []  # noqa: RUF012
-    question_columns: list[Text] = []  # noqa: RUF012
+    tasks: list[Text] = []
+    data: list[Text] = []
+    question_columns: list[Text] = []
     answer_column: Text | None = None
     max_questions: Count | None = None
     responses_per_question: Count | None = None

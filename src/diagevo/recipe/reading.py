@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from diagevo.base.bundled import bundled_folder
 from diagevo.base.errors import InputError
-from diagevo.base.format_version import FORMAT_VERSION, MARKER, RECIPE, check_version
+from diagevo.base.files import FORMAT_VERSION, MARKER, RECIPE, bundled_folder, check_version
 from diagevo.base.limits import MAX_RECIPE_ANCESTORS
 from diagevo.base.secrets import without_secret_flags
 from diagevo.recipe.messages import explain, takes_text

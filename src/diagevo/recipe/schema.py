@@ -6,33 +6,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
 from diagevo.method.diagnosis.waves import DiagnosisSettings
 from diagevo.method.filtering import Filter
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
-from diagevo.method.protocols import Sampling
+from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import RewardKind
-from diagevo.method.settings import Count, Settings, Share, Text
+from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
 from diagevo.recipe.answers import Answers
 from diagevo.recipe.evaluation import Evaluation
-from diagevo.recipe.models import EndpointSettings, Url
+from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, Url
 from diagevo.recipe.releases import Publish, Start
-
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-TopP = Annotated[float, Field(gt=0, le=1)]
-
-
-class Pretrained(Settings):
-    name: Text
-    revision: Text | None = None
-
-
-class LanguageModel(Pretrained):
-    prompt_format: Literal["auto", "chat", "plain"] = "auto"
-    chat_template_kwargs: dict[str, bool | int | str] = {}  # noqa: RUF012
 
 
 class Lora(Settings):
@@ -51,7 +36,7 @@ class Role(Settings):
     max_completion_tokens: Count
     temperature: Positive = 1.0
     top_p: TopP = 0.99
-    stop: list[Text] = []  # noqa: RUF012
+    stop: list[Text] = []
     learning_rate: Positive = 1e-6
     weight_decay: NonNegative = 1e-2
     kl_beta: NonNegative = 1e-2
@@ -84,7 +69,7 @@ class Role(Settings):
 class Challenger(Role):
     max_updates: Annotated[int, Field(ge=0)] = 6  # 0 leaves it frozen
     max_completion_tokens: Count = 1024
-    stop: list[Text] = [QUESTION_CLOSE]  # noqa: RUF012
+    stop: list[Text] = [QUESTION_CLOSE]
     reward: RewardKind = "diagevo"
     repetition_weight: NonNegative = 1.0
     question_pattern: Text | None = None
@@ -132,24 +117,6 @@ class Curriculum(Settings):
         return self
 
 
-class Diagnostician(LanguageModel):
-    name: Text = "Qwen/Qwen3-4B-Instruct-2507"
-    chat_template_kwargs: dict[str, bool | int | str] = {"enable_thinking": False}  # noqa: RUF012
-    max_completion_tokens: Count = 512
-    temperature: NonNegative = 0.0
-    prompts: DiagnosticianPrompts = DiagnosticianPrompts()
-    endpoint: EndpointSettings | None = None
-
-    @property
-    def sampling(self) -> Sampling:
-        return Sampling(self.max_completion_tokens, self.temperature, top_p=1.0)
-
-
-class EmbeddingModel(Pretrained):
-    name: Text = "sentence-transformers/all-mpnet-base-v2"
-    endpoint: EndpointSettings | None = None
-
-
 class MemorySettings(Settings):
     enabled: bool = True
     state_changes: bool = True
@@ -169,7 +136,7 @@ class Vllm(Settings):
     max_context_tokens: Count | None = None
     concurrency: Count = 512
     timeout_seconds: Positive = 1200.0
-    arguments: list[Text] = []  # noqa: RUF012
+    arguments: list[Text] = []
 
 
 class Runtime(Settings):
@@ -210,7 +177,7 @@ class Recipe(Settings):
     verification: Verification | None = None
     curriculum: Curriculum = Curriculum()
     targeting: Targeting = Targeting()
-    diagnostician: Diagnostician = Diagnostician()
+    diagnostician: DiagnosticianSettings = DiagnosticianSettings()
     embedder: EmbeddingModel = EmbeddingModel()
     diagnosis: DiagnosisSettings = DiagnosisSettings()
     memory: MemorySettings = MemorySettings()
@@ -218,7 +185,7 @@ class Recipe(Settings):
     stopping: Stopping | None = None
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
-    report_to: list[Literal["tensorboard", "wandb"]] = []  # noqa: RUF012
+    report_to: list[Literal["tensorboard", "wandb"]] = []
 
     @property
     def full_curriculum(self) -> int:
@@ -236,6 +203,9 @@ class Recipe(Settings):
         """By their keys, those that the run loads itself."""
         helpers = ("diagnostician", "embedder") if self.memory.enabled and not self.start.curriculum else ()
         return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
+
+    def solver_prompt(self, question: str) -> Prompt:
+        return self.solver.prompts.build(self.subject, question)
 
     def uneven_batches(self, ranks: int) -> list[str]:
         """A message for each trained role whose completions so many processes cannot share equally."""

@@ -10,7 +10,7 @@ from diagevo.method.records import MODES
 from diagevo.report import measures
 from diagevo.report.facts import Facts, Round
 from diagevo.report.figures import COLOURS, Chart, Series, as_text, categories, figure, lines, stacks, with_views
-from diagevo.stages.catalog import BY_NAME
+from diagevo.store.schedule import STAGES
 
 _FATES = ("kept", "too_easy", "too_hard", "ambiguous", "no_answer", "malformed", "duplicate", "copied_example")
 _FATES_IN_COLOUR_ORDER = (*_FATES, *(reason for reason in DROP_REASONS if reason not in _FATES))
@@ -183,9 +183,9 @@ class Charts:
                 for key, each in self._rounds.items()
             }
 
-        plot = stacks(by_stage(lambda stats: round(stats["seconds"] / 60, 2)), list(BY_NAME), "minutes")
+        plot = stacks(by_stage(lambda stats: round(stats["seconds"] / 60, 2)), list(STAGES), "minutes")
         yield Chart("time", "Time by stage", "Without evaluation and publishing.", plot)
-        plot = stacks(by_stage(lambda stats: stats["usage"]["completion_tokens"]), list(BY_NAME), "tokens")
+        plot = stacks(by_stage(lambda stats: stats["usage"]["completion_tokens"]), list(STAGES), "tokens")
         yield Chart("tokens", "Tokens by stage", "Tokens that the models wrote, without prompts.", plot)
 
 

@@ -8,17 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.base.errors import InputError
-from diagevo.base.format_version import MARKER, RECIPE
+from diagevo.base.files import MARKER, RECIPE
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.comparison import Difference, compare
 from diagevo.evaluation.scores import Scores, read_scores
 from diagevo.method.memory import Memory
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.resume import present_records
 from diagevo.store.audits import Audit, audit_paths, read_audit
-from diagevo.store.best_round import BestRound, last_round, read_best
-from diagevo.store.diagnosis_folder import DIAGNOSIS, DiagnosisRecord, read_diagnosis
-from diagevo.store.memory_file import read_memory
+from diagevo.store.records import (
+    DIAGNOSIS,
+    BestRound,
+    DiagnosisRecord,
+    last_round,
+    read_best,
+    read_diagnosis,
+    read_memory,
+)
 from diagevo.store.run_directory import (
     ATTEMPTS,
     CANDIDATES,
@@ -29,7 +34,7 @@ from diagevo.store.run_directory import (
     StageRecord,
     round_name,
 )
-from diagevo.store.schedule import Schedule
+from diagevo.store.schedule import Schedule, present_records
 from diagevo.store.tables import read_table
 
 # Not the responses, which are gigabytes in a large run.
@@ -104,7 +109,7 @@ def _read_run(run: RunDirectory, facts: Facts) -> None:
             facts.model, last = recipe.model.name, max(last, last_round(run, recipe.rounds))
             facts.best = read_best(run)
     left = Schedule.of(run).steps(last)[len(records) :]
-    facts.state = f"Unfinished: next is round {left[0][0]} {left[0][1].name}, of {last} rounds" if left else "Finished"
+    facts.state = f"Unfinished: next is round {left[0][0]} {left[0][1]}, of {last} rounds" if left else "Finished"
 
     rounds: dict[int, Round] = {}
     for (number, stage), record in records.items():

@@ -13,11 +13,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from diagevo.base.console import warn
+from diagevo.base.console import duration, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import write_text
 from diagevo.base.secrets import without_tokens
-from diagevo.base.summary import duration
 from diagevo.method.candidates import DROP_REASONS
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import Charts

@@ -14,6 +14,8 @@ from diagevo.evaluation.tasks import Task, resolve
 from diagevo.models.processes.distributed import local_size
 from diagevo.models.vllm.use import vllm_obstacle
 from diagevo.recipe.schema import Recipe
+from diagevo.run.callbacks import Callback, RoundEnd
+from diagevo.run.runner import Runner
 from diagevo.store.progress import recording
 from diagevo.store.run_directory import SOLVER, RunDirectory, round_name
 
@@ -43,14 +45,27 @@ def _as_it_samples(recipe: Recipe) -> Recipe:
     return recipe
 
 
-class Evaluator:
+class Evaluator(Callback):
     """Evaluation during a run, where a failure is reported and training goes on."""
 
     def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        self._recipe, self._run = recipe, run
+        super().__init__(recipe, run)
+        self.is_on = recipe.evaluation.is_wanted
         self.faults: list[str] = []
         self._scored: set[int] = set()
         self._lacks_a_task = False
+
+    def on_start(self, runner: Runner) -> None:
+        runner.check()  # a misspelt model must not wait for an evaluation
+        self.score(0)
+
+    def on_round_end(self, end: RoundEnd) -> None:
+        self.score(end.number)
+        end.needed_models.update(number for number in range(end.number + 1) if not self.has_scored(number))
+
+    def on_end(self) -> None:
+        if self.faults:
+            warn(f"Not scored: {', '.join(self.faults)}. Once the cause is mended, the same command catches up.")
 
     @cached_property
     def _tasks(self) -> list[Task]:

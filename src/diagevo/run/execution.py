@@ -14,7 +14,7 @@ from diagevo.models.hosting import release_memory
 from diagevo.models.loading import gpu_memory_held, quiet_loading
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import progress_expected
-from diagevo.stages.context import Context
+from diagevo.stages import Context
 
 Work = Callable[[Context], dict[str, Any]]
 

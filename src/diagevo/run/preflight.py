@@ -27,7 +27,8 @@ from diagevo.models.processes import distributed
 from diagevo.models.sizes import known_shape
 from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle, vllm_use
-from diagevo.recipe.schema import LanguageModel, Pretrained, Recipe
+from diagevo.recipe.models import LanguageModel, Pretrained
+from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import RunDirectory
 
 

@@ -1,27 +1,21 @@
 """Deletes the models of old rounds, once nothing needs them."""
 
 import shutil
-from collections.abc import Callable
 
 from diagevo.base.console import say
 from diagevo.base.files import write_json
-from diagevo.store.run_directory import CHALLENGER, PRUNED, SOLVER, RunDirectory
+from diagevo.run.callbacks import Callback, RoundEnd
+from diagevo.store.run_directory import CHALLENGER, PRUNED, SOLVER
+from diagevo.store.schedule import Schedule
 
 
-class Pruner:
-    def __init__(self, run: RunDirectory, keep: int | None, first_trained: int) -> None:
-        self._run, self._keep, self._first_trained = run, keep, first_trained
-        self._conditions: list[Callable[[int], bool]] = []
-
-    def wait_for(self, is_done_with: Callable[[int], bool]) -> None:
-        """A round that this run trained stays until `is_done_with` it."""
-        self._conditions.append(is_done_with)
-
-    def prune(self, latest: int) -> None:
-        """`latest` is a complete round."""
-        for number in range(1, latest - self._keep + 1) if self._keep else ():
-            if number < self._first_trained or all(is_done_with(number) for is_done_with in self._conditions):
-                self._delete(number)
+class Pruner(Callback):
+    def on_round_end(self, end: RoundEnd) -> None:
+        if keep := self._recipe.runtime.keep_checkpoints:
+            trained = Schedule.of(self._run).trained_rounds(end.number)  # no callback needs a model that was fetched
+            for number in range(1, end.number - keep + 1):
+                if number not in trained or number not in end.needed_models:
+                    self._delete(number)
 
     def _delete(self, number: int) -> None:
         trash = self._run.path(number, "pruning.partial")

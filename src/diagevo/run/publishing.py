@@ -11,6 +11,9 @@ from diagevo.base.console import say, warn
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.models.processes.child import run_child
 from diagevo.recipe.schema import Recipe
+from diagevo.run.callbacks import Callback, RoundEnd
+from diagevo.run.resume import complete_rounds
+from diagevo.run.runner import Runner
 from diagevo.store.run_directory import RunDirectory
 
 
@@ -24,13 +27,16 @@ class _Job:
 _JOB_FORMAT = TypeAdapter(_Job)
 
 
-class Publisher:
+class Publisher(Callback):
     def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        self._recipe, self._root = recipe, run.root
+        super().__init__(recipe, run)
+        self.is_on = bool(recipe.publish.repo)
         self._upload: threading.Thread | None = None
         self._wanted, self._published = 0, 0
+        if self.is_on:
+            self._check_access()
 
-    def check_access(self) -> None:
+    def _check_access(self) -> None:
         try:
             self._call(None)
         except InputError as error:
@@ -38,21 +44,27 @@ class Publisher:
         except DiagevoError as error:
             warn(f"Training goes on, but write access to {self._recipe.publish.repo} was not checked. {error}")
 
-    def publish(self, number: int) -> None:
-        """Returns at once. The upload follows the one before, and takes along any round that this left behind."""
-        self._wanted = number
-        self._upload = threading.Thread(target=self._publish_after, args=(self._upload, number), daemon=True)
+    def on_start(self, runner: Runner) -> None:
+        runner.store_recipe()  # `diagevo publish` needs it, also when no stage is left to run
+
+    def on_round_end(self, end: RoundEnd) -> None:
+        """Start an upload. It waits for the one before, and takes along any round that this left behind."""
+        self._wanted = end.number
+        self._upload = threading.Thread(target=self._publish_after, args=(self._upload, end.number), daemon=True)
         self._upload.start()
+        if end.is_last:
+            self._wait()  # so that the last pruning can delete what has gone up
+        end.needed_models.update(range(self._published + 1, end.number + 1))
 
-    def has_published(self, number: int) -> bool:
-        return number <= self._published
-
-    def finish(self) -> None:
+    def _wait(self) -> None:
         if self._upload and self._upload.is_alive():
             say("Waiting for the upload to the Hub. It can be interrupted; `diagevo publish` catches up.")
             self._upload.join()
+
+    def on_end(self) -> None:
+        self._wait()
         if self._published < self._wanted:
-            warn(f"Not every round is on the Hub. `diagevo publish {shlex.quote(str(self._root))}` catches up.")
+            warn(f"Not every round is on the Hub. `diagevo publish {shlex.quote(str(self._run.root))}` catches up.")
 
     def _publish_after(self, earlier: threading.Thread | None, number: int) -> None:
         if earlier:
@@ -66,7 +78,7 @@ class Publisher:
             warn(f"Training goes on, but round {number} was not published. {error}")
 
     def _call(self, up_to: int | None) -> None:
-        run_child(__name__, _JOB_FORMAT.dump_json(_Job(self._root, self._recipe, up_to)), "publishes to the Hub")
+        run_child(__name__, _JOB_FORMAT.dump_json(_Job(self._run.root, self._recipe, up_to)), "publishes to the Hub")
 
 
 def main(job_json: bytes) -> None:
@@ -77,5 +89,7 @@ def main(job_json: bytes) -> None:
 
     disable_progress_bars()  # they would tangle with those of the training
     job = _JOB_FORMAT.validate_json(job_json)
-    source = Releasable(RunDirectory(job.root), job.recipe, job.recipe.publish, job.up_to)
+    run = RunDirectory(job.root)
+    rounds = [number for number in complete_rounds(run, job.recipe) if number <= (job.up_to or number)]
+    source = Releasable(run, job.recipe, job.recipe.publish, rounds)
     (check_access if job.up_to is None else publish_to_hub)(source)

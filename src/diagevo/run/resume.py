@@ -1,55 +1,25 @@
 """Decides what is complete, and refuses to build on results that no longer fit the recipe or each other."""
 
-import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import sha256
-from diagevo.base.format_version import RECIPE
+from diagevo.base.files import RECIPE, sha256
+from diagevo.recipe.changes import differences, with_defaults
 from diagevo.recipe.reading import load_recipe, with_earlier_values
 from diagevo.recipe.schema import Recipe
-from diagevo.stages.catalog import Stage
+from diagevo.stages import declaration, settings_of
 from diagevo.store.run_directory import CHALLENGER, PRUNED, SOLVER, RunDirectory, StageRecord, StoredFile, round_name
-from diagevo.store.schedule import Schedule, Step
+from diagevo.store.schedule import Schedule, Step, present_records
 from diagevo.store.unfinished import Unfinished
-
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = 100
-
-
-def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
-    """A served model may move to another address."""
-    return {
-        key: {name: value for name, value in section.items() if name != "endpoint"}
-        if isinstance(section, dict)
-        else section
-        for key, section in settings.items()
-    }
-
-
-def settings_of(recipe: Recipe, stage: Stage) -> dict[str, Any]:
-    everything = without_endpoints(recipe.model_dump(mode="json"))
-    return {key: reduce(lambda section, name: section[name], key.split("."), everything) for key in stage.settings}
-
-
-def present_records(run: RunDirectory) -> dict[tuple[int, str], StageRecord]:
-    """The records up to the first that is missing, by round and stage. For readers: it checks no file."""
-    records = {}
-    for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0)):
-        if (record := run.record(number, stage.name)) is None:
-            break
-        records[number, stage.name] = record
-    return records
 
 
 def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], None] = warn) -> list[Step]:
     """Every step up to the last one whose results are all there."""
     order = Schedule.of(run).steps(max(run.rounds(), default=0))
-    records = [run.record(number, stage.name) for number, stage in order]
+    records = [run.record(number, stage) for number, stage in order]
     missing = [_missing_outputs(run, record) if record else [] for record in records]
     done = max((index + 1 for index, record in enumerate(records) if record and not missing[index]), default=0)
     produced: dict[str, StoredFile] = {}
@@ -58,7 +28,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
     for (number, stage), record in zip(order[:done], records, strict=False):
         if record is None or any(produced.get(name) != file for name, file in record.inputs.items()):
             raise InputError(
-                f"{run.root} has later results, but the record of round {number} {stage.name} is missing or comes "
+                f"{run.root} has later results, but the record of round {number} {stage} is missing or comes "
                 f"from another run. Restore it, or delete {round_name(number)} and the rounds after it."
             )
         produced.update(record.outputs)
@@ -76,26 +46,33 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
     return order[:done]
 
 
+def complete_rounds(run: RunDirectory, recipe: Recipe) -> list[int]:
+    """Return the rounds that this run has trained to their end."""
+    complete, schedule = completed_steps(run, recipe, warn=lambda text: None), Schedule.of(run)
+    trained = schedule.trained_rounds(max(run.rounds(), default=0))
+    return [number for number in trained if (number, schedule.stages(number)[-1]) in complete]
+
+
 def check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
     """Refuses settings under which the interrupted stage, the one after `complete` steps, would start again."""
     for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0))[complete : complete + 1]:
-        unfinished = Unfinished(run.unfinished(number, stage.name))
+        unfinished = Unfinished(run.unfinished(number, stage))
         if changes := _changes(unfinished.bound_settings(), _unrecorded(run, recipe), recipe, stage):
             raise InputError(
-                f"Round {number} {stage.name} was begun with other settings:\n  " + "\n  ".join(changes) + "\n"
+                f"Round {number} {stage} was begun with other settings:\n  " + "\n  ".join(changes) + "\n"
                 f"Resume with the settings in {run.root / RECIPE}, or delete {unfinished.folder} to begin it again."
             )
 
 
-def settings_to_bind(run: RunDirectory, recipe: Recipe, number: int, stage: Stage) -> dict[str, Any]:
+def settings_to_bind(run: RunDirectory, recipe: Recipe, number: int, stage: str) -> dict[str, Any]:
     """Those of unfinished work stay as they were written if they mean the same, because its checkpoint names them."""
-    bound = Unfinished(run.unfinished(number, stage.name)).bound_settings()
+    bound = Unfinished(run.unfinished(number, stage)).bound_settings()
     is_same = bound and not _changes(bound, _unrecorded(run, recipe), recipe, stage)
     return bound if is_same else settings_of(recipe, stage)
 
 
-def _changes(used: dict[str, Any], unrecorded: Recipe, recipe: Recipe, stage: Stage) -> list[str]:
-    filled = used and _with_defaults(used, settings_of(unrecorded, stage))
+def _changes(used: dict[str, Any], unrecorded: Recipe, recipe: Recipe, stage: str) -> list[str]:
+    filled = used and with_defaults(used, settings_of(unrecorded, stage))
     return list(differences(filled, settings_of(recipe, stage)))
 
 
@@ -106,15 +83,6 @@ def _unrecorded(run: RunDirectory, recipe: Recipe) -> Recipe:
     # These two existed, but the vote did not record them.
     solver = recipe.solver.model_dump(include={"max_updates", "prompts_per_update"})
     return Recipe.model_validate(with_earlier_values({"model": recipe.model, "solver": solver}))
-
-
-def _with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    return defaults | {
-        key: _with_defaults(value, defaults[key])
-        if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key != "chat_template_kwargs"
-        else value
-        for key, value in used.items()
-    }
 
 
 def _is_pruned(run: RunDirectory, name: str) -> bool:
@@ -130,22 +98,12 @@ def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
     return [name for name in record.outputs if not (run.root / name).is_file()]
 
 
-def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    # A key that `used` lacks is no difference. Template arguments are free-form.
-    for key, before in used.items():
-        after = now.get(key)
-        if isinstance(before, dict) and isinstance(after, dict) and key != "chat_template_kwargs":
-            yield from differences(before, after, f"{prefix}{key}.")
-        elif before != after:
-            yield f"{prefix}{key}: was {_SHORT.repr(before)}, is now {_SHORT.repr(after)}"
-
-
-def verified_inputs(run: RunDirectory, number: int, stage: Stage) -> dict[str, StoredFile]:
+def verified_inputs(run: RunDirectory, number: int, stage: str) -> dict[str, StoredFile]:
     """The files that a stage is about to read, after checking that each is what an earlier stage wrote."""
-    wanted = [f"{round_name(number)}/{name}" for name in stage.reads]
-    wanted += [f"{round_name(number - 1)}/{name}" for name in stage.reads_previous]
+    wanted = [f"{round_name(number)}/{name}" for name in declaration(stage).reads]
+    wanted += [f"{round_name(number - 1)}/{name}" for name in declaration(stage).reads_previous]
     steps = Schedule.of(run).steps(number)
-    records = [run.record(earlier, made_by.name) for earlier, made_by in steps if earlier >= number - 1]
+    records = [run.record(earlier, made_by) for earlier, made_by in steps if earlier >= number - 1]
     inputs = {
         name: file
         for record in records
@@ -155,7 +113,7 @@ def verified_inputs(run: RunDirectory, number: int, stage: Stage) -> dict[str, S
     }
     for name, file in inputs.items():
         if not (run.root / name).is_file():
-            raise _damaged(run, name, f"is missing, and round {number} {stage.name} needs it")
+            raise _damaged(run, name, f"is missing, and round {number} {stage} needs it")
         if sha256(run.root / name) != file.sha256:
             raise _damaged(run, name, "has changed since it was written")
     return inputs

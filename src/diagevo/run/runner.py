@@ -10,20 +10,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from diagevo.base.console import say, warn
-from diagevo.base.errors import InputError, SettingsError
+from diagevo.base.console import duration, say, warn
+from diagevo.base.errors import DiagevoError, InputError, SettingsError
 from diagevo.base.faults import DiskFullError, explained, memory_advice
-from diagevo.base.files import write_json, write_text
-from diagevo.base.format_version import RECIPE
-from diagevo.base.summary import duration
+from diagevo.base.files import RECIPE, write_json, write_text
 from diagevo.method.records import Usage
 from diagevo.recipe.reading import dump_recipe
 from diagevo.recipe.schema import Recipe
-from diagevo.run.resume import check_unfinished, completed_steps, settings_of, settings_to_bind, verified_inputs
-from diagevo.stages.catalog import BY_NAME, FETCH_STAGE, Stage
+from diagevo.run.resume import check_unfinished, completed_steps, settings_to_bind, verified_inputs
+from diagevo.stages import Context, declaration, settings_of
 from diagevo.store.progress import read_progress, recording
 from diagevo.store.run_directory import FETCH, METRICS, RunDirectory, StoredFile
-from diagevo.store.schedule import Schedule, Step
+from diagevo.store.schedule import STAGES, Schedule, Step
 from diagevo.store.unfinished import Unfinished
 
 _LIBRARIES = ("diagevo", "torch", "transformers", "trl", "peft", "math-verify", "sentence-transformers", "llguidance")
@@ -35,18 +33,20 @@ def open_run(recipe: Recipe, root: Path, one_stage: bool = False) -> Iterator["R
     run = RunDirectory(root)
     with explained("The run", "run", root), run.claim():
         runner = Runner(recipe, run, one_stage)
-        if (earlier := read_progress(run)) and not earlier.error and earlier.stage in BY_NAME:
+        if (earlier := read_progress(run)) and not earlier.error and earlier.stage in STAGES:
             advice = memory_advice(earlier.stage)
             say(
                 f"The last attempt was killed in round {earlier.round} {earlier.stage}. If for lack of memory: {advice}"
             )
         runner.fetch_start()
+        if runner.schedule.solver_only and not one_stage:
+            say("With start.curriculum, the run is one round that only trains the solver.")
         yield runner
 
 
 class Runner:
     def __init__(self, recipe: Recipe, run: RunDirectory, one_stage: bool = False) -> None:
-        self._recipe, self.directory, self._one_stage = recipe, run, one_stage
+        self.recipe, self.directory, self._one_stage = recipe, run, one_stage
         self._complete = completed_steps(run, recipe)
         check_unfinished(run, recipe, len(self._complete))
         self._checked = self._vllm_reloads = False
@@ -55,7 +55,7 @@ class Runner:
 
     def fetch_start(self) -> None:
         """Bring in what the recipe starts from, unless the run has it."""
-        start, run, earlier = self._recipe.start, self.directory, self.schedule.fetched_into
+        start, run, earlier = self.recipe.start, self.directory, self.schedule.fetched_into
         if earlier is None and start.sources and self._complete:
             raise InputError(f"{run.root} began without a `start` section. Choose another --output-dir.")
         if earlier is not None and not start.sources:
@@ -67,15 +67,15 @@ class Runner:
         from diagevo.stages.fetch import plan
 
         record = None if earlier is None else run.record(earlier, FETCH)  # its files were deleted
-        started, fetch = time.monotonic(), plan(self._recipe, record.stats["round"] if record else start.round)
+        started, fetch = time.monotonic(), plan(self.recipe, record.stats["round"] if record else start.round)
         self.check(Schedule(fetch.into, solver_only=bool(start.curriculum)))  # the models cannot change afterwards
         fetch.write(run.begin(fetch.into, FETCH))
         stats = {"seconds": round(time.monotonic() - started, 2), "usage": asdict(Usage()), "warnings": []}
-        self._commit(fetch.into, FETCH_STAGE, {}, stats | fetch.stats)
+        self._commit(fetch.into, FETCH, {}, stats | fetch.stats)
 
-    def run(self, number: int, stage: Stage) -> None:
+    def run(self, number: int, stage: str) -> None:
         """Run the stage, unless it is complete."""
-        label = f"round {number} {stage.name}"
+        label = f"round {number} {stage}"
         if (number, stage) in self._complete:
             say(f"{label}: already complete")
             return
@@ -83,24 +83,24 @@ class Runner:
             raise InputError(f"This run has no {label}, because of what its recipe starts from.")
         next_number, next_stage = self.schedule.steps(number)[len(self._complete)]
         if (next_number, next_stage) != (number, stage):
-            raise InputError(f"{label} cannot run before round {next_number} {next_stage.name} is complete.")
+            raise InputError(f"{label} cannot run before round {next_number} {next_stage} is complete.")
         inputs = verified_inputs(self.directory, number, stage)
         self.check()
         hashes = {name: file.sha256 for name, file in inputs.items()}
-        settings = settings_to_bind(self.directory, self._recipe, number, stage)
-        unfinished = Unfinished(self.directory.unfinished(number, stage.name), settings, hashes)
+        settings = settings_to_bind(self.directory, self.recipe, number, stage)
+        unfinished = Unfinished(self.directory.unfinished(number, stage), settings, hashes)
         with (
-            recording(self.directory, number, stage.name, unfinished),
-            explained(label, stage.name, self.directory.root),
+            recording(self.directory, number, stage, unfinished),
+            explained(label, stage, self.directory.root),
         ):
             self._commit(number, stage, inputs, self._execute(number, stage, unfinished))
         self.last_round_worked_on = number
 
-    def _commit(self, number: int, stage: Stage, inputs: dict[str, StoredFile], stats: dict[str, Any]) -> None:
+    def _commit(self, number: int, stage: str, inputs: dict[str, StoredFile], stats: dict[str, Any]) -> None:
         self.directory.commit(
             number,
-            stage.name,
-            settings=settings_of(self._recipe, stage),
+            stage,
+            settings=settings_of(self.recipe, stage),
             inputs=inputs,
             versions={name: version(name) for name in (*_LIBRARIES, *filter(find_spec, _OPTIONAL_LIBRARIES))},
             stats=stats,
@@ -108,7 +108,7 @@ class Runner:
         self._complete.append((number, stage))
         self.schedule = Schedule.of(self.directory)
         self.write_metrics(number)
-        say(f"round {number} {stage.name}: done in {duration(stats['seconds'])}")
+        say(f"round {number} {stage}: done in {duration(stats['seconds'])}")
 
     def check(self, schedule: Schedule | None = None) -> None:
         """Check the recipe's models and the disk, and store the recipe, once."""
@@ -116,40 +116,39 @@ class Runner:
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.run import preflight  # the first import of torch: a finished run never needs it
 
-            steps = (schedule or self.schedule).steps(self._recipe.rounds)[len(self._complete) :]
+            steps = (schedule or self.schedule).steps(self.recipe.rounds)[len(self._complete) :]
             steps = steps[: 1 if self._one_stage else None]
             self._check_memory(steps)  # before the weights are downloaded
-            preflight.check(self._recipe)
+            preflight.check(self.recipe)
             self._check_disk(steps)  # now that the model is here, and its size is known
             with explained("The check of vLLM", "train_solver", self.directory.root):
-                self._vllm_reloads = preflight.check_vllm(self._recipe, self.directory)
+                self._vllm_reloads = preflight.check_vllm(self.recipe, self.directory)
             self.store_recipe()
             self._checked = True
 
     def store_recipe(self) -> None:
-        write_text(self.directory.root / RECIPE, dump_recipe(self._recipe))
+        write_text(self.directory.root / RECIPE, dump_recipe(self.recipe))
 
     def _check_memory(self, steps: list[Step]) -> None:
-        if self._recipe.runtime.check_memory:
+        if self.recipe.runtime.check_memory:
             from diagevo.models.machine import launched_machine
             from diagevo.run.plan.memory import check_memory
             from diagevo.run.preflight import fetch_shapes
 
-            fetch_shapes(self._recipe)
-            check_memory(self._recipe, launched_machine(self._recipe), {stage.name for _, stage in steps})
+            fetch_shapes(self.recipe)
+            check_memory(self.recipe, launched_machine(self.recipe), {stage for _, stage in steps})
 
     def _check_disk(self, steps: list[Step]) -> None:
-        if self._recipe.runtime.check_disk:
+        if self.recipe.runtime.check_disk:
             from diagevo.run.plan.work import check_disk
 
-            check_disk(self._recipe, self.directory, steps)
+            check_disk(self.recipe, self.directory, steps)
 
-    def _execute(self, number: int, stage: Stage, unfinished: Unfinished) -> dict[str, Any]:
+    def _execute(self, number: int, stage: str, unfinished: Unfinished) -> dict[str, Any]:
         from diagevo.run.execution import execute
-        from diagevo.stages.context import Context
 
-        output = self.directory.begin(number, stage.name)
-        context = Context(self._recipe, self.directory, number, stage.name, output, unfinished, self._vllm_reloads)
+        output = self.directory.begin(number, stage)
+        context = Context(self.recipe, self.directory, number, stage, output, unfinished, self._vllm_reloads)
         unfinished.bind()
         try:
             stats = execute(context)
@@ -159,6 +158,8 @@ class Runner:
         except SettingsError:
             unfinished.release()
             raise
+        if missing := [name for name in declaration(stage).writes if not (output / name).exists()]:
+            raise DiagevoError(f"{context.label} did not write {missing[0]}, which its STAGE declares.")
         if unfinished.completions:
             say(f"{context.label}: took over {unfinished.completions:,} completions from an earlier attempt")
         for warning in context.warnings:
@@ -167,7 +168,7 @@ class Runner:
 
     def write_metrics(self, number: int) -> dict[str, Any]:
         """`metrics.json` only gathers the stages' records, so it can be written again at any time."""
-        records = {s.name: self.directory.record(number, s.name) for each, s in self._complete if each == number}
+        records = {s: self.directory.record(number, s) for each, s in self._complete if each == number}
         metrics = {"round": number, "stages": {name: record.stats for name, record in records.items() if record}}
         write_json(self.directory.path(number, METRICS), metrics)
         return metrics

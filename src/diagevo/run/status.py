@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal
 
-from diagevo.base.format_version import RECIPE
-from diagevo.base.summary import duration
+from diagevo.base.console import duration
+from diagevo.base.files import RECIPE
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.resume import present_records
-from diagevo.store.best_round import last_round
 from diagevo.store.progress import Count, Progress, read_progress
+from diagevo.store.records import last_round
 from diagevo.store.run_directory import RunDirectory
-from diagevo.store.schedule import Schedule
+from diagevo.store.schedule import Schedule, present_records
 
 # Of a round's time in the paper. They stand in for the stages that this run has not timed yet.
 _PAPER_SHARES = {"train_challenger": 27.1, "generate": 10.9, "vote": 30.3, "train_solver": 25.9, "diagnose": 5.7}
@@ -51,7 +50,7 @@ def read_status(run: RunDirectory) -> Status:
         return status
     schedule, records = Schedule.of(run), present_records(run)
     last = max([last_round(run, load_recipe(run.root / RECIPE).rounds), *(number for number, _ in records)])
-    steps = [(number, stage.name) for number, stage in schedule.steps(last)]
+    steps = schedule.steps(last)
     left, trained = steps[len(records) :], schedule.trained_rounds(last)
     status.rounds, status.stages_complete, status.stages_total = trained[-1], len(records), len(steps)
     status.rounds_complete = max(left[0][0] - 1, 0) if left else trained[-1]

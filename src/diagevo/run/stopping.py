@@ -7,11 +7,12 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import write_json
 from diagevo.evaluation.scores import read_scores
 from diagevo.evaluation.tasks import resolve
-from diagevo.recipe.schema import Recipe
+from diagevo.recipe.schema import Recipe, Stopping
 from diagevo.report.facts import read_facts
 from diagevo.report.health import DECAY, symptoms
+from diagevo.run.callbacks import Callback, RoundEnd
 from diagevo.run.evaluating import Evaluator
-from diagevo.store.best_round import BEST, BestRound
+from diagevo.store.records import BEST, BestRound
 from diagevo.store.run_directory import RunDirectory
 
 _TASK = "validation"
@@ -33,10 +34,11 @@ def best_by_signals(decay: Mapping[int, Sequence[str]]) -> tuple[int, int]:
     return best, sum(number > best for number in decay)
 
 
-class StopRule:
+class StopRule(Callback):
     def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        assert recipe.stopping
-        self._settings, self._run = recipe.stopping, run
+        super().__init__(recipe, run)
+        (run.root / BEST).unlink(missing_ok=True)  # it is decided anew, by this recipe
+        self.is_on, self._settings = recipe.stopping is not None, recipe.stopping or Stopping()
         self._best: int | None = None
         self._accuracies: dict[int, float] = {}
         self._judged: set[int] = set()
@@ -51,11 +53,12 @@ class StopRule:
                 raise InputError(f"stopping.validation: {error}") from None
             self._evaluator = Evaluator(recipe.model_copy(update={"evaluation": evaluation}), run)
 
-    def can_spare(self, number: int) -> bool:
-        return number in self._judged and number != self._best
+    def on_round_end(self, end: RoundEnd) -> None:
+        end.is_last |= self.says_stop(end.number)
+        end.needed_models.update(n for n in range(end.number + 1) if n not in self._judged or n == self._best)
 
     def says_stop(self, number: int) -> bool:
-        """After that round. One that could not be scored counts neither way."""
+        """Judge a complete round, and return whether it is the last. A round without a score counts neither way."""
         by = "validation" if self._evaluator else "signals"
         if (found := self._by_validation(number) if self._evaluator else self._by_signals(number)) is None:
             return False

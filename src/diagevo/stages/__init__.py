@@ -1,1 +1,221 @@
-"""The steps of a round. Each module has a `run(context)` that reads and writes files of the run only. Private."""
+"""One module a stage. Each has a `STAGE`, which says what it reads and writes, and a `run(context)` that does it.
+
+The modules import no model library until they run, so that a finished run can be checked without one.
+"""
+
+import hashlib
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
+from importlib import import_module
+from operator import getitem
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from diagevo.base.errors import InputError
+from diagevo.method.memory import Memory
+from diagevo.method.protocols import Prompt, Sampler
+from diagevo.method.records import Usage
+from diagevo.models.processes import distributed
+from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse, vllm_use
+from diagevo.recipe.changes import without_endpoints
+from diagevo.recipe.models import LanguageModel
+from diagevo.recipe.schema import Recipe
+from diagevo.store.journal import JournaledSampler
+from diagevo.store.records import read_memory
+from diagevo.store.run_directory import MEMORY, RunDirectory, round_name
+from diagevo.store.unfinished import Unfinished
+
+if TYPE_CHECKING:
+    from diagevo.models.endpoint import Endpoint
+    from diagevo.models.prompt_format import PromptFormat
+    from diagevo.models.sampler import ModelSampler
+
+T = TypeVar("T")
+
+# The settings that decide how the challenger is asked for a question, and how the solver's votes on it come out.
+ASKING = ("model", "seed", "subject", "challenger", "targeting")
+SOLVING = (
+    "voting",
+    "answers",
+    *(f"solver.{key}" for key in ("prompts", "max_completion_tokens", "temperature", "top_p", "stop")),
+)
+_WAVES_PER_CHUNK = 4  # a server is partly idle while a chunk's longest completions end
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What a stage depends on and what it leaves. The runner checks all of it, and resuming goes by it."""
+
+    settings: tuple[str, ...]  # recipe keys that decide its result; they cannot change once it is complete
+    reads: tuple[str, ...] = ()  # files of its own round
+    reads_previous: tuple[str, ...] = ()  # files of the round before, if there is one
+    writes: tuple[str, ...] = ()
+
+
+def declaration(stage: str) -> Stage:
+    return import_module(f"diagevo.stages.{stage}").STAGE
+
+
+def settings_of(recipe: Recipe, stage: str) -> dict[str, Any]:
+    """Return the values, by dotted key, of the settings that decide the stage's result."""
+    everything = without_endpoints(recipe.model_dump(mode="json"))
+    return {key: reduce(getitem, key.split("."), everything) for key in declaration(stage).settings}
+
+
+@dataclass
+class Context:
+    """What a stage is given: the recipe, its round, its seeds, its models and a folder to write in."""
+
+    recipe: Recipe
+    run: RunDirectory
+    round: int
+    stage: str
+    output: Path
+    unfinished: Unfinished
+    vllm_reloads: bool = False  # whether vLLM was proven to take new weights while it runs
+    usage: Usage = field(default_factory=Usage)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return f"round {self.round} {self.stage}"
+
+    @property
+    def log_dir(self) -> Path:
+        return self.run.logs / round_name(self.round) / self.stage
+
+    def current(self, name: str) -> Path:
+        return self.run.path(self.round, name)
+
+    def previous(self, name: str) -> Path | None:
+        exists = self.round > 1 or (name == MEMORY and self.recipe.start.memory is not None)
+        return self.run.path(self.round - 1, name) if exists else None
+
+    @cached_property
+    def memory(self) -> Memory:
+        """The memory that this round starts with."""
+        path = self.previous(MEMORY)
+        return read_memory(path) if path else Memory()
+
+    def seed(self, purpose: str) -> int:
+        """Depends on nothing that ran before, so a resumed run draws what an unbroken one does."""
+        digest = hashlib.sha256(f"{self.recipe.seed} {self.label} {purpose}".encode()).digest()
+        return int.from_bytes(digest[:4]) >> 1  # NumPy's global seed must stay under 2**32 when a step is added
+
+    def rng(self, purpose: str) -> random.Random:
+        return random.Random(self.seed(purpose))
+
+    @property
+    def is_training(self) -> bool:
+        """Training stages run on every rank. The others run on the leader."""
+        return self.stage.startswith("train_")
+
+    def vllm(self, is_trained_model: bool = True) -> VllmUse | None:
+        from diagevo.models.loading import device
+
+        runtime, rank = self.recipe.runtime, self.recipe.lora.rank if self.recipe.lora and is_trained_model else None
+        use = VllmUse(lora_rank=rank, beside_trainer=self.is_training, reloads=self.vllm_reloads, log_dir=self.run.logs)
+        return vllm_use(runtime, device(runtime), use, is_trained_model)
+
+    @property
+    def backend(self) -> str:
+        if self.stage == "diagnose" and self.recipe.diagnostician.endpoint:
+            return "endpoint"
+        return "vllm" if self.vllm(is_trained_model=self.stage != "diagnose") else "transformers"
+
+    @cached_property
+    def prompt_format(self) -> "PromptFormat":
+        from diagevo.models.loading import load_format
+
+        return load_format(self.recipe.model)
+
+    def _loader(self, role: str, settings: LanguageModel, checkpoint: Path | None) -> "Callable[[], ModelSampler]":
+        from diagevo.models.hosting import load_sampler
+
+        options: dict[str, Any] = {"seed": self.seed(role), "usage": self.usage, "label": f"{self.label}: {role}"}
+        vllm = self.vllm(is_trained_model=settings is self.recipe.model)
+        return partial(load_sampler, settings, checkpoint, self.recipe.runtime, vllm=vllm, **options)
+
+    def own_sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> "ModelSampler":
+        """Load a model that samples on this rank alone."""
+        return self._loader(role, settings, checkpoint)()
+
+    def sampler(self, role: str, settings: LanguageModel, checkpoint: Path | None = None) -> JournaledSampler:
+        """Return the leader's sampler outside training. All ranks share its work, and its replies survive a kill."""
+        from diagevo.models.sharded_sampler import ShardedSampler
+
+        runtime, is_trained_model = self.recipe.runtime, settings is self.recipe.model
+        sampler: Sampler
+        if runtime.vllm.url and is_trained_model:
+            sampler = self.own_sampler(role, settings, checkpoint)  # the server spreads the work
+        else:
+            loader = self._loader(role, settings, checkpoint)
+            sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)
+        on_vllm = self.vllm(is_trained_model)
+        each_rank = _WAVES_PER_CHUNK * runtime.vllm.concurrency if on_vllm else runtime.completions_per_sampling_batch
+        return self._journaled(role, settings, sampler, each_rank * distributed.world_size())
+
+    def served_sampler(self, role: str, settings: LanguageModel, endpoint: "Endpoint") -> JournaledSampler:
+        """Return a sampler that calls an endpoint. Its replies survive a kill too."""
+        from diagevo.models.endpoint import EndpointSampler
+
+        # A chunk has enough calls to tell a failing endpoint from bad luck.
+        chunk_size = max(64, _WAVES_PER_CHUNK * endpoint.concurrency)
+        return self._journaled(
+            role, settings, EndpointSampler(endpoint, self.usage, f"{self.label}: {role}"), chunk_size
+        )
+
+    def _journaled(self, role: str, settings: LanguageModel, sampler: Sampler, chunk_size: int) -> JournaledSampler:
+        model = role, settings.model_dump(include=set(LanguageModel.model_fields))
+        label = f"{self.label}: {role}"
+        return JournaledSampler(sampler, self.usage, self.unfinished, model, self.seed(role), chunk_size, label)
+
+    def fitting(self, items: Sequence[T], prompt_of: Callable[[T], Prompt]) -> list[T]:
+        """Return the items whose prompts leave room in the model's context. A trainer cannot skip or cut one."""
+        from diagevo.models.loading import usable_context
+
+        model, prompt_format = self.recipe.model, self.prompt_format
+        limit = usable_context(model, self.recipe.runtime.vllm.max_context_tokens if self.vllm() else None) or math.inf
+        fit = [item for item in items if len(prompt_format.encode(prompt_of(item))) < limit]
+        if not fit:
+            raise InputError(
+                f"{self.label}: every prompt fills the {limit:,} tokens of the context of {model.name}. "
+                "Shorten the prompts, or show fewer examples."
+            )
+        if left_out := len(items) - len(fit):
+            self.warnings.append(
+                f"{left_out} of {len(items)} prompts fill the model's context, and were not trained on."
+            )
+        return fit
+
+    def train(self, name: str, **job: Any) -> dict[str, Any]:
+        """Continue the challenger or the solver from the previous round, and return the stage's statistics."""
+        from diagevo.training import grpo
+        from diagevo.training.job import Training
+
+        training = Training(
+            label=self.label,
+            role=getattr(self.recipe, name),
+            start=self.previous(name),
+            seed=self.seed("training"),
+            usage=self.usage,
+            log_dir=self.log_dir,
+            unfinished=self.unfinished,
+            **job,
+        )
+        updates = grpo.train(self.recipe, training, self.output / name, self.vllm())
+        if all(update["no_spread_ratio"] == 1 for update in updates):
+            self.warnings.append(
+                f"The {name} had nothing to learn from: within each group, every completion got the same reward. "
+                f"Raise {name}.prompts_per_update or {name}.completions_per_prompt, and check its format examples."
+            )
+        if (gap := max(update.get("log_prob_gap", 0) for update in updates)) > LARGEST_USUAL_GAP:
+            self.warnings.append(
+                f"vLLM's log-probabilities differ from the trainer's by up to {gap:.2f} a token, which is more than "
+                "rounding explains. Check runtime.vllm.arguments, or the flags of your server."
+            )
+        steps = len(updates) * training.role.optimizer_steps_per_update
+        return {"prompts": len(training.prompts), "optimizer_steps": steps, "updates": updates}

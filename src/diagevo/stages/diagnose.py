@@ -12,17 +12,19 @@ from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.failures import collect_failures
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.diagnosis.waves import Diagnoser, Outcome
-from diagevo.method.protocols import Sampler
 from diagevo.method.records import Failure
 from diagevo.method.rewards import solver_score
-from diagevo.models.embedding import load_embedder
-from diagevo.models.endpoint import Endpoint, EndpointSampler
-from diagevo.models.loading import device
-from diagevo.stages.context import Context
-from diagevo.store.journal import endpoint_chunk_size
-from diagevo.store.memory_file import write_memory
+from diagevo.stages import Context, Stage
+from diagevo.store.records import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
 from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses
+
+STAGE = Stage(
+    reads=(CANDIDATES, ATTEMPTS),
+    reads_previous=(MEMORY,),
+    writes=(MEMORY, DIAGNOSES),
+    settings=("seed", "subject", "diagnostician", "embedder", "diagnosis", "memory"),
+)
 
 
 def run(context: Context) -> dict[str, Any]:
@@ -43,6 +45,10 @@ def file_failures(
     context: Context, failures: Sequence[Failure], p1s: Mapping[str, Sequence[Fraction]]
 ) -> dict[str, Any]:
     """Writes the memory and the diagnoses. `p1s` are those of the candidates aimed at each cause."""
+    from diagevo.models.embedding import load_embedder
+    from diagevo.models.endpoint import Endpoint
+    from diagevo.models.loading import device
+
     recipe = context.recipe
     most = recipe.diagnosis.max_failures if recipe.memory.enabled else 0
     # Shuffled even when all are taken, so that a cause's examples come from different questions.
@@ -51,7 +57,9 @@ def file_failures(
     draft = MemoryDraft(context.memory, recipe.memory.examples_per_round)
     settings = recipe.diagnostician
     endpoint = Endpoint(settings.endpoint, settings.name) if settings.endpoint else None
-    diagnostician = Diagnostician(_sampler(context, endpoint), settings.prompts, settings.sampling, recipe.subject)
+    role = "diagnostician"
+    sampler = context.served_sampler(role, settings, endpoint) if endpoint else context.sampler(role, settings)
+    diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
     diagnoser = Diagnoser(
         draft, diagnostician, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis
     )
@@ -90,11 +98,3 @@ def file_failures(
         "nodes": len(memory.nodes),
         "causes": {"active": states["active"], "mastered": states["mastered"]},
     }
-
-
-def _sampler(context: Context, endpoint: Endpoint | None) -> Sampler:
-    settings = context.recipe.diagnostician
-    if not (endpoint and settings.endpoint):
-        return context.sampler("diagnostician", settings)
-    served = EndpointSampler(endpoint, context.usage, f"{context.label}: diagnostician")
-    return context.journaled("diagnostician", settings, served, endpoint_chunk_size(settings.endpoint))

@@ -9,18 +9,21 @@ from typing import Any
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
-from diagevo.base.format_version import FORMAT_VERSION, RECIPE, check_version
+from diagevo.base.files import FORMAT_VERSION, RECIPE, check_version
 from diagevo.method.memory import Memory
-from diagevo.models.shards import INDEX, shard_names
+from diagevo.models.sizes import INDEX, shard_names
+from diagevo.recipe.changes import differences, without_endpoints
 from diagevo.recipe.reading import read_settings, with_earlier_values
 from diagevo.recipe.schema import Recipe
-from diagevo.run.resume import differences, settings_of, without_endpoints
-from diagevo.stages.catalog import STAGES
-from diagevo.store.memory_file import read_memory, write_memory
+from diagevo.stages import Stage, settings_of
+from diagevo.store.records import read_memory, write_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
 from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SOLVER
+from diagevo.store.schedule import STAGES
 from diagevo.store.tables import read_table
+
+STAGE = Stage(settings=("start", "model", "lora"))  # what it writes depends on what the run starts from
 
 _CONTINUED: tuple[Kind, ...] = ("challenger", "solver", "memory")
 _MODEL_SUFFIXES = (".safetensors", ".json", ".jinja", ".txt", ".model", ".tiktoken")  # no pickle and no code

@@ -1,15 +1,62 @@
 """Step 2: the updated challenger proposes the round's questions."""
 
+import random
+from functools import cached_property
 from typing import Any
 
-from diagevo.method.targeting import epsilon
-from diagevo.stages.context import Context
-from diagevo.stages.roles import TrainedChallenger
-from diagevo.store.run_directory import PROPOSALS
+from diagevo.method.candidates import Proposal
+from diagevo.method.protocols import Prompt, Sampler
+from diagevo.method.questions import extract_question
+from diagevo.method.records import Target
+from diagevo.method.targeting import describe, draw_targets, epsilon
+from diagevo.stages import ASKING, Context, Stage
+from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS
 from diagevo.store.tables import write_proposals
+
+STAGE = Stage(
+    reads=(CHALLENGER,),
+    reads_previous=(MEMORY,),
+    writes=(PROPOSALS,),
+    settings=(*ASKING, "curriculum.candidates"),
+)
 
 
 def run(context: Context) -> dict[str, Any]:
     proposals = TrainedChallenger(context).propose(context.recipe.curriculum.candidates)
     write_proposals(context.output / PROPOSALS, proposals)
     return {"epsilon": epsilon(context.memory, context.recipe.targeting)}
+
+
+def question_requests(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
+    """Draw `count` targets, and return each with the prompt that asks the challenger for its question."""
+    recipe, memory = context.recipe, context.memory
+    targets = draw_targets(memory, recipe.targeting, count, rng)
+    return [
+        (target, recipe.challenger.prompts.build(recipe.subject, rng, *texts))
+        for target, texts in zip(targets, describe(memory, targets), strict=True)
+    ]
+
+
+class TrainedChallenger:
+    """This round's challenger. It is loaded when it is first asked."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._rng = context, context.rng("targets")
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return self._context.sampler(CHALLENGER, self._context.recipe.model, self._context.current(CHALLENGER))
+
+    def propose(self, count: int, already_made: int = 0) -> list[Proposal]:
+        settings = self._context.recipe.challenger
+        requests = question_requests(self._context, count, self._rng)
+        outputs = self._sampler.sample([prompt for _, prompt in requests], settings.sampling)
+        return [
+            Proposal(
+                id=f"r{self._context.round:03d}-q{number:05d}",
+                target=target,
+                output=output.text,
+                question=extract_question(output.text, settings.question_pattern),
+            )
+            for number, ((target, _), [output]) in enumerate(zip(requests, outputs, strict=True), already_made + 1)
+        ]

@@ -4,21 +4,29 @@ from itertools import cycle, islice
 from operator import itemgetter
 from typing import Any
 
-from diagevo.stages.context import Context
-from diagevo.stages.roles import challenger_prompts, construction_responses, fitting, train_role
-from diagevo.store.run_directory import CHALLENGER, SOLVER
-from diagevo.training.grpo import save_unchanged
+from diagevo.stages import ASKING, SOLVING, Context, Stage
+from diagevo.stages.generate import question_requests
+from diagevo.stages.vote import construction_responses
+from diagevo.store.run_directory import CHALLENGER, MEMORY, SOLVER
 from diagevo.training.rewards import ChallengerReward
+
+STAGE = Stage(
+    reads_previous=(CHALLENGER, SOLVER, MEMORY),
+    writes=(CHALLENGER,),
+    settings=(*ASKING, *SOLVING, "lora"),
+)
 
 
 def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.challenger
     if not settings.max_updates:
+        from diagevo.training.grpo import save_unchanged
+
         save_unchanged(
             context.recipe, context.previous(CHALLENGER), context.output / CHALLENGER, context.seed("training")
         )
         return {"prompts": 0, "updates": []}
-    requests = challenger_prompts(context, settings.max_updates * settings.prompts_per_update, context.rng("targets"))
+    requests = question_requests(context, settings.max_updates * settings.prompts_per_update, context.rng("targets"))
     solver = context.own_sampler(SOLVER, context.recipe.model, context.previous(SOLVER))
     votes = context.recipe.voting.responses_per_question
 
@@ -35,5 +43,5 @@ def run(context: Context) -> dict[str, Any]:
         score._grader, score._kind = context.recipe.answers.grader(), settings.reward
         return score(**columns)
 
-    prompts = list(islice(cycle(prompt for _, prompt in fitting(context, requests, itemgetter(1))), len(requests)))
-    return train_role(context, CHALLENGER, prompts=prompts, columns={}, updates=settings.max_updates, reward=reward)
+    prompts = list(islice(cycle(prompt for _, prompt in context.fitting(requests, itemgetter(1))), len(requests)))
+    return context.train(CHALLENGER, prompts=prompts, columns={}, updates=settings.max_updates, reward=reward)

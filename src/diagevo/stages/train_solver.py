@@ -7,16 +7,22 @@ from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.rewards import solver_score
 from diagevo.models.processes import distributed
-from diagevo.stages.context import Context
-from diagevo.stages.roles import fitting, solver_prompt, train_role
+from diagevo.stages import Context, Stage
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
 from diagevo.store.tables import read_table, write_attempts
+
+STAGE = Stage(
+    reads=(CURRICULUM,),
+    reads_previous=(SOLVER,),
+    writes=(SOLVER, ATTEMPTS),
+    settings=("model", "seed", "subject", "answers", "solver", "lora"),
+)
 
 
 def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.solver
     stored = read_table(context.current(CURRICULUM)).to_pylist()
-    curriculum = fitting(context, stored, lambda row: solver_prompt(context, row["question"]))
+    curriculum = context.fitting(stored, lambda row: context.recipe.solver_prompt(row["question"]))
     multiple = settings.prompt_multiple(distributed.world_size())
     updates, prompts_per_update = solver_updates(
         len(curriculum), settings.prompts_per_update, settings.max_updates, multiple, settings.max_passes
@@ -38,10 +44,9 @@ def run(context: Context) -> dict[str, Any]:
         attempts.extend(attempt for part in distributed.gather(own) for attempt in part)
         return rewards
 
-    stats = train_role(
-        context,
+    stats = context.train(
         SOLVER,
-        prompts=[solver_prompt(context, row["question"]) for row in rows],
+        prompts=[context.recipe.solver_prompt(row["question"]) for row in rows],
         columns={"question_id": [row["id"] for row in rows], "pseudo_label": labels},
         updates=updates,
         reward=reward,

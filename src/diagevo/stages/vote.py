@@ -1,6 +1,7 @@
 """Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,23 @@ from diagevo.base.console import progress
 from diagevo.base.errors import SettingsError
 from diagevo.method.candidates import Candidate, drop_counts, top_up_size
 from diagevo.method.pool import Pool
+from diagevo.method.protocols import Completion, Sampler, seed_from
 from diagevo.method.records import MODES
 from diagevo.method.verification import Verifier
-from diagevo.models.loading import load_format
-from diagevo.stages.context import Context
-from diagevo.stages.roles import TrainedChallenger, construction_responses, solver_prompt
-from diagevo.store.run_directory import CANDIDATES, CURRICULUM, PROPOSALS, SOLVER
+from diagevo.stages import ASKING, SOLVING, Context, Stage
+from diagevo.stages.generate import TrainedChallenger
+from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
+
+# These decide how many kept questions end the vote. curriculum.max_candidates is left out, because raising it is how a
+# run that kept nothing goes on.
+_SIZING = ("curriculum.min_questions", "curriculum.enough_questions", "solver.max_updates", "solver.prompts_per_update")
+STAGE = Stage(
+    reads=(PROPOSALS, CHALLENGER),
+    reads_previous=(SOLVER, MEMORY),
+    writes=(CANDIDATES, CURRICULUM),
+    settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING),
+)
 
 _ADVICE = {
     "malformed": "add challenger.prompts.examples, set challenger.prompts.prefill to '<question>', "
@@ -48,7 +59,7 @@ def run(context: Context) -> dict[str, Any]:
     proposals = read_proposals(context.current(PROPOSALS))
     # Against the most that the first pool can take: the stage often ends sooner.
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
-        solver.advance = bar.update
+        solver.on_progress = bar.update
         pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
         while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
             pool.add(challenger.propose(more, already_made=len(pool.candidates)))
@@ -67,8 +78,7 @@ def run(context: Context) -> dict[str, Any]:
             f"Only {len(kept)} of the {wanted.min_questions} questions in curriculum.min_questions survived within the "
             f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates."
         )
-    prompt_format = load_format(recipe.model)
-    prompts = [prompt_format.for_trl(solver_prompt(context, c.proposal.question or "")) for c in kept]
+    prompts = [context.prompt_format.for_trl(context.recipe.solver_prompt(c.proposal.question or "")) for c in kept]
     write_curriculum(context.output / CURRICULUM, kept, prompts)
     return {
         "candidates": len(pool.candidates),
@@ -95,3 +105,13 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
             f"You can change {in_place} and resume this run. The other settings need a new --output-dir.",
         ]
     )
+
+
+def construction_responses(
+    context: Context, solver: Sampler, wanted: Sequence[tuple[str, int]], salt: int = 0
+) -> list[Completion]:
+    """Each (question, number) has its own seed, so a response is the same whenever and wherever it is sampled."""
+    seed = context.seed(SOLVER)
+    prompts = {question: context.recipe.solver_prompt(question) for question in dict(wanted)}
+    seeded = [replace(prompts[question], seed=seed_from(seed, salt, question, number)) for question, number in wanted]
+    return [response for [response] in solver.sample(seeded, context.recipe.solver.sampling)]

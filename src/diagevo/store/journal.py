@@ -15,26 +15,10 @@ from pydantic import BaseModel
 
 from diagevo.base.console import progress, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import read_json, write_json
-from diagevo.base.format_version import NewerFormatError
-from diagevo.method.protocols import Completion, Prompt, Sampler, Sampling
+from diagevo.base.files import NewerFormatError, read_json, write_json
+from diagevo.method.protocols import Completion, Prompt, Sampler, Sampling, seeded
 from diagevo.method.records import Usage
-from diagevo.models.processes import distributed
-from diagevo.models.sampler import seeded
-from diagevo.recipe.models import EndpointSettings
-from diagevo.recipe.schema import Runtime
 from diagevo.store.unfinished import Unfinished, digest
-
-_WAVES_PER_CHUNK = 4  # a server is partly idle while a chunk's longest completions end
-
-
-def chunk_size(runtime: Runtime, on_vllm: bool) -> int:
-    each_rank = _WAVES_PER_CHUNK * runtime.vllm.concurrency if on_vllm else runtime.completions_per_sampling_batch
-    return each_rank * distributed.world_size()
-
-
-def endpoint_chunk_size(settings: EndpointSettings) -> int:
-    return max(64, _WAVES_PER_CHUNK * settings.concurrency)  # enough calls to tell a failing endpoint from bad luck
 
 
 class _Chunk(BaseModel):
@@ -54,7 +38,7 @@ class JournaledSampler:
     seed: int
     chunk_size: int
     label: str
-    advance: Callable[[int], object] = bool  # is told how many more completions are there
+    on_progress: Callable[[int], object] = bool  # is told how many more completions are there
 
     def __post_init__(self) -> None:
         self._rng = np.random.default_rng(self.seed)
@@ -73,7 +57,7 @@ class JournaledSampler:
             for start in range(0, len(prompts), size):
                 groups += self._chunk(chunk := prompts[start : start + size], sampling, n)
                 bar.update(len(chunk) * n)
-                self.advance(len(chunk) * n)
+                self.on_progress(len(chunk) * n)
         return groups
 
     def _chunk(self, prompts: Sequence[Prompt], sampling: Sampling, n: int) -> list[list[Completion]]:

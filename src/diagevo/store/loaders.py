@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from diagevo.method.memory import Memory
-from diagevo.store.memory_file import read_memory
+from diagevo.store.records import read_memory
 from diagevo.store.release import IN_ROUND, Kind
 from diagevo.store.release_sources import (
     Source,

@@ -10,8 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from diagevo.base.errors import InputError
-from diagevo.base.files import flush_to_disk, read_json, read_record, sha256, write_json
-from diagevo.base.format_version import MARKER, RECIPE
+from diagevo.base.files import MARKER, RECIPE, flush_to_disk, read_json, read_record, sha256, write_json
 
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"

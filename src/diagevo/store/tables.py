@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from diagevo.base.errors import InputError
-from diagevo.base.format_version import FORMAT_VERSION, check_version
+from diagevo.base.files import FORMAT_VERSION, check_version
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.diagnosis.waves import Diagnosis

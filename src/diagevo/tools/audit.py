@@ -9,17 +9,15 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
-from diagevo.base.console import warn
+from diagevo.base.console import table, warn
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.base.faults import explained
-from diagevo.base.files import sha256
-from diagevo.base.format_version import RECIPE
-from diagevo.base.summary import table
+from diagevo.base.files import RECIPE, sha256
 from diagevo.evaluation.display import percent
 from diagevo.evaluation.statistics import Estimate, share
 from diagevo.method.protocols import Sampler, Sampling, seed_from
 from diagevo.method.records import MODES, Usage
-from diagevo.recipe.oracle import Oracle
+from diagevo.recipe.models import Oracle
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
 from diagevo.report.page import refresh_report

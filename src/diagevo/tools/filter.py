@@ -9,10 +9,9 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
-from diagevo.base.console import say, warn
+from diagevo.base.console import say, table, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import replacing
-from diagevo.base.summary import table
 from diagevo.evaluation.marking import solver_question
 from diagevo.method.filtering import Filter, VoteReason
 from diagevo.method.prompts import SolverPrompts

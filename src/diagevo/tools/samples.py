@@ -12,7 +12,7 @@ from diagevo.evaluation.details import is_details, read_details
 from diagevo.evaluation.marking import answer_in, equality
 from diagevo.evaluation.questions import Columns, Question, read_question, with_options
 from diagevo.evaluation.scores import SCORES, read_scores
-from diagevo.method.grading.extraction import marked_answer
+from diagevo.method.grading.extraction import answer_pattern, marked_answer
 from diagevo.method.voting import MATH, Grader, Tally, count_votes
 from diagevo.store.user_files.rows import Row, clean_text, read_rows
 from diagevo.tools.sample_columns import Layout, NamedColumns
@@ -134,3 +134,24 @@ def _solution(row: Row, layout: Layout) -> str | None:
     cells = (row.cells.get(column) for column in (layout.gold, "solution") if column not in layout.responses)
     worked = (cell for cell in cells if isinstance(cell, str) and len(cell.split()) > 5)
     return next((clean_text(cell) for cell in worked if re.search(r"####|\\boxed", cell)), None)
+
+
+def answer_patterns(markers: Sequence[str], pattern: str | None) -> list[re.Pattern[str]]:
+    """A marker is followed by the answer, up to the end of the line."""
+    if not all(marker.strip() for marker in markers):
+        raise InputError("--answer-marker is empty.")
+    patterns = [_after(marker.strip()) for marker in markers]
+    if pattern is not None:
+        try:
+            patterns.append(answer_pattern(pattern))
+        except ValueError as error:
+            raise InputError(f"--answer-pattern: {error}.") from None
+    return patterns
+
+
+def _after(marker: str) -> re.Pattern[str]:
+    # "A:" is neither the end of "DNA:" nor the variable in "a: 3", but "The answer is" may also stand mid-sentence.
+    edges = [r"\b" * bool(re.match(r"[A-Za-z0-9]", letter)) for letter in (marker[0], marker[-1])]
+    flags = re.IGNORECASE if sum(map(str.isalpha, marker)) > 1 else re.NOFLAG
+    # Looking ahead, so that a later marker on the same line is found too.
+    return re.compile(rf"{edges[0]}{re.escape(marker)}{edges[1]}(?=[\s:*]{{0,20}}(.{{0,1001}}))", flags)

@@ -14,7 +14,7 @@ from trl import GRPOConfig
 
 from diagevo.base.console import progress
 from diagevo.base.errors import DiagevoError
-from diagevo.models.loading import compute_dtype, load_format, load_model, unsharded, with_new_adapter
+from diagevo.models.loading import compute_dtype, load_format, load_model, saving_options, unsharded, with_new_adapter
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.vllm.use import VllmUse
@@ -22,7 +22,7 @@ from diagevo.recipe.schema import Recipe
 from diagevo.training import fsdp
 from diagevo.training.checkpoint import TrainingCheckpoint
 from diagevo.training.importance_sampling import CorrectedGRPOTrainer
-from diagevo.training.job import Training, save_policy, saving_options
+from diagevo.training.job import Training, save_policy
 from diagevo.training.monitor import Monitor
 from diagevo.training.options import grpo_options, keep_deepspeed_weights_in_fp32
 from diagevo.training.rollouts import Rollouts

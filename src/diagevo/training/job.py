@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
 
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
+from diagevo.models.loading import saving_options
 from diagevo.models.processes import distributed
 from diagevo.recipe.schema import Role
 from diagevo.store.unfinished import Unfinished
@@ -38,14 +38,6 @@ class Training:
 
 def is_sharded(trainer: Any) -> bool:
     return bool(trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled)
-
-
-def saving_options(model: Any) -> dict[str, Any]:
-    """For `save_pretrained`. Of an adapter, only what was trained is saved.
-
-    TRL keeps the KL reference as a second adapter, and PEFT would ask the Hub whether the vocabulary has changed.
-    """
-    return {"selected_adapters": ["default"], "save_embedding_layers": False} if isinstance(model, PeftModel) else {}
 
 
 def save_policy(trainer: Any, destination: Path, dtype: torch.dtype | None = None) -> None:

@@ -9,9 +9,8 @@ from transformers import TrainerCallback, set_seed
 from diagevo.base.console import Bar, is_first_process, warn
 from diagevo.base.errors import DiagevoError, SettingsError
 from diagevo.models.processes import distributed
-from diagevo.training.checkpoint import TrainingCheckpoint
+from diagevo.training.checkpoint import OptimizerState, TrainingCheckpoint
 from diagevo.training.job import Training
-from diagevo.training.optimizer_state import OptimizerState
 
 _KEPT_METRICS = {
     "loss": "loss",

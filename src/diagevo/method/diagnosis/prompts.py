@@ -31,10 +31,10 @@ class Exchange(Settings):
 
 
 class StepExamples(Settings):
-    extract: list[Exchange] = []  # noqa: RUF012
-    deduplicate: list[Exchange] = []  # noqa: RUF012
-    place: list[Exchange] = []  # noqa: RUF012
-    merge: list[Exchange] = []  # noqa: RUF012
+    extract: list[Exchange] = []
+    deduplicate: list[Exchange] = []
+    place: list[Exchange] = []
+    merge: list[Exchange] = []
 
 
 class DiagnosticianPrompts(Settings):

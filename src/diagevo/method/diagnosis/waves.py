@@ -69,8 +69,8 @@ class Diagnoser:
         self._theta_dup, self._largest_wave = settings.theta_dup, largest_wave
         self._outcomes: dict[int, tuple[Outcome, str | None]] = {}
 
-    def diagnose(self, failures: Sequence[Failure], advance: Callable[[int], object] = bool) -> list[Diagnosis]:
-        """`advance` is told how many more failures are filed."""
+    def diagnose(self, failures: Sequence[Failure], on_progress: Callable[[int], object] = bool) -> list[Diagnosis]:
+        """`on_progress` is told how many more failures are filed."""
         self._outcomes = {}
         replies = self._diagnostician.ask("extract", [self._extraction(failure) for failure in failures])
         cases: dict[str, _Case] = {}
@@ -84,7 +84,7 @@ class Diagnoser:
                 self._outcomes[position] = "known", cause
             else:
                 cases.setdefault(wording(cause), _Case(cause)).evidence[position] = evidence
-        advance(len(self._outcomes))
+        on_progress(len(self._outcomes))
 
         waiting, size = deque(cases.values()), _SMALLEST_WAVE
         while waiting:
@@ -92,7 +92,7 @@ class Diagnoser:
             filed_before, put_off = len(self._outcomes), self._file(wave)
             waiting.extendleft(reversed(put_off))
             size = max(_SMALLEST_WAVE, 2 * (len(wave) - len(put_off)))
-            advance(len(self._outcomes) - filed_before)
+            on_progress(len(self._outcomes) - filed_before)
         return [
             Diagnosis(failure.question_id, failure.failed_response, reply.text, *self._outcomes[position])
             for position, (failure, reply) in enumerate(zip(failures, replies, strict=True))

@@ -54,10 +54,10 @@ class Decoder:
         rows: Sequence[Row],
         sampling: Sampling,
         stops: Callable[[Row], bool],
-        advance: Callable[[float], object],
+        on_progress: Callable[[float], object],
         constraints: Mapping[int, JsonConstraint],
     ) -> None:
-        """Fill in each row's `tokens` and `finish`, reporting to `advance` how many rows' worth of work is done.
+        """Fill in each row's `tokens` and `finish`, reporting to `on_progress` how many rows' worth of work is done.
 
         `constraints` are by the `id` of their row.
         """
@@ -68,7 +68,9 @@ class Decoder:
                 _extend(row, scores, sampling, stops, constraints.get(id(row)))
             # A token is a share of its row, and a row that ends early gives up the rest. Counting only finished rows
             # would leave the bar at zero for most of a batch.
-            advance(sum((row.max_tokens - len(row.tokens) + 1 if row.finish else 1) / row.max_tokens for row in live))
+            on_progress(
+                sum((row.max_tokens - len(row.tokens) + 1 if row.finish else 1) / row.max_tokens for row in live)
+            )
             kept = _fill_gaps([row.finish is None for row in live])
             if not kept:
                 return
@@ -126,7 +128,7 @@ def _extend(
     if constraint:
         logits = constraint.mask(logits)
     row.tokens.append(draw_token(logits, sampling, row.rng))
-    if constraint.advance(row.tokens[-1]) if constraint else stops(row):
+    if constraint.consume(row.tokens[-1]) if constraint else stops(row):
         row.finish = "stop"
     elif len(row.tokens) >= row.max_tokens:
         row.finish = "length"

@@ -24,8 +24,8 @@ class _Segment:
     states: list[list[torch.Tensor]]  # keys and values by layer, each [groups, heads, tokens, head size]
     bias: torch.Tensor  # [groups, 1, 1, tokens], minus infinity on padding
     group: torch.Tensor  # of each row
-    seat: torch.Tensor  # of each row in its group
-    seats: int
+    position: torch.Tensor  # of each row in its group
+    group_size: int
 
     @classmethod
     def of(cls, prompts: Sequence[LayerStates], start: int, ends: Sequence[int], groups: Sequence[int]) -> "_Segment":
@@ -38,20 +38,20 @@ class _Segment:
         like = prompts[0][0][0]
         is_padding = torch.arange(start, max(ends)) >= torch.tensor(ends)[:, None]
         bias = torch.where(is_padding, -torch.inf, 0.0)[:, None, None].to(like.device, like.dtype)
-        tickets = [count() for _ in prompts]
-        seats = [next(tickets[group]) for group in groups]
+        counters = [count() for _ in prompts]
+        positions = [next(counters[group]) for group in groups]
         states = [[padded(layer, part) for part in (0, 1)] for layer in range(len(prompts[0]))]
-        group, seat = (torch.tensor(each, device=like.device) for each in (groups, seats))
-        return cls(states, bias, group, seat, max(seats) + 1)
+        group, position = (torch.tensor(each, device=like.device) for each in (groups, positions))
+        return cls(states, bias, group, position, max(positions) + 1)
 
     def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         """Each row's [heads, queries, a] times its group's [heads, a, b], as one product for each group and head."""
         _, heads, queries, size = by_row.shape
-        seated = by_row.new_zeros(len(shared), heads, self.seats, queries, size)
-        seated[self.group, :, self.seat] = by_row
-        result = seated.flatten(2, 3) @ shared
+        by_group = by_row.new_zeros(len(shared), heads, self.group_size, queries, size)
+        by_group[self.group, :, self.position] = by_row
+        result = by_group.flatten(2, 3) @ shared
         result = result if bias is None else result + bias
-        return result.unflatten(2, (self.seats, queries))[self.group, :, self.seat]
+        return result.unflatten(2, (self.group_size, queries))[self.group, :, self.position]
 
 
 class SharedBatch:
@@ -78,7 +78,7 @@ class SharedBatch:
                 states[moved, :, : self._written] = states[order[moved], :, : self._written]
                 pair[part] = states[: len(order)]
         for segment in self._segments:
-            segment.group, segment.seat = segment.group[order], segment.seat[order]
+            segment.group, segment.position = segment.group[order], segment.position[order]
         self._positions = self._positions[order]
 
     def step(self, tokens: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,8 @@ from diagevo.models.loading import is_adapter, weights_folder
 from diagevo.models.processes import distributed
 from diagevo.models.vllm.server import LocalServer
 from diagevo.models.vllm.use import VllmUse, is_cpu_build
-from diagevo.recipe.schema import Pretrained, Runtime
+from diagevo.recipe.models import Pretrained
+from diagevo.recipe.schema import Runtime
 
 _UNKNOWN = Path("unknown")
 _ATTEMPTS = 4

@@ -18,12 +18,19 @@ import torch
 from diagevo.base.errors import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.models.hosting import release_memory, vllm_clients
-from diagevo.models.loading import compute_dtype, device, load_format, load_model, unsharded, with_new_adapter
+from diagevo.models.loading import (
+    compute_dtype,
+    device,
+    load_format,
+    load_model,
+    saving_options,
+    unsharded,
+    with_new_adapter,
+)
 from diagevo.models.sampler import Row
 from diagevo.models.vllm.engine import VllmEngine, require_context
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.recipe.schema import Recipe
-from diagevo.training.job import saving_options
 
 _PROMPT_TOKENS = 136  # more than a block of the prefix cache, so that a cache that outlives its weights shows too
 _ROWS, _SAMPLING = 2, Sampling(max_tokens=24, temperature=1.0, top_p=1.0)

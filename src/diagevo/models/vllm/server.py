@@ -22,7 +22,8 @@ from diagevo.models.processes import distributed
 from diagevo.models.processes.child import child_environment
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.vllm.use import CPU_CACHE_BYTES, VllmUse, is_cpu_build
-from diagevo.recipe.schema import Pretrained, Runtime
+from diagevo.recipe.models import Pretrained
+from diagevo.recipe.schema import Runtime
 
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the capacities that vLLM offers
 _LOG_LINES_SHOWN = 25

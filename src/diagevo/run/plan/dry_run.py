@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from diagevo.base.console import duration, size, table
 from diagevo.base.errors import InputError
-from diagevo.base.summary import duration, size, table
 from diagevo.models.machine import Machine, named_machine, whole_machine
 from diagevo.models.sizes import Shape, count_parameters, shape_of
 from diagevo.recipe.releases import Publish

@@ -7,8 +7,8 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
-from diagevo.base.summary import size
 from diagevo.evaluation.benchmarks import Protocol
 from diagevo.models.machine import Machine
 from diagevo.models.sizes import Shape, shape_of

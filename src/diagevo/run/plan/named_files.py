@@ -8,8 +8,9 @@ from huggingface_hub.utils import validate_repo_id
 
 from diagevo.base.errors import InputError
 from diagevo.evaluation.tasks import resolve
-from diagevo.models.shards import INDEX, UNSHARDED, shard_names
-from diagevo.recipe.schema import Pretrained, Recipe
+from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
+from diagevo.recipe.models import Pretrained
+from diagevo.recipe.schema import Recipe
 from diagevo.store.release_sources import local_folder
 
 

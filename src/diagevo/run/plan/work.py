@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
-from diagevo.base.summary import size
 from diagevo.method.batching import solver_updates
 from diagevo.models.sizes import shape_of
 from diagevo.recipe.schema import Recipe
@@ -118,7 +118,7 @@ def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None
     """`steps` are those that are left to run."""
     plan = round_plan(recipe)
     stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))
-    needed = disk_bytes(recipe, [work for _, stage in steps for work in plan if work.stage == stage.name], stored)
+    needed = disk_bytes(recipe, [work for _, stage in steps for work in plan if work.stage == stage], stored)
     if (free := shutil.disk_usage(run.root).free + run.unfinished_bytes()) < needed:
         raise DiagevoError(
             f"The disk of {run.root} has {size(free)} free, and the stages that are left need up to {size(needed)}. "

@@ -6,9 +6,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from diagevo.base.console import say
+from diagevo.base.console import duration, say, size, table
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.base.summary import duration, size, table
 from diagevo.models.machine import Machine, launched_machine
 from diagevo.models.processes.child import run_child
 from diagevo.models.sizes import KNOWN_SHAPES, Shape

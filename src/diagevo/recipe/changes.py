@@ -1,0 +1,39 @@
+"""Compares the settings that a stored result used with those of a recipe."""
+
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+_SHORT = reprlib.Repr()
+
+
+_SHORT.maxstring = 100
+
+
+def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
+    """A served model may move to another address."""
+    return {
+        key: {name: value for name, value in section.items() if name != "endpoint"}
+        if isinstance(section, dict)
+        else section
+        for key, section in settings.items()
+    }
+
+
+def with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    return defaults | {
+        key: with_defaults(value, defaults[key])
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key != "chat_template_kwargs"
+        else value
+        for key, value in used.items()
+    }
+
+
+def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    # A key that `used` lacks is no difference. Template arguments are free-form.
+    for key, before in used.items():
+        after = now.get(key)
+        if isinstance(before, dict) and isinstance(after, dict) and key != "chat_template_kwargs":
+            yield from differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            yield f"{prefix}{key}: was {_SHORT.repr(before)}, is now {_SHORT.repr(after)}"

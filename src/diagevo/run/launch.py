@@ -1,0 +1,93 @@
+"""Starts a run or one stage: finds its directory and its recipe, and makes the first process the leader."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
+from operator import attrgetter
+from pathlib import Path
+
+from diagevo.base.console import say
+from diagevo.base.errors import InputError
+from diagevo.base.files import RECIPE
+from diagevo.models.processes import distributed
+from diagevo.models.processes.watchdog import progress_expected, watchdog
+from diagevo.recipe.reading import RecipeSource, is_recipe_of_a_run, load_recipe, locate, values_to_keep
+from diagevo.recipe.schema import Recipe
+from diagevo.run.callbacks import Reporter, RoundEnd
+from diagevo.run.loop import run_rounds
+from diagevo.run.runner import open_run
+from diagevo.store.run_directory import RunDirectory
+
+OutputDir = str | os.PathLike[str] | None
+
+
+def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterable[str] = ()) -> Path:
+    """Run a recipe's rounds, skipping the stages that are complete, and return the run directory.
+
+    `recipe` is a YAML file, a bundled name or a mapping of settings. `overrides` are `key=value` strings.
+    """
+    root = run_root(recipe, output_dir)
+    run_recipe(recipe_for(root, recipe, overrides), root)
+    return root
+
+
+def recipe_for(root: Path, source: RecipeSource, overrides: Iterable[str]) -> Recipe:
+    """The recipe as the run in `root` goes by it: a default that has changed since that run began does not apply."""
+    overrides = overrides if isinstance(overrides, str) else list(overrides)
+    kept = values_to_keep(root / RECIPE)
+    recipe, fresh = load_recipe(source, overrides, kept), load_recipe(source, overrides)
+    if held := [f"{key}={json.dumps(kept[key])}" for key in kept if attrgetter(key)(recipe) != attrgetter(key)(fresh)]:
+        say(f"{root} keeps these values that it began with: {', '.join(held)}.")
+    return recipe
+
+
+def run_recipe(recipe: Recipe, root: Path) -> None:
+    def rounds() -> None:
+        with open_run(recipe, root) as runner:
+            run_rounds(runner)
+
+    _lead_or_follow(recipe, root, rounds)
+
+
+def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
+    if not 1 <= number <= recipe.rounds:
+        raise InputError(f"--round {number} is not one of the recipe's rounds, 1 to {recipe.rounds}.")
+
+    def stage() -> None:
+        with open_run(recipe, root, one_stage=True) as runner:
+            runner.run(number, name)
+            if name == runner.schedule.stages(number)[-1]:
+                Reporter(recipe, runner.directory).on_round_end(RoundEnd(number, is_last=False, is_new=True))
+
+    _lead_or_follow(recipe, root, stage)
+
+
+def _lead_or_follow(recipe: Recipe, root: Path, work: Callable[[], None]) -> None:
+    if distributed.launched_size() == 1:
+        return work()
+    from diagevo.models.loading import device, quiet_loading
+
+    with (
+        distributed.joined(device(recipe.runtime)),
+        watchdog(recipe.runtime.stall_seconds, distributed.rank(), RunDirectory(root).logs),
+    ):
+        if distributed.rank() == 0:
+            say(f"Running on {distributed.world_size()} processes.")
+            work()
+            with progress_expected():
+                distributed.dismiss()
+        else:
+            import_module("diagevo.training.grpo")  # now, while the leader imports the same
+            quiet_loading()
+            distributed.follow()
+
+
+def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:
+    """`runs/NAME` unless one is given. A run's own `recipe.yaml` resumes that run."""
+    if output_dir is not None:
+        return Path(output_dir).expanduser()
+    if isinstance(recipe, Mapping):
+        raise InputError("A recipe that is a mapping has no name, so it needs an output_dir.")
+    path = locate(recipe)
+    return path.parent if is_recipe_of_a_run(path) else Path("runs", path.stem)

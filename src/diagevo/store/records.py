@@ -1,0 +1,74 @@
+"""The small JSON files that stand alone: a memory, a run's best round, and the record of `diagevo diagnose`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from diagevo.base.errors import InputError
+from diagevo.base.files import read_json, read_record, write_json
+from diagevo.method.memory import Memory
+from diagevo.store.run_directory import RunDirectory
+
+
+def write_memory(path: Path, memory: Memory) -> None:
+    write_json(path, memory.model_dump(mode="json"))
+
+
+def read_memory(path: Path) -> Memory:
+    try:
+        return Memory.model_validate(read_json(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "content"
+        raise InputError(f"{path} is not a valid memory: {where}: {problem['msg']}") from None
+
+
+BEST = "best.json"
+
+
+class BestRound(BaseModel):
+    """The round whose solver to use, in a run with a `stopping` section."""
+
+    round: int  # 0 is the untrained model
+    by: Literal["validation", "signals"]
+    reason: str
+    judged_up_to: int
+    has_stopped: bool
+
+    def __str__(self) -> str:
+        return f"{f'round {self.round}' if self.round else 'the untrained model'}, {self.reason}"
+
+
+def read_best(run: RunDirectory) -> BestRound | None:
+    return read_record(
+        run.root / BEST, BestRound, "does not name a best round. Delete it, and the run writes it again."
+    )
+
+
+def last_round(run: RunDirectory, planned: int) -> int:
+    """Return the last round of a run whose recipe has `planned` rounds. The stop rule may have ended it sooner."""
+    best = read_best(run)
+    return min(best.judged_up_to, planned) if best and best.has_stopped else planned
+
+
+DIAGNOSIS = "diagnosis.json"
+
+
+class DiagnosisRecord(BaseModel):
+    """Without `stats`, the diagnosis has only begun."""
+
+    sources: list[str]
+    failures_sha256: str
+    settings: dict[str, Any]
+    samples: dict[str, int]
+    stats: dict[str, Any] | None = None
+
+
+def read_diagnosis(folder: Path) -> DiagnosisRecord | None:
+    fault = "is not the record of a diagnosis. Move it away, or choose another folder."
+    return read_record(folder / DIAGNOSIS, DiagnosisRecord, fault)
+
+
+def write_diagnosis(folder: Path, record: DiagnosisRecord) -> None:
+    write_json(folder / DIAGNOSIS, record.model_dump())
