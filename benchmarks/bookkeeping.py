@@ -17,17 +17,18 @@ from common import peak_gigabytes, questions, real_responses, report, timed
 
 from diagevo import ChallengerReward, solver_reward
 from diagevo.method.candidates import Proposal, p1_by_cause
+from diagevo.method.diagnosis.diagnoser import Diagnoser, DiagnosisSettings
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
-from diagevo.method.diagnosis.waves import Diagnoser, DiagnosisSettings
+from diagevo.method.diagnosis.waves import WaveDiagnoser
+from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
 from diagevo.method.memory import Memory
-from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion, Prompt, Sampling
 from diagevo.method.records import Target
-from diagevo.method.targeting import Targeting, describe, draw_targets
+from diagevo.method.targeting import Targeting, describe, draw_target
 from diagevo.models.embedding import VectorEmbedder
 from diagevo.store import tables
 from diagevo.store.records import write_memory
@@ -96,7 +97,13 @@ class Round:
             reward([f"<question>{self.question(update * BATCH + n)}</question>" for n in range(BATCH)])
 
     def vote(self) -> None:
-        pool = Pool(lambda wanted: [Completion(self.response(question)) for question, _ in wanted], Filter(), VOTES, [])
+        rule = Filter()
+        pool = EarlyStoppingPool(
+            lambda wanted: [Completion(self.response(question)) for question, _ in wanted],
+            lambda _, tally: rule.rejection(tally),
+            VOTES,
+            stop_by=rule,
+        )
         texts = map(self.question, range(CANDIDATES * self.scale))
         pool.add([Proposal(f"q{number}", Target(), text, text) for number, text in enumerate(texts)])
         kept = [candidate for candidate in pool.candidates if candidate.kept]
@@ -110,29 +117,29 @@ class Round:
         attempts = (Attempt(row["id"], 1, *rest) for row, *rest in zip(rows, responses, rewards, strict=True))
         tables.write_attempts(self.folder / "attempts", attempts)
 
-    def diagnose(self, wave: int = 1024) -> None:
+    def diagnose(self, kind: type[Diagnoser] = WaveDiagnoser) -> None:
         candidates = tables.read_candidates(self.folder / "candidates")
         failures = self.rng.choices(
             collect_failures(tables.read_attempts(self.folder / "attempts"), candidates), k=FAILURES * self.scale
         )
         oracle, draft = Oracle(CAUSES * self.scale), MemoryDraft(Memory(), 2)
         self.diagnostician = Diagnostician(oracle, DiagnosticianPrompts(), Sampling(1, 0, 1), "mathematics")
-        diagnoser = Diagnoser(draft, self.diagnostician, VectorEmbedder(oracle.encode), DiagnosisSettings(), wave)
+        diagnoser = kind(draft, self.diagnostician, VectorEmbedder(oracle.encode), DiagnosisSettings())
         tables.write_diagnoses(self.folder / "diagnoses", diagnoser.diagnose(failures))
         self.memory = draft.commit(p1_by_cause(candidates), 0.7)
         write_memory(self.folder / "memory", self.memory)
 
-    def aim(self) -> None:
-        describe(
-            self.memory, draw_targets(self.memory, Targeting(), (CANDIDATES + UPDATES * 256) * self.scale, self.rng)
-        )
+    def target(self) -> None:
+        count = (CANDIDATES + UPDATES * 256) * self.scale
+        describe(self.memory, [draw_target(self.memory, Targeting(), self.rng) for _ in range(count)])
 
 
 def measure(scale: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         work = Round(scale, Path(folder))
         seconds = {
-            step.__name__: timed(step)[1] for step in (work.challenger, work.vote, work.solver, work.diagnose, work.aim)
+            step.__name__: timed(step)[1]
+            for step in (work.challenger, work.vote, work.solver, work.diagnose, work.target)
         }
         lines = [", ".join(f"{name} {each:.1f} s" for name, each in seconds.items())]
         title = f"All but the models, at scale {scale}: {sum(seconds.values()):.0f} s, {peak_gigabytes():.1f} GB"
@@ -140,7 +147,7 @@ def measure(scale: int) -> None:
             f"{len(work.memory.causes):,} causes of {CAUSES * scale:,} in {work.diagnostician.batches:,} batches"
         )
         if scale == 1:
-            work.diagnose(wave=1)
+            work.diagnose(Diagnoser)
             lines.append(
                 f"one at a time: {len(work.memory.causes):,} causes in {work.diagnostician.calls.total():,} calls"
             )

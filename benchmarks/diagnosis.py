@@ -8,9 +8,10 @@ from itertools import combinations
 from common import report, rows
 
 from diagevo import answers_equal, extract_answer
+from diagevo.method.diagnosis.diagnoser import Diagnoser
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
-from diagevo.method.diagnosis.waves import Diagnoser
+from diagevo.method.diagnosis.waves import WaveDiagnoser
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Completion, Prompt, Sampler, Sampling
 from diagevo.method.records import Failure, Usage
@@ -53,12 +54,12 @@ def main() -> None:
     settings, embedder, failures = RECIPE.diagnostician, load_embedder(RECIPE.embedder, "cpu"), real_failures()
     sampler = Remembering(load_sampler(settings, None, RECIPE.runtime, seed=0, usage=Usage(), label="diagnosis"))
     sequential, lines = {}, []
-    for name, wave in (("diagevo", 1024), ("one at a time", 1)):
+    for name, kind in (("diagevo", WaveDiagnoser), ("one at a time", Diagnoser)):
         draft = MemoryDraft(Memory(), 1)
         diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, RECIPE.subject)
-        Diagnoser(draft, diagnostician, embedder, RECIPE.diagnosis, wave).diagnose(failures)
+        kind(draft, diagnostician, embedder, RECIPE.diagnosis).diagnose(failures)
         # In the baseline's favour, the merge questions about one new node count as one call.
-        sequential[name] = diagnostician.batches + (FAILURES - 1 if wave == 1 else 0)
+        sequential[name] = diagnostician.batches + (FAILURES - 1 if kind is Diagnoser else 0)
         causes = list(draft.descriptions.values())
         cosines = embedder.cosines(causes, causes)
         repeats = len({j for i, j in combinations(range(len(causes)), 2) if cosines[i][j] > NEAR_DUPLICATE})

@@ -9,6 +9,7 @@ from statistics import fmean
 from common import report
 
 from diagevo.method.candidates import Candidate, drop_counts, p1_by_cause
+from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.memory import Cause, Memory, Node
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
@@ -60,7 +61,13 @@ def main(folder: Path) -> None:
             known.update(zip(new, solve(new), strict=True))
             return [known[key] for key in wanted]
 
-        pool = Pool(remembered, RECIPE.filter, VOTES, examples, stop_early)
+        pool = EarlyStoppingPool(
+            remembered,
+            lambda _, tally: RECIPE.filter.rejection(tally),
+            VOTES,
+            examples,
+            stop_by=RECIPE.filter if stop_early else None,
+        )
         pool.add_until_full(proposals, full, per_cause)
         return pool, len(asked)
 

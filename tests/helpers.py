@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from diagevo.method.memory import Cause, Evidence, Memory, Node
+from diagevo.method.targeting import draw_target
 
 REPOSITORY = Path(__file__).parent.parent
 STORED = REPOSITORY / "tests/stored"
@@ -134,3 +135,12 @@ def edit_rows(path, change):
 
     table = pq.read_table(path)
     pq.write_table(pa.Table.from_pylist([row | change(row) for row in table.to_pylist()], table.schema), path)
+
+
+def draw_targets(memory, settings, count, rng):
+    return [draw_target(memory, settings, rng) for _ in range(count)]
+
+
+def rule_of(thresholds):
+    """The filter as a `Pool` takes it."""
+    return lambda question, tally: thresholds.rejection(tally)

@@ -3,14 +3,14 @@ from fractions import Fraction
 from itertools import combinations_with_replacement, islice, product
 from statistics import fmean
 
-from helpers import boxed, responses_with
+from helpers import boxed, responses_with, rule_of
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
-from diagevo.method.early_stopping import is_hopeless
+from diagevo.method.early_stopping import EarlyStoppingPool, is_hopeless
 from diagevo.method.filtering import Filter
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
@@ -34,7 +34,7 @@ def pool_of(*batches):
             for question, number in wanted
         ]
 
-    pool = Pool(solve, Filter(), 4, example_questions=["The example"])
+    pool = Pool(solve, rule_of(Filter()), 4, example_questions=["The example"])
     for batch in batches:
         numbered = enumerate(batch, len(pool.candidates))
         pool.add([Proposal(f"q{number}", Target(ids), "output", question) for number, (question, ids) in numbered])
@@ -102,7 +102,7 @@ def test_a_failure_is_paired_with_an_agreeing_optimization_response():
 
 
 def test_without_one_it_is_paired_with_an_agreeing_construction_response():
-    pool = Pool(lambda _: [Completion(text) for text in boxed("9", None, "4", "4")], Filter(), 4, [])
+    pool = Pool(lambda _: [Completion(text) for text in boxed("9", None, "4", "4")], rule_of(Filter()), 4)
     pool.add([Proposal("q0", Target(), "", "?")])
     [failure] = collect_failures([Attempt("q0", 1, "wrong", -1)], pool.candidates)
     assert ([failure.agreeing_response], failure.agreeing_source) == (boxed("4"), "construction")
@@ -133,7 +133,9 @@ def voted(ballots, targets, rule, full=None, stop_early=True, per_cause=None):
         sampled.extend(wanted)
         return [Completion(*boxed(ballots[question][number])) for question, number in wanted]
 
-    pool = Pool(solve, rule, len(next(iter(ballots.values()))), [], stop_early)
+    pool = EarlyStoppingPool(
+        solve, rule_of(rule), len(next(iter(ballots.values()))), stop_by=rule if stop_early else None
+    )
     proposals = [Proposal(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
     pool.add_until_full(proposals, full or len(proposals), per_cause)
     assert len(set(sampled)) == len(sampled)
@@ -162,6 +164,18 @@ def test_stopping_early_never_changes_what_is_kept(answers, rule):
     [early], _ = voted({"q": answers}, [("q", ())], rule)
     [whole], _ = voted({"q": answers}, [("q", ())], rule, stop_early=False)
     assert early == whole if whole.kept else not early.kept
+
+
+@given(st.randoms(use_true_random=True), FILTERS, st.integers(1, 30))
+def test_the_cheap_vote_agrees_with_the_papers(rng, rule, full):
+    ballots = {str(n): rng.choices(rng.choice(SPELLINGS)[: rng.randrange(1, 7)], k=8) for n in range(25)}
+    targets = [(rng.choice([*ballots, None]), rng.choice([(), (), ("C1",), ("C2", "C1")])) for _ in range(30)]
+    cheap, _ = voted(ballots, targets, rule, full)
+    plain = Pool(lambda wanted: [Completion(*boxed(ballots[q][n])) for q, n in wanted], rule_of(rule), 8)
+    plain.add([candidate.proposal for candidate in cheap])
+    kept, kept_plainly = ([each for each in pool if each.kept] for pool in (cheap, plain.candidates))
+    assert kept == kept_plainly[: max(full, len(kept))]
+    assert p1_by_cause(cheap) == p1_by_cause(plain.candidates)
 
 
 @given(st.randoms(use_true_random=True), FILTERS)

@@ -9,10 +9,11 @@ from helpers import memory_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from diagevo.method.diagnosis.diagnoser import Diagnoser, DiagnosisSettings
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
-from diagevo.method.diagnosis.waves import Diagnoser, DiagnosisSettings
+from diagevo.method.diagnosis.waves import WaveDiagnoser
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.records import Failure
@@ -53,7 +54,7 @@ def diagnose(memory, replies, cosines=None, aimed=((),)):
     script, draft = Script(replies, cosines or {}), MemoryDraft(memory, 2)
     diagnostician = Diagnostician(script, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
     failures = [Failure("q", "QUESTION", "1", ids, "FAILED", "AGREEING", "optimization") for ids in aimed]
-    diagnoses = Diagnoser(draft, diagnostician, script, DiagnosisSettings()).diagnose(failures)
+    diagnoses = WaveDiagnoser(draft, diagnostician, script, DiagnosisSettings()).diagnose(failures)
     assert not script.replies
     return draft.commit({}, 0.7), [diagnosis.outcome for diagnosis in diagnoses], script, diagnostician
 
@@ -197,7 +198,7 @@ def test_waves_make_no_duplicate_cause_and_count_each_failure_once(topics, unusa
     oracle, draft, filed = Oracle(random.Random(0), unusable_share), MemoryDraft(Memory(), 2), []
     diagnostician = Diagnostician(oracle, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
     failures = [Failure("q", phrase(topic), "1", (), "F", "A", "optimization") for topic in topics]
-    diagnoses = Diagnoser(draft, diagnostician, oracle, DiagnosisSettings()).diagnose(failures, filed.append)
+    diagnoses = WaveDiagnoser(draft, diagnostician, oracle, DiagnosisSettings()).diagnose(failures, filed.append)
     causes = {cause.id: cause for cause in draft.commit({}, 0.7).causes}
     letters = {cause.id: cause.description.split()[1][0] for cause in causes.values()}
     assert len(set(letters.values())) == len(causes) == sum(each.outcome == "new" for each in diagnoses)
@@ -207,3 +208,16 @@ def test_waves_make_no_duplicate_cause_and_count_each_failure_once(topics, unusa
     assert all(cause.frequency == sum(each.cause_id == cause.id for each in diagnoses) for cause in causes.values())
     assert sum(filed) == len(topics)
     assert unusable_share or (all(each.cause_id for each in diagnoses) and diagnostician.batches <= 16)
+
+
+@given(st.lists(st.text("abcdefghij", min_size=2, max_size=2), max_size=70))
+def test_waves_agree_with_one_failure_at_a_time(topics):
+    def filed_by(kind):
+        oracle, draft = Oracle(random.Random(0), 0), MemoryDraft(Memory(), 2)
+        diagnostician = Diagnostician(oracle, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
+        failures = [Failure("q", phrase(topic), "1", (), "F", "A", "optimization") for topic in topics]
+        diagnoses = kind(draft, diagnostician, oracle, DiagnosisSettings()).diagnose(failures)
+        memory = draft.commit({}, 0.7)
+        return diagnoses, memory.nodes, [(c.description, c.node_id, c.frequency) for c in memory.causes]
+
+    assert filed_by(WaveDiagnoser) == filed_by(Diagnoser)

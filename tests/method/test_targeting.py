@@ -2,14 +2,14 @@ import random
 from collections import Counter
 
 import pytest
-from helpers import memory_of
+from helpers import draw_targets, memory_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from diagevo.method.memory import Memory
 from diagevo.method.prompts import ChallengerPrompts, QuestionExample, SolverPrompts
 from diagevo.method.records import Target
-from diagevo.method.targeting import Targeting, describe, draw_targets, epsilon
+from diagevo.method.targeting import Targeting, describe, epsilon
 
 NODES = st.lists(st.lists(st.integers(0, 5), min_size=1, max_size=4), max_size=4)
 

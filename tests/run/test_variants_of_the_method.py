@@ -7,18 +7,28 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import REPOSITORY, edit_rows, largest_change, memory_of, read_details, stage_stats, write_rows
+from helpers import (
+    REPOSITORY,
+    draw_targets,
+    edit_rows,
+    largest_change,
+    memory_of,
+    read_details,
+    rule_of,
+    stage_stats,
+    write_rows,
+)
 
 import diagevo
 from diagevo.cli import main
 from diagevo.method.candidates import Proposal
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
-from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.records import Target
 from diagevo.method.rewards import challenger_scores
-from diagevo.method.targeting import Targeting, draw_targets
+from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification, Verifier
 from diagevo.method.voting import Tally
 from diagevo.recipe.changes import differences
@@ -145,7 +155,7 @@ def test_checks_drop_what_the_solver_doubts_and_voting_goes_on_until_enough_pass
 
     verifier = Verifier(Verification(), Checker(), Sampling(9, 1, 1), "sums", 0)
     solve = lambda wanted: [Completion(f"\\boxed{{{1 + (index == 0)}}}") for _, index in wanted]  # noqa: E731
-    pool, names = Pool(solve, Filter(), 4, [], verify=verifier), [*["ill"] * 7, "bad", "cut", "good"]
+    pool, names = EarlyStoppingPool(solve, rule_of(Filter()), 4, verify=verifier), [*["ill"] * 7, "bad", "cut", "good"]
     pool.add_until_full([Proposal(str(n), Target(), "", f"{name} {n}") for n, name in enumerate(names)], full=1)
     assert [each.reason for each in pool.candidates] == [*["ill_posed"] * 7, "unverified", "ill_posed", "kept"]
     assert verifier.unusable_replies == 3

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pandas as pd
 import pytest
-from helpers import STORED, boxed
+from helpers import STORED, boxed, draw_targets
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -18,7 +18,7 @@ from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
 from diagevo.method.grading.extraction import marked_answer
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.questions import extract_question
-from diagevo.method.targeting import Targeting, describe, draw_targets
+from diagevo.method.targeting import Targeting, describe
 from diagevo.recipe.reading import dump_recipe, load_recipe
 from diagevo.store.records import write_memory
 from diagevo.tools.diagnose import find_failures

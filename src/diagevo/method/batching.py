@@ -11,7 +11,7 @@ T = TypeVar("T")
 def solver_updates(
     questions: int, prompts_per_update: int, max_updates: int, multiple: int = 1, passes: int = 1
 ) -> tuple[int, int]:
-    """(updates, prompts in each) for `passes` over the curriculum, cut off at `max_updates`.
+    """Return the number of updates, at most `max_updates`, and the prompts in each, for `passes` over the curriculum.
 
     The trainer drops a short last batch. So a curriculum that does not fill every update is spread evenly instead.
     The prompts in each are a `multiple`, so that the ranks and the optimizer steps can share them equally.
@@ -22,7 +22,7 @@ def solver_updates(
 
 
 def training_order(curriculum: Sequence[T], passes: int, rng: random.Random) -> Iterator[T]:
-    """Each pass in an order of its own. The last is then repeated, to fill an update."""
+    """Yield each pass in an order of its own. The last is then repeated, to fill an update."""
     order = list(curriculum)
     for _ in range(passes):
         rng.shuffle(order)

@@ -5,15 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal, get_args
+from typing import get_args
 
 from diagevo.method.filtering import VoteReason
 from diagevo.method.records import Target
 from diagevo.method.verification import CheckReason
 from diagevo.method.voting import Tally, share
 
-Reason = Literal["kept", "malformed", "duplicate", "copied_example", "too_long", VoteReason, CheckReason, "surplus"]
-DROP_REASONS: tuple[Reason, ...] = get_args(Reason)[1:]
+DROP_REASONS = (
+    "malformed",
+    "duplicate",
+    "copied_example",
+    "too_long",
+    *get_args(VoteReason),
+    *get_args(CheckReason),
+    "surplus",
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Proposal:
 @dataclass(frozen=True)
 class Candidate:
     proposal: Proposal
-    reason: Reason
+    reason: str  # "kept", or why it is dropped
     tally: Tally | None = None
     responses: tuple[str, ...] = ()
     duplicate_of: str | None = None
@@ -38,7 +45,7 @@ class Candidate:
 
 
 def top_up_size(candidates: Sequence[Candidate], min_questions: int, budget: int) -> int:
-    """How many more proposals should reach `min_questions` at the keep rate so far, within the budget."""
+    """Return how many more proposals should reach `min_questions` at the keep rate so far, within the budget."""
     kept = sum(candidate.kept for candidate in candidates)
     wanted = math.ceil((min_questions - kept) * len(candidates) / kept) if kept else len(candidates)
     return max(0, min(wanted, budget - len(candidates)))
@@ -50,7 +57,7 @@ def drop_counts(candidates: Iterable[Candidate]) -> dict[str, int]:
 
 
 def p1_by_cause(candidates: Iterable[Candidate]) -> dict[str, list[Fraction]]:
-    """The p1 of every candidate aimed at each cause, kept or not. One that was never voted on has none."""
+    """Return the p1 of every candidate that targets each cause, kept or not. One without a vote has none."""
     p1s = defaultdict(list)
     for candidate in candidates:
         if candidate.tally is not None:

@@ -23,7 +23,7 @@ class Filter(Settings):
         return self
 
     def rejection(self, result: Tally) -> VoteReason | None:
-        """Why a candidate is dropped; None when p_low <= p1 <= p_high and p1 >= tau * p2, compared exactly."""
+        """Return why a candidate is dropped, or None if p_low <= p1 <= p_high and p1 >= tau * p2, compared exactly."""
         p1, p2 = share(result, 1), share(result, 2)
         if result.label is None:
             return "no_answer"
@@ -36,4 +36,5 @@ class Filter(Settings):
         return None
 
     def is_reachable(self, votes: int) -> bool:
+        """Return whether any outcome of that many votes passes."""
         return any(self.rejection(Tally((("", count),), votes)) is None for count in range(1, votes + 1))

@@ -1,4 +1,4 @@
-"""The memory after a round: skill nodes that hold error causes. Immutable; `memory_draft` makes the next one."""
+"""The memory after a round: skill nodes that hold error causes. It is immutable; a `MemoryDraft` makes the next."""
 
 from typing import Annotated, Literal, Self
 
@@ -31,7 +31,7 @@ class RoundRecord(_Frozen):
     state: State
     frequency: int
     failures: int  # D
-    candidates: int  # how many of those aimed at the cause have a p1
+    candidates: int  # how many of those that target the cause have a p1
     accuracy: float | None  # acc(e), their mean p1
     promoted: bool  # met theta_up, even if a failure then made it Active again
 

@@ -17,12 +17,12 @@ QUESTION_OPEN, QUESTION_CLOSE = "<question>", "</question>"
 
 
 def fill(template: str, **values: str) -> str:
-    """One pass, so that a model's text is never read as a template."""
+    """Fill the slots in one pass, so that a model's text is never read as a template."""
     return _SLOT.sub(lambda slot: values[slot[1]], template)
 
 
 def slots(*required: str, optional: tuple[str, ...] = ()) -> AfterValidator:
-    """Checks that a template has each required slot and no unknown one. Any template may use `subject`."""
+    """Check that a template has each required slot and no unknown one. Any template may use `subject`."""
     known = [*required, *optional, "subject"]
 
     def check(template: str) -> str:

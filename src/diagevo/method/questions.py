@@ -10,7 +10,7 @@ _SECOND_LABEL = re.compile(r"\bB\s*[:.)]")
 
 
 def extract_question(output: str, pattern: str | None = None) -> str | None:
-    """The text of the one question block. None for the wrong format: no block, several, an empty one, or an answer."""
+    """Return the text of the one question block, or None if there is no block, several, an empty one, or an answer."""
     if output.count(QUESTION_OPEN) != 1 or output.count(QUESTION_CLOSE) != 1:
         return None
     before, _, rest = output.partition(QUESTION_OPEN)
@@ -32,5 +32,5 @@ def _holds_an_answer(question: str) -> bool:
 
 
 def duplicate_key(question: str) -> str:
-    """Equal for questions that differ only in case or white space."""
+    """Return a key that is the same for questions that differ only in case or white space."""
     return " ".join(unicodedata.normalize("NFC", question).casefold().split())

@@ -1,6 +1,7 @@
 """What the stages hand to each other."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from typing import Literal
 
@@ -12,13 +13,13 @@ MODES: tuple[Mode, ...] = ("free", "single", "stitched")
 
 
 def exact(setting: float) -> Fraction:
-    """The decimal that the user wrote: 1.6 is 8/5, not the nearest binary float."""
+    """Return the decimal that the user wrote: 1.6 is 8/5, not the nearest binary float."""
     return Fraction(str(setting))
 
 
 @dataclass(frozen=True)
 class Target:
-    """What a question is aimed at: nothing, an Active cause, or that and then a Mastered one."""
+    """The causes that a question targets: none, an Active one, or that and then a Mastered one."""
 
     cause_ids: tuple[str, ...] = ()
 
@@ -38,6 +39,7 @@ class Failure:
     failed_response: str
     agreeing_response: str
     agreeing_source: Literal["optimization", "construction", "given"]  # "given": in a user's samples
+    causes: Mapping[str, str] = field(default_factory=dict)  # the description of each of `cause_ids`
 
 
 @dataclass

@@ -49,7 +49,7 @@ class Verification(Settings):
 
 @dataclass
 class Verifier:
-    """A reply without a verdict is counted, and is no "yes"."""
+    """Asks the solver both checks. A reply without a verdict is counted, and is taken as a "no"."""
 
     settings: Verification
     sampler: Sampler
@@ -59,7 +59,7 @@ class Verifier:
     unusable_replies: int = 0
 
     def __call__(self, labelled: Sequence[tuple[str, str]]) -> list[CheckReason | None]:
-        """For each (question, pseudo-label), why it is dropped, or None."""
+        """Return for each pair of a question and its pseudo-label why it is dropped, or None."""
         reasons: list[CheckReason | None] = [None] * len(labelled)
         checks: dict[str, CheckReason] = {"question_check": "ill_posed", "label_check": "unverified"}
         for check, reason in checks.items():

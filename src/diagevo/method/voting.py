@@ -8,6 +8,8 @@ from fractions import Fraction
 from diagevo.method.grading.equality import answers_equal
 from diagevo.method.grading.extraction import extract_answer
 
+Equal = Callable[[str, str], bool]
+
 
 @dataclass(frozen=True)
 class Tally:
@@ -31,7 +33,7 @@ class Tally:
 
 
 def share(result: Tally, rank: int) -> Fraction:
-    """The exact share, out of all responses, of the answer at `rank` (1 is the most frequent)."""
+    """Return the exact share, out of all responses, of the answer at `rank` (1 is the most frequent)."""
     return Fraction(result.votes[rank - 1][1], result.total) if rank <= len(result.votes) else Fraction(0)
 
 
@@ -42,7 +44,7 @@ def tally(responses: Sequence[str]) -> Tally:
     return MATH.tally(responses)
 
 
-def count_votes(answers: Sequence[str | None], equal: Callable[[str, str], bool]) -> Tally:
+def count_votes(answers: Sequence[str | None], equal: Equal) -> Tally:
     spellings = Counter(answer for answer in answers if answer is not None)
     groups: Counter[str] = Counter()
     # Equality is not transitive (25, 25%, 0.25). Grouping in a fixed order makes the responses' order irrelevant.
@@ -61,7 +63,7 @@ class Grader:
     """How answers are found and compared: as mathematics, unless a recipe says otherwise."""
 
     extract: Callable[[str], str | None]
-    equal: Callable[[str, str], bool]
+    equal: Equal
 
     def tally(self, responses: Sequence[str]) -> Tally:
         return count_votes([self.extract(response) for response in responses], self.equal)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from diagevo.method.diagnosis.waves import DiagnosisSettings
+from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Prompt, Sampling

@@ -8,10 +8,11 @@ from typing import Any, get_args
 
 from diagevo.base.console import progress
 from diagevo.method.candidates import p1_by_cause
+from diagevo.method.diagnosis.diagnoser import Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.failures import collect_failures
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
-from diagevo.method.diagnosis.waves import Diagnoser, Outcome
+from diagevo.method.diagnosis.waves import WaveDiagnoser
 from diagevo.method.records import Failure
 from diagevo.method.rewards import solver_score
 from diagevo.stages import Context, Stage
@@ -44,7 +45,7 @@ def run(context: Context) -> dict[str, Any]:
 def file_failures(
     context: Context, failures: Sequence[Failure], p1s: Mapping[str, Sequence[Fraction]]
 ) -> dict[str, Any]:
-    """Writes the memory and the diagnoses. `p1s` are those of the candidates aimed at each cause."""
+    """Write the memory and the diagnoses. `p1s` are those of the candidates that targeted each cause."""
     from diagevo.models.embedding import load_embedder
     from diagevo.models.endpoint import Endpoint
     from diagevo.models.loading import device
@@ -60,7 +61,7 @@ def file_failures(
     role = "diagnostician"
     sampler = context.served_sampler(role, settings, endpoint) if endpoint else context.sampler(role, settings)
     diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
-    diagnoser = Diagnoser(
+    diagnoser = WaveDiagnoser(
         draft, diagnostician, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis
     )
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:

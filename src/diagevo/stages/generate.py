@@ -8,7 +8,7 @@ from diagevo.method.candidates import Proposal
 from diagevo.method.protocols import Prompt, Sampler
 from diagevo.method.questions import extract_question
 from diagevo.method.records import Target
-from diagevo.method.targeting import describe, draw_targets, epsilon
+from diagevo.method.targeting import describe, draw_target, epsilon
 from diagevo.stages import ASKING, Context, Stage
 from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS
 from diagevo.store.tables import write_proposals
@@ -30,7 +30,7 @@ def run(context: Context) -> dict[str, Any]:
 def question_requests(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
     """Draw `count` targets, and return each with the prompt that asks the challenger for its question."""
     recipe, memory = context.recipe, context.memory
-    targets = draw_targets(memory, recipe.targeting, count, rng)
+    targets = [draw_target(memory, recipe.targeting, rng) for _ in range(count)]
     return [
         (target, recipe.challenger.prompts.build(recipe.subject, rng, *texts))
         for target, texts in zip(targets, describe(memory, targets), strict=True)

@@ -8,7 +8,7 @@ from typing import Any
 from diagevo.base.console import progress
 from diagevo.base.errors import SettingsError
 from diagevo.method.candidates import Candidate, drop_counts, top_up_size
-from diagevo.method.pool import Pool
+from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.protocols import Completion, Sampler, seed_from
 from diagevo.method.records import MODES
 from diagevo.method.verification import Verifier
@@ -47,17 +47,17 @@ def run(context: Context) -> dict[str, Any]:
     solver, challenger = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), TrainedChallenger(context)
     checks, seed = recipe.verification, context.seed("verification")
     verifier = Verifier(checks, solver, recipe.solver.sampling, recipe.subject, seed) if checks else None
-    pool = Pool(
-        partial(construction_responses, context, solver),
-        recipe.filter,
-        recipe.voting.responses_per_question,
-        (example.question for example in recipe.challenger.prompts.examples),
-        recipe.voting.stop_early,
-        recipe.answers.grader(),
-        verifier,
+    pool = EarlyStoppingPool(
+        solve=partial(construction_responses, context, solver),
+        filter_rule=lambda question, tally: recipe.filter.rejection(tally),
+        votes=recipe.voting.responses_per_question,
+        example_questions=[example.question for example in recipe.challenger.prompts.examples],
+        grader=recipe.answers.grader(),
+        verify=verifier,
+        stop_by=recipe.filter if recipe.voting.stop_early else None,
     )
     proposals = read_proposals(context.current(PROPOSALS))
-    # Against the most that the first pool can take: the stage often ends sooner.
+    # The bar's total is the most that these proposals can take. The stage often ends sooner.
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         solver.on_progress = bar.update
         pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
@@ -110,7 +110,7 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
 def construction_responses(
     context: Context, solver: Sampler, wanted: Sequence[tuple[str, int]], salt: int = 0
 ) -> list[Completion]:
-    """Each (question, number) has its own seed, so a response is the same whenever and wherever it is sampled."""
+    """Sample a response for each (question, number). Each has its own seed, whenever and wherever it is sampled."""
     seed = context.seed(SOLVER)
     prompts = {question: context.recipe.solver_prompt(question) for question in dict(wanted)}
     seeded = [replace(prompts[question], seed=seed_from(seed, salt, question, number)) for question, number in wanted]

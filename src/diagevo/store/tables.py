@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 from diagevo.base.errors import InputError
 from diagevo.base.files import FORMAT_VERSION, check_version
 from diagevo.method.candidates import Candidate, Proposal
+from diagevo.method.diagnosis.diagnoser import Diagnosis
 from diagevo.method.diagnosis.failures import Attempt
-from diagevo.method.diagnosis.waves import Diagnosis
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Message
 from diagevo.method.records import Target

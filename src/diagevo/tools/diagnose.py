@@ -36,7 +36,7 @@ def diagnose_samples(samples: Sequence[Sample], source: Path, recipe: Recipe, fo
         )
     record = DiagnosisRecord(
         sources=[source.resolve().name],
-        failures_sha256=hashlib.sha256(ascii(list(map(astuple, failures))).encode()).hexdigest(),
+        failures_sha256=hashlib.sha256(ascii([astuple(failure)[:-1] for failure in failures]).encode()).hexdigest(),
         settings=settings_of(recipe, "diagnose"),
         samples=counts,
     )

@@ -40,7 +40,7 @@ class MemoryDraft:
             self._evidence[cause_id].append(evidence)
 
     def merge(self, first_id: str, second_id: str, label: str) -> str:
-        """The older node takes the other's causes and the new label. Returns its id."""
+        """Give the older node the other's causes and the new label, and return its id."""
         kept, gone = (node for node in self.nodes.values() if node.id in (first_id, second_id))
         self.nodes[kept.id] = Node(id=kept.id, label=label, merged_ids=(*kept.merged_ids, gone.id, *gone.merged_ids))
         del self.nodes[gone.id]
@@ -48,8 +48,9 @@ class MemoryDraft:
         return kept.id
 
     def commit(self, p1_by_cause: Mapping[str, Sequence[Fraction]], theta_up: float | None) -> Memory:
-        """`p1_by_cause` holds the p1 of every candidate that was aimed at a cause, kept or not.
+        """Apply the state changes, and return the next round's memory.
 
+        `p1_by_cause` holds the p1 of every candidate that targeted a cause, kept or not.
         Without a `theta_up`, no cause is promoted.
         """
         known = {cause.id: cause for cause in self._previous.causes}

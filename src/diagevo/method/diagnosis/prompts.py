@@ -85,7 +85,7 @@ class DiagnosticianPrompts(Settings):
         return Prompt(conversation(fill(self.system, subject=subject), turns, request), schema=schema)
 
     def shows(self, cause: str) -> bool:
-        """Whether the cause repeats a phrase that is quoted in these prompts, perhaps with a word changed or added."""
+        """Return whether the cause repeats a phrase that these prompts quote, perhaps with a word changed or added."""
         replies = [each.assistant for step in StepExamples.model_fields for each in getattr(self.examples, step)]
         texts = [self.system, self.extract, self.deduplicate, self.place, self.merge, *replies]
         examples = [_words(quoted) for text in texts for quoted in re.findall(r'"([^"]*)"', text)]

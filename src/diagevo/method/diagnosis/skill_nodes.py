@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from diagevo.method.diagnosis import prompts as schemas
-from diagevo.method.diagnosis.diagnostician import Diagnostician, Request
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.steps import Placement, Skill, Steps, Unusable
 from diagevo.method.protocols import Embedder
 
 
 def wording(phrase: str) -> str:
+    """Return what two phrases share if they differ only in case or a full stop."""
     return phrase.casefold().rstrip(".")
 
 
 @dataclass
 class SkillNodes:
     draft: MemoryDraft
-    diagnostician: Diagnostician
+    steps: Steps
     embedder: Embedder
     top_nodes: int
     theta_merge: float
@@ -24,39 +24,34 @@ class SkillNodes:
     _relabelled: list[str] = field(default_factory=list)  # only a new label makes a pair that was not asked about
 
     def place(self, descriptions: Sequence[str]) -> list[str | None]:
-        """A node for each, made if need be. None where the reply is unusable."""
+        """Return a node for each description, which is made if need be. It is None where the reply is unusable."""
         cosines = self.embedder.cosines(descriptions, list(self.draft.descriptions.values()))
-        requests = [self._placement(text, row) for text, row in zip(descriptions, cosines, strict=True)]
-        return [
-            (reply.content["node"] or self._labelled(reply.content["skill"])) if reply.content else None
-            for reply in self.diagnostician.ask("place", requests)
-        ]
+        placements = [Placement(text, self._nearest(row)) for text, row in zip(descriptions, cosines, strict=True)]
+        return [None if isinstance(choice, Unusable) else self._node(choice) for choice in self.steps.place(placements)]
 
-    def _placement(self, description: str, cosines: Sequence[float]) -> Request:
+    def _nearest(self, cosines: Sequence[float]) -> dict[str, Skill]:
+        """Score each node by its most similar cause, and return the top K."""
         closest_member: dict[str, str] = {}
         for _, cause_id in sorted(zip(cosines, self.draft.descriptions, strict=True), key=lambda pair: -pair[0]):
             closest_member.setdefault(self.draft.node_of[cause_id], cause_id)
-        shown = list(closest_member)[: self.top_nodes]
-        nodes = "\n".join(f"{node_id}: {self._text(node_id, closest_member[node_id])}" for node_id in shown)
-        return schemas.place_schema(shown), {"cause": description, "nodes": nodes or "none"}
+        return {
+            self.draft.node_of[cause]: self._skill(cause) for cause in list(closest_member.values())[: self.top_nodes]
+        }
 
-    def _labelled(self, label: str) -> str:
-        if known := next(
-            (node.id for node in self.draft.nodes.values() if wording(node.label) == wording(label)), None
-        ):
-            return known
-        self._relabelled.append(self.draft.add_node(label))
+    def _node(self, id_or_label: str) -> str:
+        for node in self.draft.nodes.values():
+            if id_or_label in (node.id, *node.merged_ids) or wording(id_or_label) == wording(node.label):
+                return node.id
+        self._relabelled.append(self.draft.add_node(id_or_label))
         return self._relabelled[-1]
 
     def merge_similar(self) -> None:
-        """The most similar pair that the diagnostician accepts goes first. A merged node is then compared anew."""
+        """Merge the pairs that the diagnostician accepts, the most similar first. A merged node is compared anew."""
         while self._relabelled:
             pairs, self._relabelled = self._similar_pairs(), []
             asked = [pair for pair in pairs if not self._is_same_label(pair)]
-            replies = self.diagnostician.ask("merge", [self._merge_request(pair) for pair in asked])
-            labels = {
-                pair: (reply.content or {}).get("merged_label") for pair, reply in zip(asked, replies, strict=True)
-            }
+            shown = [(self._skill(self._first_cause(a)), self._skill(self._first_cause(b))) for a, b in asked]
+            labels = dict(zip(asked, self.steps.merge(shown), strict=True))
             changed: set[str] = set()
             for pair in pairs:
                 if changed.isdisjoint(pair) and (label := labels.get(pair, self.draft.nodes[pair[0]].label)):
@@ -78,12 +73,8 @@ class SkillNodes:
     def _is_same_label(self, pair: tuple[str, str]) -> bool:
         return len({wording(self.draft.nodes[node_id].label) for node_id in pair}) == 1
 
-    def _merge_request(self, pair: tuple[str, str]) -> Request:
-        first, second = (
-            self._text(node_id, next(cause for cause, node in self.draft.node_of.items() if node == node_id))
-            for node_id in pair
-        )
-        return schemas.merge_schema(), {"first": first, "second": second}
+    def _first_cause(self, node_id: str) -> str:
+        return next(cause for cause, node in self.draft.node_of.items() if node == node_id)
 
-    def _text(self, node_id: str, cause_id: str) -> str:
-        return f"{self.draft.nodes[node_id].label} (for example: {self.draft.descriptions[cause_id]})"
+    def _skill(self, cause_id: str) -> Skill:
+        return Skill(self.draft.nodes[self.draft.node_of[cause_id]].label, self.draft.descriptions[cause_id])
