@@ -7,8 +7,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, TopPLogitsWarper
 
 from diagevo import DiagevoError
 from diagevo.method.protocols import Sampling
-from diagevo.models.local.cpu_kernels import onednn_linears
 from diagevo.models.local.decoding import Decoder, draw_token
+from diagevo.models.local.engine import onednn_linears
 from diagevo.models.local.shared_attention import can_share
 from diagevo.models.sampler import Row
 

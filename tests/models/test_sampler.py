@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import BASE_MODEL, EMBEDDER, INSTRUCT_MODEL
+from llguidance.hf import from_tokenizer
 from transformers import AutoModelForCausalLM
 
 from diagevo import InputError
@@ -12,7 +13,7 @@ from diagevo.method.diagnosis import prompts as schemas
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.models.embedding import load_embedder
-from diagevo.models.json_constraint import JsonConstraint, read_vocabulary
+from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.loading import load_format
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.recipe.models import EmbeddingModel, LanguageModel
@@ -84,7 +85,7 @@ def test_a_small_model_asked_for_something_else_still_replies_in_the_schema(load
 @pytest.mark.parametrize(("latex", "allowed"), [(r"2 \times 3", False), (r"2 \\times 3", True)])
 def test_latex_in_a_reply_must_be_escaped(latex, allowed):
     tokenizer = load_format(LanguageModel(name=INSTRUCT_MODEL)).tokenizer
-    constraint, steps = JsonConstraint(read_vocabulary(tokenizer), {"type": "string"}), []
+    constraint, steps = JsonConstraint(from_tokenizer(tokenizer), {"type": "string"}), []
     for token in tokenizer.encode(f'"{latex}"'):
         steps.append(constraint.mask(np.zeros(len(tokenizer)))[token] == 0)
         constraint.consume(token)

@@ -89,12 +89,12 @@ def main(base, folder):
     assert len({(folder / name / "model.safetensors").read_bytes() for name in ("unbroken", "model")}) == 1
     assert models() <= held  # or every stage would leave a model on the GPU
     if distributed.rank():
-        return distributed.follow()
+        return distributed.serve_calls()
     load = partial(load_sampler, recipe.model, None, recipe.runtime, seed=0, usage=usage, label="")
     sampler = ShardedSampler(str(folder), load, seed=0, usage=usage)
     groups = [group for count in (5, 1) for group in sampler.sample(prompts[:count], recipe.solver.sampling, 2)]
     texts = [[each.text for each in group] for group in groups]
-    distributed.dismiss()
+    distributed.stop_serving()
     (folder / "sampled.json").write_text(json.dumps([texts, usage.completions, distributed.world_size()]))
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 """Gets a model's files before the run needs them, and says in one line why that is not possible."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 from huggingface_hub import errors, hf_hub_download
 from safetensors import SafetensorError, safe_open
-from transformers.utils import cached_file
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers.utils import find_adapter_config_file
 
-from diagevo.base.errors import causes_of
+from diagevo.base.errors import DiagevoError, InputError, causes_of
+from diagevo.models.loading import load_config, load_format
 from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
-from diagevo.recipe.models import Pretrained
+from diagevo.recipe.models import LanguageModel, Pretrained
 
 # The first that is among an error's causes explains it.
 _EXPLANATIONS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...], str], ...] = (
@@ -34,10 +38,30 @@ _EXPLANATIONS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...]
 )
 
 
-def why_unavailable(error: BaseException) -> str:
-    causes = list(causes_of(error))
-    found = (text for kinds, text in _EXPLANATIONS if any(isinstance(cause, kinds) for cause in causes))
-    return next(found, " ".join(str(error).split()).rstrip("."))
+@contextmanager
+def explaining_load_errors(key: str, model: Pretrained) -> Iterator[None]:
+    """Turn a failure to get the model into one line that names its recipe key and the cause."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (OSError, ValueError, DiagevoError, httpx.HTTPError, SafetensorError) as error:
+        causes = list(causes_of(error))
+        found = (text for kinds, text in _EXPLANATIONS if any(isinstance(cause, kinds) for cause in causes))
+        reason = next(found, " ".join(str(error).split()).rstrip("."))
+        raise InputError(f"{key} = {model.name!r} cannot be loaded: {reason}.") from error
+
+
+def check_language_model(key: str, model: LanguageModel) -> None:
+    with explaining_load_errors(key, model):
+        model_file(model, "config.json")  # the Hub's own error says more than what transformers makes of it
+        if find_adapter_config_file(model.name, revision=model.revision):
+            raise ValueError("it is a PEFT adapter. Merge it into its base model and name the result")
+        config = load_config(model)
+        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+            raise ValueError(f"{config.model_type} is not a causal language model")
+        check_weights(model)
+        load_format(model)
 
 
 def model_file(model: Pretrained, name: str) -> Path | None:
@@ -52,15 +76,11 @@ def model_file(model: Pretrained, name: str) -> Path | None:
 
 def check_weights(model: Pretrained) -> None:
     """Downloads them now: a diagnostician is first needed hours into the run."""
-    # This knows, also offline, that a repository has no index.
-    index = cached_file(
-        model.name,
-        INDEX,
-        revision=model.revision,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
-    names = shard_names(Path(index)) if index else []
+    try:
+        index = model_file(model, INDEX)
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError):
+        index = None  # the cache may hold unsharded weights. If it does not, asking for them raises the same error.
+    names = shard_names(index) if index else []
     for name in names or [UNSHARDED]:
         if (path := model_file(model, name)) is None:
             raise ValueError(f"its shard {name} is missing" if names else "no weights in safetensors format were found")

@@ -21,7 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _FAILURES_TO_GIVE_UP = 16  # in a row: the endpoint is down, and each call would wait through its retries
-_BEARABLE_FAILURE_SHARE = 0.25
+_MAX_FAILURE_SHARE = 0.25
 _TEXTS_PER_CALL = 32
 # A server that cannot hold a reply to its schema leaves the model free to think first, or to fence its JSON.
 _WRAPPED_JSON = re.compile(r"\s*(?:<think>.*?</think>)?\s*(?:```(?:json)?)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
@@ -103,10 +103,9 @@ class EndpointSampler:
         results = self.endpoint.each(lambda prompt: self._complete(prompt, sampling), repeated, self._label)
         self._calls += len(results)
         failed = self.endpoint.faults.total()
-        if self.endpoint.is_down or failed > _BEARABLE_FAILURE_SHARE * self._calls:
-            raise DiagevoError(
-                f"{failed} of {self._calls} calls to {self.endpoint.name} failed: {self.endpoint.causes()}"
-            )
+        if self.endpoint.is_down or failed > _MAX_FAILURE_SHARE * self._calls:
+            causes = self.endpoint.causes()
+            raise DiagevoError(f"{failed} of {self._calls} calls to {self.endpoint.name} failed: {causes}")
         completions = []
         for completion, prompt_tokens, tokens in (result or (Completion("", "failed"), 0, 0) for result in results):
             self._usage.add(prompt_tokens, tokens, completion.finish)

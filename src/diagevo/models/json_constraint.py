@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
-from llguidance.hf import from_tokenizer
 
 from diagevo.base.errors import DiagevoError
 
@@ -32,8 +31,3 @@ class JsonConstraint:
         """Take the next token and return whether the reply has ended. One that ends in error fails to parse later."""
         self._matcher.consume_token(token)
         return self._matcher.is_stopped()
-
-
-def read_vocabulary(tokenizer: Any) -> LLTokenizer:
-    """Slow (about a second): keep the result."""
-    return from_tokenizer(tokenizer)

@@ -72,13 +72,15 @@ def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:
 @contextmanager
 def unsharded() -> Iterator[None]:
     """Under FSDP or ZeRO-3, transformers would load only this rank's part of a model, or no weights at all."""
+    # transformers can set and unset its DeepSpeed configuration, but has no public way to get it for setting it again.
     config, setting = deepspeed._hf_deepspeed_config_weak_ref, os.environ.pop(_FSDP_LOADING, None)
     deepspeed._hf_deepspeed_config_weak_ref = None
     try:
         yield
     finally:
         deepspeed._hf_deepspeed_config_weak_ref = config
-        os.environ.update({} if setting is None else {_FSDP_LOADING: setting})
+        if setting is not None:
+            os.environ[_FSDP_LOADING] = setting
 
 
 def weights_folder(settings: Pretrained) -> Path:
@@ -88,13 +90,13 @@ def weights_folder(settings: Pretrained) -> Path:
     return Path(snapshot_download(settings.name, revision=settings.revision, **patterns))
 
 
-def _config(settings: Pretrained) -> Any:
+def load_config(settings: Pretrained) -> Any:
     return AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
 
 
 def usable_context(settings: Pretrained, limit: int | None = None) -> int | None:
     """The model's context in tokens, or the user's `limit` if that is shorter."""
-    own = getattr(_config(settings).get_text_config(), "max_position_embeddings", None)
+    own = getattr(load_config(settings).get_text_config(), "max_position_embeddings", None)
     return min(filter(None, (own, limit)), default=None)
 
 
@@ -102,7 +104,7 @@ def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
     try:
         return GenerationConfig.from_pretrained(settings.name, revision=settings.revision).eos_token_id
     except OSError:  # it has no generation_config.json
-        return _config(settings).get_text_config().eos_token_id
+        return load_config(settings).get_text_config().eos_token_id
 
 
 def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_bf16: bool = False) -> None:
@@ -113,9 +115,9 @@ def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_
     else:
         model = load_model(settings, checkpoint, dtype)
     model.save_pretrained(destination)
-    has_tokenizer = (checkpoint / "tokenizer_config.json").exists()  # then the base model need not be in reach
-    words = settings.model_copy(update={"name": str(checkpoint), "revision": None}) if has_tokenizer else settings
-    load_format(words).tokenizer.save_pretrained(destination)
+    if (checkpoint / "tokenizer_config.json").exists():  # then the base model need not be in reach
+        settings = settings.model_copy(update={"name": str(checkpoint), "revision": None})
+    load_format(settings).tokenizer.save_pretrained(destination)
 
 
 def quiet_loading() -> None:

@@ -41,9 +41,8 @@ def _sample_share(
     sampler = _loaded[name]
     sampler.usage = Usage()
     # Contiguous, so that the responses to one question share their prompt's computation.
-    start, end = (
-        len(prompts) * rank // distributed.world_size() for rank in (distributed.rank(), distributed.rank() + 1)
-    )
+    rank, ranks = distributed.rank(), distributed.world_size()
+    start, end = len(prompts) * rank // ranks, len(prompts) * (rank + 1) // ranks
     return sampler.sample(prompts[start:end], sampling, n), sampler.usage
 
 

@@ -14,21 +14,6 @@ from safetensors import SafetensorError, safe_open
 from diagevo.recipe.models import Pretrained
 
 INDEX, UNSHARDED = "model.safetensors.index.json", "model.safetensors"
-
-
-def shard_names(index: Path) -> list[str]:
-    """Raises ValueError if the index is damaged, or names a pickle or a file outside the model's folder."""
-    try:
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        paths = [Path(name) for name in names]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise ValueError(f"{index} is damaged") from None
-    for name, path in zip(names, paths, strict=True):
-        if path.is_absolute() or ".." in path.parts or not name.endswith(".safetensors"):
-            raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
-    return names
-
-
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
 _COUNTED = "counted in its weight files"
 
@@ -78,14 +63,29 @@ KNOWN_SHAPES = {
 }
 
 
+def shard_names(index: Path) -> list[str]:
+    """Raises ValueError if the index is damaged, or names a pickle or a file outside the model's folder."""
+    try:
+        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        paths = [Path(name) for name in names]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ValueError(f"{index} is damaged") from None
+    for name, path in zip(names, paths, strict=True):
+        if path.is_absolute() or ".." in path.parts or not name.endswith(".safetensors"):
+            raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
+    return names
+
+
+def weight_names(folder: Path) -> list[str]:
+    return shard_names(folder / INDEX) if (folder / INDEX).exists() else [UNSHARDED]
+
+
 def count_parameters(model: Pretrained) -> tuple[int, str] | None:
     """The count and where it comes from: the headers of weights that are on this machine, or else the name."""
     folder = _local_folder(model)
-    try:
-        if folder and (counted := sum(map(_parameters_in, _weight_files(folder)))):
+    with suppress(OSError, ValueError, SafetensorError):  # after an unfinished download, the source says what was used
+        if folder and (counted := sum(_parameters_in(folder / name) for name in weight_names(folder))):
             return counted, _COUNTED
-    except (OSError, ValueError, SafetensorError):
-        pass  # a download that is not whole; the message below says that the name was used
     if known := known_shape(model):
         return known.parameters, "from its published shape"
     if size := _SIZE_IN_NAME.search(Path(model.name).name.replace("_", "-")):
@@ -103,10 +103,6 @@ def _local_folder(model: Pretrained) -> Path | None:
     return Path(config).parent if isinstance(config, str) else None
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    return [folder / name for name in (shard_names(folder / INDEX) if (folder / INDEX).exists() else [UNSHARDED])]
-
-
 def _parameters_in(path: Path) -> int:
     with safe_open(path, framework="numpy") as weights:
         return sum(math.prod(weights.get_slice(name).get_shape()) for name in weights.keys())  # noqa: SIM118
@@ -118,7 +114,7 @@ def shape_of(model: Pretrained) -> Shape | None:
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # loading it will say what is wrong
         if folder:
             config = json.loads((folder / "config.json").read_bytes())
-            shape = _configured(config.get("text_config") or config)
+            shape = _shape_from_config(config.get("text_config") or config)
             return replace(shape, counted=counted[0]) if counted and counted[1] == _COUNTED else shape
     if known := known_shape(model):
         return known
@@ -129,7 +125,7 @@ def shape_of(model: Pretrained) -> Shape | None:
     return Shape(max(width // 100, 1), width, 3 * width, width, width // 4, 128_000, counted=counted[0])
 
 
-def _configured(config: dict[str, Any]) -> Shape:
+def _shape_from_config(config: dict[str, Any]) -> Shape:
     width, heads = config["hidden_size"], config["num_attention_heads"]
     head_width = config.get("head_dim") or width // heads
     return Shape(

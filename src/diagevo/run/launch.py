@@ -76,11 +76,11 @@ def _lead_or_follow(recipe: Recipe, root: Path, work: Callable[[], None]) -> Non
             say(f"Running on {distributed.world_size()} processes.")
             work()
             with progress_expected():
-                distributed.dismiss()
+                distributed.stop_serving()
         else:
             import_module("diagevo.training.grpo")  # now, while the leader imports the same
             quiet_loading()
-            distributed.follow()
+            distributed.serve_calls()
 
 
 def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:

@@ -1,33 +1,22 @@
 """Finds, before any training, what would otherwise stop a run hours in."""
 
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-import httpx
-from safetensors import SafetensorError
-from transformers import AutoConfig
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
-from transformers.utils import (
-    cached_file,
-    find_adapter_config_file,
-)
-
 from diagevo.base.console import say, warn
-from diagevo.base.errors import DiagevoError, InputError
+from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.prompts import place_schema
 from diagevo.method.records import Usage
-from diagevo.models.checks import check_weights, model_file, why_unavailable
+from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors, model_file
 from diagevo.models.embedding import load_embedder
 from diagevo.models.loading import device, load_format, quiet_loading, usable_context
 from diagevo.models.processes import distributed
 from diagevo.models.sizes import known_shape
 from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle, vllm_use
-from diagevo.recipe.models import LanguageModel, Pretrained
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import RunDirectory
 
@@ -42,7 +31,7 @@ def check(recipe: Recipe) -> None:
         raise InputError(uneven[0])
     check_language_model("model.name", recipe.model)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
-        cached_file(recipe.model.name, "README.md", revision=recipe.model.revision)
+        model_file(recipe.model, "README.md")
     recipe.answers.grader()
     if recipe.memory.enabled and not recipe.start.curriculum:  # with that, only the solver is trained
         check_diagnosis(recipe)
@@ -50,12 +39,14 @@ def check(recipe: Recipe) -> None:
 
 def fetch_shapes(recipe: Recipe) -> None:
     """The models' configurations, which say how much memory they take."""
-    device(recipe.runtime)  # a missing GPU is the better message
+    device(recipe.runtime)  # a missing GPU is a better message than a lack of memory
     for key, model in recipe.loaded_models.items():
-        with _naming(f"{key}.name", model):
-            if key != "embedder" and Path(model.name).is_dir():
-                check_weights(model)  # and so is a folder without weights
-            elif key != "embedder" and not known_shape(model):
+        if key == "embedder":
+            continue
+        with explaining_load_errors(f"{key}.name", model):
+            if Path(model.name).is_dir():
+                check_weights(model)  # missing weights are a better message than a lack of memory
+            elif not known_shape(model):
                 model_file(model, "config.json")
 
 
@@ -65,7 +56,7 @@ def check_diagnosis(recipe: Recipe) -> None:
         _check_served_diagnostician(recipe)
     else:
         check_language_model("diagnostician.name", recipe.diagnostician)
-    with _naming("embedder.name", recipe.embedder):
+    with explaining_load_errors("embedder.name", recipe.embedder):
         load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
 
 
@@ -79,7 +70,7 @@ def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:
     if not (use := vllm_use(runtime, device(runtime), wanted, is_trained_model=True)):
         return False
     say("Checking that vLLM samples from the weights that it is handed.")
-    with _naming("model.name", recipe.model) if use.on_users_server else nullcontext():
+    with explaining_load_errors("model.name", recipe.model) if use.on_users_server else nullcontext():
         fault = hand_over_fault(recipe, use, run.root / ".hand-over", _context_needed(recipe))
     if fault and use.on_users_server:
         raise InputError(
@@ -109,7 +100,7 @@ def _check_served_diagnostician(recipe: Recipe) -> None:
     assert settings.endpoint
     sampler = EndpointSampler(Endpoint(settings.endpoint, settings.name), Usage(), "diagnostician")
     diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
-    with _naming("diagnostician.name", settings):
+    with explaining_load_errors("diagnostician.name", settings):
         request = place_schema([]), {"cause": "Find a common denominator before adding two fractions", "nodes": "none"}
         [reply] = diagnostician.ask("place", [request])
     if reply.content is None:
@@ -118,25 +109,3 @@ def _check_served_diagnostician(recipe: Recipe) -> None:
             f"{reply.text[:200]!r}. Such replies are left out. Use a server with structured output, or raise "
             "diagnostician.max_completion_tokens."
         )
-
-
-def check_language_model(key: str, settings: LanguageModel) -> None:
-    with _naming(key, settings):
-        model_file(settings, "config.json")  # the Hub's own error says more than what transformers makes of it
-        if find_adapter_config_file(settings.name, revision=settings.revision):
-            raise ValueError("it is a PEFT adapter. Merge it into its base model and name the result")
-        config = AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
-        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
-            raise ValueError(f"{config.model_type} is not a causal language model")
-        check_weights(settings)
-        load_format(settings)
-
-
-@contextmanager
-def _naming(key: str, settings: Pretrained) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (OSError, ValueError, DiagevoError, httpx.HTTPError, SafetensorError) as error:
-        raise InputError(f"{key} = {settings.name!r} cannot be loaded: {why_unavailable(error)}.") from error

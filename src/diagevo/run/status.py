@@ -16,7 +16,7 @@ from diagevo.store.schedule import Schedule, present_records
 
 # Of a round's time in the paper. They stand in for the stages that this run has not timed yet.
 _PAPER_SHARES = {"train_challenger": 27.1, "generate": 10.9, "vote": 30.3, "train_solver": 25.9, "diagnose": 5.7}
-_LEAST_TELLING_SHARE = 0.05  # of a stage; before that, its time is mostly the loading of models
+_MIN_SHARE_FOR_PACE = 0.05  # of a stage; before that, its time is mostly the loading of models
 _HEARTBEAT_SECONDS = 600
 
 
@@ -83,7 +83,7 @@ def _estimate(status: Status, left: Sequence[str], timed: Mapping[str, float], c
         spent = max(0.0, time.time() - current.started)
         status.elapsed_seconds = round(status.elapsed_seconds + spent, 2)
         whole = timed.get(current.stage)
-        if status.progress and status.progress >= _LEAST_TELLING_SHARE:
+        if status.progress and status.progress >= _MIN_SHARE_FOR_PACE:
             by_pace = (current.updated - current.started) / status.progress
             whole = by_pace if whole is None else status.progress * by_pace + (1 - status.progress) * whole
         if whole is not None:

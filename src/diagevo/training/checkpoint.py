@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 import xxhash
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch.distributed.tensor import DTensor
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import NewerFormatError, flush_to_disk, read_json, write_json
+from diagevo.base.files import NewerFormatError, flush_to_disk, read_record, write_json
 from diagevo.method.records import Usage
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import note_progress
@@ -106,6 +106,7 @@ class TrainingCheckpoint:
 
     def __init__(self, job: Training, unfinished: Unfinished, sharding: str) -> None:
         self._job, self._unfinished, self._is_sharded = job, unfinished, bool(sharding)
+        self._has_files = self._is_sharded or distributed.rank() == 0
         layout = sharding and [sharding, distributed.world_size()]
         self._key = digest(unfinished.settings, unfinished.inputs, len(job.prompts), job.updates, layout)
         self._started = time.monotonic()
@@ -121,14 +122,14 @@ class TrainingCheckpoint:
     def _find(self) -> _Record | None:
         path, record, fault = self._unfinished.folder / _RECORD, None, None
         try:
-            record = _Record.model_validate(read_json(path)) if path.exists() else None
+            record = read_record(path, _Record, "is damaged")
         except NewerFormatError:
             raise
-        except (InputError, ValidationError):
+        except InputError:
             fault = f"{path} is damaged"
         if record and record.key != self._key:
             fault = "its checkpoint was made with other settings or inputs, or on another number of processes"
-        elif record and (self._is_sharded or distributed.rank() == 0):
+        elif record and self._has_files:
             fault = next(self._faults(record), None)
         if fault := next(filter(None, distributed.gather(fault)), None):
             if distributed.rank() == 0:
@@ -161,7 +162,7 @@ class TrainingCheckpoint:
     def save(self, state: OptimizerState, updates: list[dict[str, float]]) -> None:
         folder, files = self._folder(len(updates)), {}
         folder.mkdir(parents=True, exist_ok=True)
-        for number, part in enumerate(_parts(state.tensors()) if self._is_sharded or distributed.rank() == 0 else ()):
+        for number, part in enumerate(_parts(state.tensors()) if self._has_files else ()):
             save_file(part, path := folder / f"rank-{distributed.rank()}-{number}.safetensors")
             flush_to_disk(path)
             files[path.name] = _hash(path)

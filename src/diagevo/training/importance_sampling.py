@@ -25,6 +25,7 @@ class CorrectedGRPOTrainer(PackedGRPOTrainer):
             self.vllm_importance_sampling_correction = True
             self.vllm_importance_sampling_clip_min = self.vllm_importance_sampling_clip_max = 1.0
 
+    # TRL has no public hook for this method or the next, and corrects only for an engine that it runs itself.
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         batch = super()._generate_and_score_completions(inputs)
         if _SAMPLED in batch and self.temperature != 1:

@@ -79,7 +79,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
             "gradient_accumulation_kwargs": {"sync_each_batch": distributed.launched_sharding() == "FSDP"}
         },
         "ddp_find_unused_parameters": False,
-        "ddp_timeout": int(distributed.PATIENCE.total_seconds()),
+        "ddp_timeout": int(distributed.TIMEOUT.total_seconds()),
         "dataloader_pin_memory": False,
         "use_cache": True,  # the trainer writes this into the config that is saved with the model
         "trust_remote_code": False,

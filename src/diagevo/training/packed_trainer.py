@@ -56,6 +56,7 @@ def _ancestors(parents: list[int]) -> torch.Tensor:
 
 
 class PackedGRPOTrainer(GRPOTrainer):
+    # TRL has no public hook for the way that log-probabilities are computed.
     def _get_per_token_logps_and_entropies(
         self,
         model: Any,

@@ -37,7 +37,7 @@ _SCALES = (1, 3, 7, 1, 40, 3, -2, 0, 0)
 _POINTS_TO_CONFIRM = 3
 
 
-class _Parser(_Latex2Sympy):
+class _Parser(_Latex2Sympy):  # the library has no public class, and no option for these changes
     def parse_number(self, text: str) -> Any:
         return sympy.Rational(text)  # exact, and without SymPy's eval
 

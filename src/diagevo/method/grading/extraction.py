@@ -11,11 +11,11 @@ _BOX = re.compile(
 )
 _MATH_MODE = r"(?:\s|\$|\\[()\[\],; ]|\\q?quad)*"
 # What stands between the boxes of one answer in parts: "\boxed{2} or x = \boxed{3}".
-_JOINT = re.compile(
+_SEPARATOR = re.compile(
     rf"{_MATH_MODE}(?:,{_MATH_MODE})?(?:,|and|or|\\text\{{\s*(?:and|or)\s*\}}){_MATH_MODE}(?P<name>\w+\s*=\s*)?"
 )
 _NAME_BEFORE = re.compile(r"\b\w+\s*=\s*\Z")
-_MAX_JOINT_CHARACTERS, _MAX_PARTS = 60, 50
+_MAX_SEPARATOR_CHARACTERS, _MAX_PARTS = 60, 50
 # The two conventions of GSM8K. A number must follow, because "####" also starts a heading.
 _CLOSING_LINE = re.compile(r"(?:A:|####)\s*([-$€£]{0,2}\.?\d(?![.):] ).{0,80})")
 _NO_ANSWER = {"", "none", "null", "n/a", "?", ".", "\\dots"}
@@ -63,9 +63,10 @@ def final_box(response: str) -> str | None:
         if (found := _content(box)) is None:
             break
         content, end = found
-        if parts and not (0 <= following - end <= _MAX_JOINT_CHARACTERS and _JOINT.fullmatch(response, end, following)):
+        is_near = 0 <= following - end <= _MAX_SEPARATOR_CHARACTERS
+        if parts and not (is_near and _SEPARATOR.fullmatch(response, end, following)):
             break
-        name = _NAME_BEFORE.search(response[max(0, box.start() - _MAX_JOINT_CHARACTERS) : box.start()])
+        name = _NAME_BEFORE.search(response[max(0, box.start() - _MAX_SEPARATOR_CHARACTERS) : box.start()])
         parts.insert(0, (name[0] if name else "", content))
         following = box.start()
     if len({name.rstrip("= ") for name, _ in parts}) > 1 and all(name for name, _ in parts):

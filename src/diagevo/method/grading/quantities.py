@@ -10,26 +10,7 @@ from diagevo.method.grading.syntax import split
 from diagevo.method.grading.units import DEGREES, PERCENT, RADIANS, Unit, looks_like_word, same_unit, split_unit
 
 _CLOCK = re.compile(r"(?i)([01]?\d|2[0-4])(?::([0-5]\d)|(?=.*m))(?:([ap])\.?m\.?)?")
-_SHORT_WORDS = {
-    "am",
-    "an",
-    "as",
-    "at",
-    "be",
-    "by",
-    "do",
-    "go",
-    "he",
-    "if",
-    "in",
-    "is",
-    "it",
-    "no",
-    "of",
-    "on",
-    "to",
-    "up",
-}
+_SHORT_WORD = re.compile("am|an|as|at|be|by|do|go|he|if|in|is|it|no|of|on|to|up")
 _SYNONYMS = {
     **dict.fromkeys(("no solution", "no solutions", "empty set"), r"\emptyset"),
     **dict.fromkeys(("infinitely many", "infinite"), r"\infty"),
@@ -87,7 +68,7 @@ def _is_prose(text: str) -> bool:
     return (
         any(looks_like_word(run) or not run.isascii() for run in runs)
         or bool(re.search(rf"{TEXT_MARK}\w\w", text))
-        or unmarked(text).casefold() in _SHORT_WORDS
+        or bool(_SHORT_WORD.fullmatch(unmarked(text).casefold()))
     )
 
 

@@ -31,7 +31,7 @@ _INTEGER_PARAMETER = re.compile(
 _QUANTIFIER = rf"{_phrase('for (?:all|any|every)')}|\\forall"
 _QUANTIFIED = re.compile(rf", ?(?={_QUANTIFIER})")
 _SIGN = rf"[=<>]|\\(?:le|ge|ne|approx){_END}"
-_TURNED = {">": "<", r"\ge": r"\le"}
+_REVERSED = {">": "<", r"\ge": r"\le"}
 _SYMBOL = rf"(?:\\(?!(?:pi|infty|{FUNCTIONS}){_END})[a-zA-Z]+|[a-zA-Z])(?:_(?:\w|\{{[^=]*?\}}))?'*"
 _VARIABLE = re.compile(_SYMBOL)
 _NAME = re.compile(
@@ -50,17 +50,18 @@ def read(text: str) -> Form:
         text = text[filler.end() :]
     readers = (
         _choice,
-        _declared,
-        _several,
+        _with_integer_parameter,
+        _list_of_answers,
         _qualified,
         _membership,
         _relation,
         _labelled,
-        _combined,
+        _set_operation,
         _matrix,
         _bracketed,
+        _plus_minus,
     )
-    return next((form for reader in (*readers, _both_signs) if (form := reader(text)) is not None), text)
+    return next((form for reader in readers if (form := reader(text)) is not None), text)
 
 
 def _choice(text: str) -> Form | None:
@@ -72,13 +73,13 @@ def _choice(text: str) -> Form | None:
     return Choice(letter.upper(), read(text.partition(" ")[2]) if match["content"] else None)
 
 
-def _declared(text: str) -> Form | None:
+def _with_integer_parameter(text: str) -> Form | None:
     """That k is an integer goes without saying."""
     match = _INTEGER_PARAMETER.search(text)
     return read(text[: match.start()]) if match and match.start() > 0 and text[match.start() - 1] != "(" else None
 
 
-def _several(text: str) -> Form | None:
+def _list_of_answers(text: str) -> Form | None:
     text = _QUANTIFIED.sub(" ", text)
     either, both = rf",? ?{_phrase('or')}|\\(?:lor|vee){_END}", rf",? ?{_phrase('and')}|\\(?:land|wedge){_END}|,|&"
     for pattern in (";", either, both):
@@ -143,8 +144,8 @@ def _relation(text: str) -> Form | None:
     if signs[-1] == r"\approx" and not _names(sides[-2]):  # the exact value stands before its approximation
         return read(text[: text.rindex(r"\approx")])
     signs = ["=" if sign == r"\approx" else sign for sign in signs]
-    if all(sign in _TURNED for sign in signs):
-        relation = Relation(tuple(_TURNED[sign] for sign in reversed(signs)), tuple(reversed(sides)))
+    if all(sign in _REVERSED for sign in signs):
+        relation = Relation(tuple(_REVERSED[sign] for sign in reversed(signs)), tuple(reversed(sides)))
     else:
         relation = Relation(tuple(signs), tuple(sides))
     if set(signs) == {"="}:
@@ -189,7 +190,7 @@ def _labelled(text: str) -> Form | None:
     return Ordered(":", tuple(parts)) if len(parts) > 2 else None
 
 
-def _combined(text: str) -> Form | None:
+def _set_operation(text: str) -> Form | None:
     if _REALS.fullmatch(unmarked(text)):
         return ranges.REALS
     parts, _ = split(rf"\\cup{_END}", text)
@@ -249,7 +250,7 @@ def _expanded(form: Form) -> tuple[Form, ...]:
     return ranges.members(form) if _is_list(form) else (form,)
 
 
-def _both_signs(text: str) -> Form | None:
+def _plus_minus(text: str) -> Form | None:
     """With two of them, it is open whether there are two values or four."""
     if len(re.findall(rf"\\(?:pm|mp){_END}", text)) != 1:
         return None

@@ -1,6 +1,7 @@
 """The token loop. Unlike `generate`, it reads a shared prefix once and stops computing a row that has finished."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from diagevo.base.errors import SettingsError
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.local.kv_cache import PrefixCache, keeps_plain_states, stack_rows
-from diagevo.models.local.shared_attention import SharedBatch, can_share
+from diagevo.models.local.shared_attention import SharedBatch, can_share, shared_attention
 from diagevo.models.sampler import Row
 
 _BLOCK = 256
@@ -42,9 +43,9 @@ class Decoder:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._can_share = can_share(model)
-        self.forget()
+        self.clear_prefixes()
 
-    def forget(self) -> None:
+    def clear_prefixes(self) -> None:
         """The prompts that were read so far."""
         self._prefixes = PrefixCache(self._model) if keeps_plain_states(self._model) else None
 
@@ -63,21 +64,18 @@ class Decoder:
         """
         live, device = list(rows), self._model.device
         batch, logits = self._read_prompts([row.prompt for row in live])
-        while True:
-            for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
-                _extend(row, scores, sampling, stops, constraints.get(id(row)))
-            # A token is a share of its row, and a row that ends early gives up the rest. Counting only finished rows
-            # would leave the bar at zero for most of a batch.
-            on_progress(
-                sum((row.max_tokens - len(row.tokens) + 1 if row.finish else 1) / row.max_tokens for row in live)
-            )
-            kept = _fill_gaps([row.finish is None for row in live])
-            if not kept:
-                return
-            if len(kept) < len(live):
-                batch.keep(torch.tensor(kept, device=device))
-                live = [live[position] for position in kept]
-            logits = batch.step(torch.tensor([row.tokens[-1:] for row in live], device=device))
+        with shared_attention(self._model) if self._can_share else nullcontext():
+            while True:
+                for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
+                    _extend(row, scores, sampling, stops, constraints.get(id(row)))
+                on_progress(sum(map(_progress_of_step, live)))
+                kept = _fill_gaps([row.finish is None for row in live])
+                if not kept:
+                    return
+                if len(kept) < len(live):
+                    batch.keep(torch.tensor(kept, device=device))
+                    live = [live[position] for position in kept]
+                logits = batch.step(torch.tensor([row.tokens[-1:] for row in live], device=device))
 
     def _read_prompts(self, prompts: Sequence[tuple[int, ...]]) -> "tuple[SharedBatch | _StockBatch, torch.Tensor]":
         if self._prefixes is None:
@@ -98,9 +96,8 @@ class _StockBatch:
 
     def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], cache: DynamicCache) -> None:
         self._model, self._cache, width = model, cache, max(map(len, prompts))
-        self._mask = torch.tensor(
-            [[0] * (width - len(each)) + [1] * len(each) for each in prompts], device=model.device
-        )
+        mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        self._mask = torch.tensor(mask, device=model.device)
 
     def keep(self, order: torch.Tensor) -> None:
         self._cache.reorder_cache(order)
@@ -132,6 +129,12 @@ def _extend(
         row.finish = "stop"
     elif len(row.tokens) >= row.max_tokens:
         row.finish = "length"
+
+
+def _progress_of_step(row: Row) -> float:
+    """Count each token as a share of its row, because whole rows would leave the bar at zero for most of a batch."""
+    tokens = row.max_tokens - len(row.tokens) + 1 if row.finish else 1  # a row that ends early adds all the rest
+    return tokens / row.max_tokens
 
 
 def _fill_gaps(alive: Sequence[bool]) -> list[int]:

@@ -25,7 +25,7 @@ def keeps_plain_states(model: Any) -> bool:
 def attends_by_mask_alone(model: Any) -> bool:
     """False for sliding windows, recurrent layers and position biases, which depend on how the tokens are laid out."""
     return (
-        model.config._attn_implementation == "sdpa"
+        model.config._attn_implementation == "sdpa"  # transformers has a public setter for this, but no getter
         and model.is_backend_compatible()
         and cache_layer_types(model) <= {DynamicLayer}
     )

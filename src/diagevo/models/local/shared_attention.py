@@ -4,7 +4,8 @@ A row attends to three segments: the start that all prompts of the batch share, 
 tokens. Stock attention copies the first two for each row and each query head, which takes most of a step on a CPU.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -82,15 +83,12 @@ class SharedBatch:
         self._positions = self._positions[order]
 
     def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Return the logits that follow one more token in each row. Call this inside `shared_attention`."""
         if self._written == self._own[0][0].shape[2]:
             for pair in self._own:
                 pair[:] = (torch.nn.functional.pad(states, (0, 0, 0, GROWTH_TOKENS)) for states in pair)
-        config, positions = self._model.config, self._positions + self._written
-        stock, config._attn_implementation = config._attn_implementation, _NAME
-        try:
-            output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
-        finally:
-            config._attn_implementation = stock
+        positions = self._positions + self._written
+        output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
         self._written += 1
         return output.logits[:, -1]
 
@@ -119,6 +117,16 @@ def _attention(
 AttentionInterface.register(_NAME, _attention)
 
 
+@contextmanager
+def shared_attention(model: Any) -> Iterator[None]:
+    decoder = model.get_decoder()
+    decoder.set_attn_implementation(_NAME)
+    try:
+        yield
+    finally:
+        decoder.set_attn_implementation("sdpa")  # `can_share` admits no other
+
+
 @torch.no_grad()
 def can_share(model: Any) -> bool:
     """Tries one step both ways, since some architectures cache other states than they attend to."""
@@ -128,7 +136,8 @@ def can_share(model: Any) -> bool:
     expected = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1].float()
     states = [(layer.keys[:, :, :3], layer.values[:, :, :3]) for layer in cache.layers]
     try:
-        found = SharedBatch(model, [(5, 6, 7)], {(5, 6, 7): states}).step(tokens[:, 3:])[0].float()
+        with shared_attention(model):
+            found = SharedBatch(model, [(5, 6, 7)], {(5, 6, 7): states}).step(tokens[:, 3:])[0].float()
     except (RuntimeError, LookupError, TypeError, AttributeError):
         return False
     is_exact = states[0][1].dtype == torch.float32

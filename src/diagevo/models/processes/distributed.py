@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # A rank may wait for as long as a stage takes. One that dies closes its connections, which ends the wait at once,
 # and one that hangs is for the watchdog.
-PATIENCE = timedelta(days=30)
+TIMEOUT = timedelta(days=30)
 _group: Any = None  # on gloo, so that a waiting rank keeps no kernel spinning on its GPU
 
 
@@ -61,8 +61,8 @@ def joined(device: str) -> Iterator[None]:
     if is_ours:
         # As accelerate would choose: FSDP gathers a checkpoint in main memory.
         on_gpu = "cuda:nccl,cpu:gloo" if launched_sharding() == "FSDP" else "nccl"
-        distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=PATIENCE)
-    _group = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=TIMEOUT)
+    _group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
     try:
         yield
     finally:
@@ -95,11 +95,11 @@ def everywhere(function: Callable[..., T], *arguments: Any) -> list[T]:
     return gather(function(*arguments))
 
 
-def follow() -> None:
-    """For the others: serves `everywhere` until the leader calls `dismiss`."""
-    while order := gather(None)[0]:
-        gather(order())
+def serve_calls() -> None:
+    """For the others: serves `everywhere` until the leader calls `stop_serving`."""
+    while call := gather(None)[0]:
+        gather(call())
 
 
-def dismiss() -> None:
+def stop_serving() -> None:
     gather(None)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from diagevo.base.console import watching
 
-_LOOKS = 20  # in the set time. They are counted in place of seconds, so that a suspended job is no stalled one.
+_CHECKS = 20  # in the set time. They are counted in place of seconds, so that a suspended job is no stalled one.
 
 
 @dataclass
@@ -46,7 +46,7 @@ def progress_expected() -> Iterator[None]:
 def watchdog(seconds: float | None, rank: int, log_dir: Path) -> Iterator[None]:
     finished = threading.Event()
     if seconds:
-        threading.Thread(target=_share, args=(seconds, rank, finished), daemon=True).start()
+        threading.Thread(target=_share_progress, args=(seconds, rank, finished), daemon=True).start()
         threading.Thread(target=_watch, args=(seconds, rank, log_dir, finished), daemon=True).start()
     try:
         with watching(note_progress):
@@ -55,13 +55,13 @@ def watchdog(seconds: float | None, rank: int, log_dir: Path) -> Iterator[None]:
         finished.set()
 
 
-def _share(seconds: float, rank: int, finished: threading.Event) -> None:
+def _share_progress(seconds: float, rank: int, finished: threading.Event) -> None:
     """In a thread of its own, because the store may be what hangs."""
     from torch.distributed import TCPStore
 
     with suppress(RuntimeError):  # the store's process has ended, and so the job is ending
         store, shared = TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])), 0
-        while not finished.wait(seconds / _LOOKS / 2):
+        while not finished.wait(seconds / _CHECKS / 2):
             if rank == 0 and not _progress.is_expected:
                 note_progress()
             own = _progress.own
@@ -69,13 +69,14 @@ def _share(seconds: float, rank: int, finished: threading.Event) -> None:
 
 
 def _watch(seconds: float, rank: int, log_dir: Path, finished: threading.Event) -> None:
-    seen, idle_looks = None, 0
-    while not finished.wait(seconds / _LOOKS):
+    seen, idle_checks = None, 0
+    while not finished.wait(seconds / _CHECKS):
         now = _progress.own, _progress.of_all
-        seen, idle_looks = now, (idle_looks + 1) * (now == seen)
-        if idle_looks == _LOOKS - 2:  # early, because the launcher ends all ranks as soon as the first has gone
+        idle_checks = idle_checks + 1 if now == seen else 0
+        seen = now
+        if idle_checks == _CHECKS - 2:  # early, because the launcher ends all ranks as soon as the first has gone
             _write_stacks(log_dir / f"stalled-{rank}.log")
-        if idle_looks == _LOOKS:
+        if idle_checks == _CHECKS:
             print(
                 f"diagevo: error: Process {rank} stops because no process has made progress for {seconds:g} seconds "
                 f"(runtime.stall_seconds). {log_dir}/stalled-*.log show where each was, and one without a file was "

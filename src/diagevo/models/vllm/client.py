@@ -12,6 +12,13 @@ from typing import Any
 
 import httpx
 import torch
+from tenacity import (
+    Retrying,
+    retry_if_exception_type,
+    retry_if_not_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+)
 
 from diagevo.base.console import say
 from diagevo.base.errors import DiagevoError
@@ -23,7 +30,8 @@ from diagevo.recipe.models import Pretrained
 from diagevo.recipe.schema import Runtime
 
 _UNKNOWN = Path("unknown")
-_ATTEMPTS = 4
+_CONNECTION_FAILED = retry_if_exception_type(httpx.TransportError) & retry_if_not_exception_type(httpx.TimeoutException)
+_BACKOFF = wait_exponential(multiplier=0.25)
 _TOKEN_COUNTERS = re.compile(r"^vllm:(?:prompt|generation)_tokens_total\b.*", re.MULTILINE)
 
 
@@ -35,7 +43,7 @@ class VllmClient:
         self._timeout = runtime.vllm.timeout_seconds
         self._server: LocalServer | None = None
         self._http: httpx.Client | None = None
-        self._whole: Path | None = _UNKNOWN  # the checkpoint whose weights it has; None is the model's own
+        self._weights: Path | None = _UNKNOWN  # the checkpoint whose weights it has; None is the model's own
         self._adapter: Path | None = None
         self._adapter_name: str | None = None
         self._is_asleep = False
@@ -43,17 +51,18 @@ class VllmClient:
         self._counters, self._last_progress = [""], time.monotonic()
 
     @cached_property
-    def _own_weights(self) -> Path:
+    def _base_weights(self) -> Path:
         return weights_folder(self.model)
 
     def start(self, checkpoint: Path | None) -> None:
         """Returns at once, so that several servers can load side by side."""
-        whole, adapter = _parts(checkpoint)
-        if self._http and not self.use.reloads and (whole, adapter) != (self._whole, self._adapter):
+        weights, adapter = _weights_and_adapter(checkpoint)
+        if self._http and not self.use.reloads and (weights, adapter) != (self._weights, self._adapter):
             self.close()
         if not (self._server or self.use.on_users_server):
             say(f"Starting vLLM for {checkpoint or self.model.name}.")
-            self._server, self._whole = LocalServer(self.model, whole, self.runtime, self.use, self._engine), whole
+            self._server = LocalServer(self.model, weights, self.runtime, self.use, self._engine)
+            self._weights = weights
 
     def connect(self) -> None:
         if self._http:
@@ -75,21 +84,22 @@ class VllmClient:
         if not server and self.model.name not in (served["id"], served.get("root")):
             raise DiagevoError(f"the server at runtime.vllm.url has {self._base_name}. Start it with this model.")
 
-    def _call(self, method: str, path: str, body: Any = None, attempts: int = _ATTEMPTS, **options: Any) -> Any:
-        if not (http := self._http):
-            raise DiagevoError("vLLM has been stopped.")
+    def _call(self, method: str, path: str, body: Any = None, attempts: int = 4, **options: Any) -> Any:
+        retrying = Retrying(retry=_CONNECTION_FAILED, stop=stop_after_attempt(attempts), wait=_BACKOFF, reraise=True)
         try:
-            response = http.request(method, path, json=body, **options)
+            response = retrying(self._send, method, path, json=body, **options)
         except httpx.TimeoutException:
             raise self._stalled(path) from None
         except httpx.TransportError as error:
-            if attempts > 1:
-                time.sleep(2 ** (_ATTEMPTS - attempts) / 4)
-                return self._call(method, path, body, attempts - 1, **options)
             raise self._failure(f"failed on {path} ({type(error).__name__}: {error})") from None
         if not response.is_success:
             raise self._failure(f"failed on {path} (HTTP {response.status_code}: {response.text[:300]})")
         return response
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        if not (http := self._http):  # another thread may close it between two attempts
+            raise DiagevoError("vLLM has been stopped.")
+        return http.request(method, path, **options)
 
     def _failure(self, what: str) -> DiagevoError:
         theirs = "See the log of the server at runtime.vllm.url. The manual shows how to start it."
@@ -99,7 +109,7 @@ class VllmClient:
         return self._failure(f"made no progress on {path} for {self._timeout:g} seconds (runtime.vllm.timeout_seconds)")
 
     @contextmanager
-    def holding(self, checkpoint: Path | None) -> Iterator[None]:
+    def serving(self, checkpoint: Path | None) -> Iterator[None]:
         """Beside a trainer, the server has the GPU's memory only in here."""
         self.start(checkpoint)
         self.connect()
@@ -109,7 +119,7 @@ class VllmClient:
         if self.use.beside_trainer and self.use.reloads:
             self._unload_adapter()
             self._call("POST", "/sleep?level=2")  # drops the weights, where level 1 would keep a copy in main memory
-            self._whole, self._is_asleep = _UNKNOWN, True
+            self._weights, self._is_asleep = _UNKNOWN, True
         elif self.use.beside_trainer and not is_cpu_build():
             self.close()
 
@@ -119,19 +129,19 @@ class VllmClient:
         distributed.barrier()  # nobody is still sampling from the old weights
         if distributed.rank() == 0:
             self._load(checkpoint)
-        held = self._whole, self._adapter, self._adapter_name
-        self._whole, self._adapter, self._adapter_name = distributed.gather(held)[0]
+        held = self._weights, self._adapter, self._adapter_name
+        self._weights, self._adapter, self._adapter_name = distributed.gather(held)[0]
 
     def _load(self, checkpoint: Path | None) -> None:
-        whole, adapter = _parts(checkpoint)
-        if (whole, adapter) == (self._whole, self._adapter):
+        weights, adapter = _weights_and_adapter(checkpoint)
+        if (weights, adapter) == (self._weights, self._adapter):
             return
         self._unload_adapter()
         if self._is_asleep:  # the cache wakes last, because loading needs room of its own
             torch.cuda.empty_cache()
             self._call("POST", "/wake_up?tags=weights")
-        if whole != self._whole:
-            self._whole, folder = _UNKNOWN, (whole or self._own_weights).resolve()
+        if weights != self._weights:
+            self._weights, folder = _UNKNOWN, (weights or self._base_weights).resolve()
             self._call("POST", "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}})
         if self._is_asleep:
             self._call("POST", "/wake_up")
@@ -142,7 +152,7 @@ class VllmClient:
             self._adapter, self._adapter_name = adapter, name
         if not self._call("POST", "/reset_prefix_cache?reset_running_requests=true").json()["success"]:
             raise DiagevoError("vLLM kept prompts that it read with other weights. Is anything else using the server?")
-        self._whole = whole
+        self._weights = weights
 
     def _unload_adapter(self, **options: Any) -> None:
         name, self._adapter, self._adapter_name = self._adapter_name, None, None
@@ -174,13 +184,13 @@ class VllmClient:
             with suppress(DiagevoError):  # this may follow the server's failure
                 self._unload_adapter(attempts=1, timeout=min(self._timeout, 10))
         http, server, self._http, self._server = self._http, self._server, None, None
-        self._whole, self._adapter, self._adapter_name, self._is_asleep = _UNKNOWN, None, None, False
+        self._weights, self._adapter, self._adapter_name, self._is_asleep = _UNKNOWN, None, None, False
         if server:
             server.stop()
         if http:
             http.close()
 
 
-def _parts(checkpoint: Path | None) -> tuple[Path | None, Path | None]:
+def _weights_and_adapter(checkpoint: Path | None) -> tuple[Path | None, Path | None]:
     """Its whole weights and its adapter."""
     return (None, checkpoint) if is_adapter(checkpoint) else (checkpoint, None)

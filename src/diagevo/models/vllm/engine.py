@@ -56,7 +56,7 @@ class VllmEngine:
             client.start(self._checkpoint)
         with ExitStack() as stack:
             for client in self.clients:
-                stack.enter_context(client.holding(self._checkpoint))
+                stack.enter_context(client.serving(self._checkpoint))
                 require_context(client, max(len(row.prompt) + row.max_tokens for row in rows))
             bar = stack.enter_context(progress(label, len(rows), "completion"))
             at_once = min(self._settings.concurrency * len(self.clients), len(rows))

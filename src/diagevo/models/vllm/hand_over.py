@@ -42,7 +42,7 @@ _TOLERANCE = 0.1
 _Variant = Callable[[], AbstractContextManager[Any]]  # in it, the model has other weights
 
 
-class _RefusalError(DiagevoError):
+class _EngineError(DiagevoError):
     """The engine started, and then failed."""
 
 
@@ -61,8 +61,8 @@ def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens:
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         change = _new_adapters(model, recipe, scratch) if recipe.lora else _new_weights(model, scratch)
-        sampled = _sampled(recipe, use, change.checkpoints, context_tokens)
-    except _RefusalError as error:
+        sampled = _sample_in_turn(recipe, use, change.checkpoints, context_tokens)
+    except _EngineError as error:
         if use.on_users_server:
             raise
         return f"fails when it is handed weights or put to sleep ({error})."
@@ -72,7 +72,7 @@ def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens:
     try:
         if device(recipe.runtime) == "cuda" and model.get_memory_footprint() < 0.8 * torch.cuda.mem_get_info()[0]:
             change.model.cuda()
-        return _judge(change, *sampled)
+        return _compare_with_transformers(change, *sampled)
     finally:
         change.model.to("meta")
         release_memory()
@@ -123,7 +123,7 @@ def _negated(weights: Sequence[torch.Tensor], stride: int) -> Iterator[None]:
     _negate(weights, stride)
 
 
-def _sampled(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_tokens: int) -> list[list[Row]]:
+def _sample_in_turn(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_tokens: int) -> list[list[Row]]:
     """A few completions from the model's own weights, from the last of the `changed`, and from its own again."""
     prompt_format = load_format(recipe.model)
     [client] = vllm_clients(recipe.model, recipe.runtime, replace(use, reloads=True))
@@ -140,7 +140,7 @@ def _sampled(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_toke
         try:
             engine.complete(rows, sampling, "checking vLLM")
         except DiagevoError as error:
-            raise _RefusalError(str(error)) from None
+            raise _EngineError(str(error)) from None
         return rows
 
     first, *_, last, back = (sample(checkpoint) for checkpoint in (None, *changed, None))
@@ -150,7 +150,7 @@ def _sampled(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_toke
     return [first, last, back]
 
 
-def _judge(change: _Change, first: list[Row], changed: list[Row], back: list[Row]) -> str | None:
+def _compare_with_transformers(change: _Change, first: list[Row], changed: list[Row], back: list[Row]) -> str | None:
     @torch.no_grad()
     def expected(rows: Sequence[Row], variant: _Variant) -> torch.Tensor:
         found = []

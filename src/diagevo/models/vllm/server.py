@@ -7,13 +7,14 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import torch
+from tenacity import RetryError, Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 
 from diagevo.base.errors import DiagevoError
 from diagevo.base.secrets import HIDDEN, for_logs, secret_flag_values
@@ -124,20 +125,21 @@ class LocalServer:
                             log.write(line)
 
     def wait_until_ready(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
         with httpx.Client(transport=httpx.HTTPTransport(uds=self.socket), timeout=1) as client:
-            while self._process.poll() is None:
-                with suppress(httpx.TransportError):  # it is still loading
-                    if client.get("http://vllm/health").is_success:
-                        return
-                if time.monotonic() > deadline:
-                    limit = f"{seconds:g} seconds (runtime.vllm.timeout_seconds)"
-                    raise DiagevoError(f"vLLM did not start within {limit}. {self.log_excerpt()}")
-                note_progress()  # this wait has a limit of its own
-                time.sleep(0.5)
-        self._reader.join(5)
-        advice = "For lack of memory, change runtime.vllm.memory_share, training_memory_share or max_context_tokens."
-        raise DiagevoError(f"vLLM did not start. {self.log_excerpt()}\n{advice}")
+            if not _poll(lambda: self._is_ready(client), seconds, interval=0.5):
+                limit = f"{seconds:g} seconds (runtime.vllm.timeout_seconds)"
+                raise DiagevoError(f"vLLM did not start within {limit}. {self.log_excerpt()}")
+
+    def _is_ready(self, client: httpx.Client) -> bool:
+        if self._process.poll() is not None:
+            self._reader.join(5)
+            settings = "runtime.vllm.memory_share, training_memory_share or max_context_tokens"
+            raise DiagevoError(f"vLLM did not start. {self.log_excerpt()}\nFor lack of memory, change {settings}.")
+        note_progress()  # this wait has a limit of its own
+        try:
+            return client.get("http://vllm/health").is_success
+        except httpx.TransportError:  # it is still loading
+            return False
 
     def log_excerpt(self) -> str:
         lines = list(self._errors)[-_LOG_LINES_SHOWN:] or list(self._last_lines)
@@ -146,15 +148,28 @@ class LocalServer:
     def stop(self) -> None:
         """Returns when its processes are gone, and their memory with them."""
         assert self._process.stdin
-        deadline = time.monotonic() + 10  # where nothing reaps orphans, they linger without their memory
-        with suppress(ProcessLookupError):
-            while time.monotonic() < deadline:
-                os.killpg(self._process.pid, signal.SIGKILL)
-                self._process.wait()
-                time.sleep(0.1)
+        _poll(self._kill, seconds=10, interval=0.1)  # where nothing reaps orphans, they linger without their memory
         self._process.stdin.close()
         self._reader.join(5)
         self._folder.cleanup()
+
+    def _kill(self) -> bool:
+        """Kill the server's processes, and return whether none was left to kill."""
+        try:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        except ProcessLookupError:
+            return True
+        self._process.wait()
+        return False
+
+
+def _poll(is_done: Callable[[], bool], seconds: float, interval: float) -> bool:
+    """Call `is_done` until it returns True. Return False if that takes longer than `seconds`."""
+    retrying = Retrying(retry=retry_if_not_result(bool), stop=stop_after_delay(seconds), wait=wait_fixed(interval))
+    try:
+        return retrying(is_done)
+    except RetryError:
+        return False
 
 
 def _visible_name(gpu: int) -> str:

@@ -1,32 +1,44 @@
 """The dry run: what each stage will do at most, and what the run needs of its machine. It uses no network."""
 
+import os
 import shlex
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.utils import validate_repo_id
+
 from diagevo.base.console import duration, size, table
 from diagevo.base.errors import InputError
+from diagevo.evaluation.tasks import resolve
 from diagevo.models.machine import Machine, named_machine, whole_machine
-from diagevo.models.sizes import Shape, count_parameters, shape_of
+from diagevo.models.sizes import Shape, count_parameters, shape_of, weight_names
+from diagevo.recipe.models import Pretrained
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
-from diagevo.run.plan.lengths import solving
 from diagevo.run.plan.memory import Peak, peaks, shortages
-from diagevo.run.plan.named_files import check_files
 from diagevo.run.plan.time import round_duration
-from diagevo.run.plan.work import Work, disk_bytes, model_bytes, passing_bytes, release_bytes, round_plan
+from diagevo.run.plan.work import (
+    disk_bytes,
+    max_stored_models,
+    model_bytes,
+    release_bytes,
+    round_plan,
+    solver_lengths,
+    temporary_bytes,
+)
+from diagevo.store.release_sources import local_folder
 
 _FREE_HUB_BYTES = 100e9  # of private storage
-_USUAL_GPUS = "8xH100"
 
 
 def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
-    check_files(recipe)
+    _check_named_files(recipe)
     machine, which = _machine(recipe, gpus)
     counted, checkpoint = count_parameters(recipe.model), model_bytes(recipe)
     rows: list[tuple[Any, ...]] = [
-        (_label(work), work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
+        (work.label, work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
         for work in round_plan(recipe)
     ]
     totals = [sum(column) for column in list(zip(*rows, strict=True))[1:]]
@@ -34,7 +46,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     rounds = 1 if recipe.start.curriculum else max(recipe.rounds - earlier, 0)
     rows += [("one round", *totals), (f"all {rounds} rounds", *(total * rounds for total in totals))]
     header = ("stage", "prompts", "completions", "updates", "token ceiling", "disk")
-    passing = passing_bytes(recipe, round_plan(recipe), checkpoint)
+    temporary = temporary_bytes(recipe, round_plan(recipe), checkpoint)
     training = f"LoRA of rank {recipe.lora.rank}" if recipe.lora else "full fine-tuning"
     disk = (
         f"Disk assumes {counted[0] / 1e6:,.0f} million parameters ({counted[1]}) and text before compression."
@@ -59,12 +71,49 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
             "Not counted: one diagnostician call for each pair of similar skill nodes, evaluation, and downloads.",
             *_unchecked(recipe),
             disk,
-            *[f"While it runs, a training stage needs {size(passing)} more."] * bool(passing),
-            *_pruning((keep := recipe.runtime.keep_checkpoints) and keep + bool(recipe.stopping), checkpoint),
+            *[f"While it runs, a training stage needs {size(temporary)} more."] * bool(temporary),
+            *_pruning(recipe, checkpoint),
             f"\nOn {machine}, {which}:\n",
-            *_needs(recipe, machine, rounds, root),
+            *_requirements(recipe, machine, rounds, root),
         ]
     )
+
+
+def _check_named_files(recipe: Recipe) -> None:
+    """Whatever the recipe names on this machine. What is on the Hub is for the run to find."""
+    for key, model in recipe.loaded_models.items():
+        if fault := _model_fault(model, needs_weights=key != "embedder"):
+            raise InputError(f"{key}.name = {model.name!r} cannot be loaded: {fault}.")
+    for kind, source in recipe.start.sources.items():
+        path = Path(source).expanduser()
+        # `local_folder` refuses what is no repository's name. `runs/old` is one, but hardly beside a folder `runs`.
+        if not path.exists() and (path.suffix in (".json", ".parquet") or path.parent.is_dir() or local_folder(source)):
+            raise InputError(f"start.{kind} = {source!r} does not exist.")
+    validation = [f"validation={recipe.stopping.validation}"] if recipe.stopping and recipe.stopping.validation else []
+    for settings in (recipe.evaluation, recipe.evaluation.model_copy(update={"tasks": [], "data": validation})):
+        for task in resolve(settings):
+            if task.file:
+                task.describe()
+    source = recipe.answers.equality.rpartition(":")[0]
+    if source and not (
+        Path(source).expanduser().is_file() if source.endswith(".py") else find_spec(source.split(".")[0])
+    ):
+        raise InputError(f"answers.equality = {recipe.answers.equality!r} cannot be loaded: {source} does not exist.")
+
+
+def _model_fault(model: Pretrained, needs_weights: bool) -> str | None:
+    if not os.path.isdir(model.name):  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+        try:
+            validate_repo_id(model.name)
+        except ValueError:
+            return "there is no such folder, and it is not a Hub id such as ORG/NAME"
+        return None
+    folder = Path(model.name)
+    try:
+        names = ["config.json", *weight_names(folder)]
+    except ValueError as error:
+        return str(error)
+    return next((f"its {name} is missing" for name in names if needs_weights and not (folder / name).is_file()), None)
 
 
 def _unchecked(recipe: Recipe) -> list[str]:
@@ -80,16 +129,15 @@ def _machine(recipe: Recipe, gpus: str | None) -> tuple[Machine, str]:
         return named_machine(gpus, recipe), "as --gpus says"
     if (here := whole_machine(recipe)).gpu or recipe.runtime.device != "cuda":
         return here, "this machine"
-    usual = "1xH100" if recipe.lora else _USUAL_GPUS
-    return named_machine(
-        usual, recipe
-    ), "because this machine lacks the GPU that the recipe needs (--gpus names others)"
+    usual = named_machine("1xH100" if recipe.lora else "8xH100", recipe)
+    return usual, "because this machine lacks the GPU that the recipe needs (--gpus names others)"
 
 
-def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[str]:
+def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[str]:
     if not (shape := shape_of(recipe.model)):
         return [f"  Whether it fits is unknown until you run: hf download {shlex.quote(recipe.model.name)} config.json"]
-    found, time = peaks(recipe, machine), round_duration(recipe, machine, shape)
+    found = peaks(recipe, machine)
+    seconds, assumptions = round_duration(recipe, machine, shape)
     in_main = max(found, key=lambda peak: peak.main)
     disk, release = disk_bytes(recipe, round_plan(recipe) * rounds), release_bytes(recipe)
     faults = shortages([peak for peak in found if peak.stage != "evaluate"], machine)
@@ -104,17 +152,17 @@ def _needs(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[st
         f"  main memory    {size(in_main.main)} on each machine at the peak, in {in_main.stage}",
         f"  total disk     {size(disk)}",
         f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {weights}",
-        f"  time           about {time.seconds * rounds / 3600:,.1f} hours, {duration(time.seconds)} a round",
+        f"  time           about {seconds * rounds / 3600:,.1f} hours, {duration(seconds)} a round",
         "",
-        *time.assumptions,
-        _hub_verdict(recipe, release * rounds),
-        *_cut_off(recipe, shape),
+        *assumptions,
+        _hub_storage(recipe, release * rounds),
+        *_context_warning(recipe, shape),
         *(["The run does not fit.", *(f"  {fault}" for fault in faults)] if faults else ["The run fits."]),
     ]
 
 
-def _cut_off(recipe: Recipe, shape: Shape) -> list[str]:
-    limit, needed = recipe.runtime.vllm.max_context_tokens, min(solving(recipe).total, shape.context)
+def _context_warning(recipe: Recipe, shape: Shape) -> list[str]:
+    limit, needed = recipe.runtime.vllm.max_context_tokens, min(solver_lengths(recipe).total, shape.context)
     if recipe.runtime.backend == "vllm" and limit and limit < needed:
         return [f"runtime.vllm.max_context_tokens is {limit:,}, and may cut off responses that need {needed:,}."]
     return []
@@ -130,7 +178,7 @@ def _gpu_memory(found: list[Peak]) -> list[str]:
     ]
 
 
-def _hub_verdict(recipe: Recipe, total: float) -> str:
+def _hub_storage(recipe: Recipe, total: float) -> str:
     account = f"the {_FREE_HUB_BYTES / 1e9:.0f} GB of private storage of a free Hub account"
     if total <= _FREE_HUB_BYTES:
         return f"The releases fit {account}."
@@ -139,14 +187,12 @@ def _hub_verdict(recipe: Recipe, total: float) -> str:
     return f"The releases do not fit {account}, if you publish them. {ways} fewer rounds, or use a paid account."
 
 
-def _label(work: Work) -> str:
-    return f"  {work.part}" if work.part else work.stage
-
-
 def _publication(settings: Publish) -> str:
     visibility = "private" if settings.private else "public"
     return f"to {settings.repo}-* on the Hub; new repositories are {visibility}" if settings.repo else "nowhere"
 
 
-def _pruning(keep: int | None, checkpoint: float) -> list[str]:
-    return [f"With keep_checkpoints, the models take {size(2 * (keep + 1) * checkpoint)} at most."] if keep else []
+def _pruning(recipe: Recipe, checkpoint: float) -> list[str]:
+    if not recipe.runtime.keep_checkpoints:
+        return []
+    return [f"With keep_checkpoints, the models take {size(max_stored_models(recipe) * checkpoint)} at most."]

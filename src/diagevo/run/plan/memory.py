@@ -14,8 +14,7 @@ from diagevo.models.machine import Machine
 from diagevo.models.sizes import Shape, shape_of
 from diagevo.models.vllm.use import CPU_CACHE_BYTES
 from diagevo.recipe.schema import Recipe, Role
-from diagevo.run.plan.lengths import Lengths, asking, diagnosing, solving
-from diagevo.run.plan.work import round_plan
+from diagevo.run.plan.work import Lengths, challenger_lengths, diagnostician_lengths, round_plan, solver_lengths
 
 # In main memory, for a process with PyTorch and its libraries, and for the two processes of a vLLM server.
 _PROCESS, _PROCESS_WITH_CUDA = 1.0e9, 4e9
@@ -77,18 +76,18 @@ class Estimator:
         votes = recipe.voting.responses_per_question
         for stage, completions in most.items():
             if stage == "train_challenger" and recipe.challenger.max_updates:
-                yield self.training(stage, recipe.challenger, asking(recipe), votes)
+                yield self.training(stage, recipe.challenger, challenger_lengths(recipe), votes)
             elif stage == "train_solver":
-                yield self.training(stage, recipe.solver, solving(recipe))
+                yield self.training(stage, recipe.solver, solver_lengths(recipe))
             elif stage == "generate":
-                yield self.sampling(stage, self._shape, asking(recipe), completions, 1)
+                yield self.sampling(stage, self._shape, challenger_lengths(recipe), completions, 1)
             elif stage == "vote":
-                yield self.sampling(stage, self._shape, solving(recipe), completions, votes)
+                yield self.sampling(stage, self._shape, solver_lengths(recipe), completions, votes)
             elif stage == "diagnose" and completions and not recipe.diagnostician.endpoint:
                 shape = shape_of(recipe.diagnostician) or self._shape
-                yield self.sampling(stage, shape, diagnosing(recipe), most[stage] // 2, 1)
+                yield self.sampling(stage, shape, diagnostician_lengths(recipe), most[stage] // 2, 1)
         if (settings := recipe.evaluation).is_wanted:
-            lengths = Lengths(solving(recipe).shared, 100, settings.max_completion_tokens or Protocol.max_tokens)
+            lengths = Lengths(solver_lengths(recipe).shared, 100, settings.max_completion_tokens or Protocol.max_tokens)
             rows = (settings.max_questions or 1000) * (copies := settings.responses_per_question or 1)
             yield self.sampling("evaluate", self._shape, lengths, rows, copies)
 
@@ -102,7 +101,8 @@ class Estimator:
         smaller = f"choose a smaller {'diagnostician.name' if stage == 'diagnose' else 'model.name'}"
         if runtime.vllm.url and stage in ("generate", "vote"):
             return Peak(stage, _CUDA_CONTEXT * bool(machine.gpu), processes, "")
-        if self._recipe.evaluation.backend == "vllm" and machine.has_vllm if stage == "evaluate" else self._has_vllm:
+        backend = self._recipe.evaluation.backend if stage == "evaluate" else runtime.backend
+        if backend == "vllm" and machine.has_vllm:
             on_gpu, in_main, shortage = self._server(stage, shape, lengths, "memory_share")
             advice = f"Lower runtime.vllm.memory_share, or {smaller}."
             return self._peak(stage, on_gpu + embedder, processes + machine.local_ranks * in_main, advice, shortage)
@@ -118,7 +118,7 @@ class Estimator:
         """With `votes`, the frozen solver answers each completion that often."""
         recipe, machine, shape = self._recipe, self._machine, self._shape
         rows, weights = role.prompts_per_update * role.completions_per_prompt // machine.ranks, shape.parameters
-        resting, gradients, moments = self._trainer_state(role)
+        resident, gradients, moments = self._trainer_state(role)
         # Adam's moments appear with the first step, when the activations have gone.
         later_moments = moments * (role.max_updates * role.optimizer_steps_per_update > 1)
         activations = self._activations(role, lengths, rows)
@@ -126,19 +126,21 @@ class Estimator:
         if recipe.runtime.vllm.url:
             awake = asleep = 0.0
         elif self._has_vllm:
-            awake, server, shortage = self._server(stage, shape, solving(recipe), "training_memory_share")
+            awake, server, shortage = self._server(stage, shape, solver_lengths(recipe), "training_memory_share")
             asleep, in_main = min(awake, 2 * _CUDA_CONTEXT), in_main + machine.local_ranks * server
         else:
             asleep = weights * self._bytes * bool(votes)
             caches = [self._cache(shape, lengths, rows, role.completions_per_prompt)]
-            caches += [self._cache(shape, solving(recipe), rows * votes, votes)] if votes else []
+            caches += [self._cache(shape, solver_lengths(recipe), rows * votes, votes)] if votes else []
             awake = asleep + max(caches) + weights * self._bytes * bool(machine.sharding)
-        learning = resting + gradients + max(later_moments + activations, moments) + asleep
+        learning = resident + gradients + max(later_moments + activations, moments) + asleep
         if machine.gpu:  # a model passes through main memory when it is loaded and saved
             copies = 1 if machine.sharding == "FSDP" and not recipe.lora else machine.local_ranks
             in_main += weights * (copies * (self._bytes if recipe.lora else 4) + 4 * (not recipe.lora))
-        is_sampling = (sampling := resting + later_moments + awake) > learning
-        advice = self._training_advice(stage, is_sampling and not shortage, activations > resting + gradients + moments)
+        is_sampling = (sampling := resident + later_moments + awake) > learning
+        advice = self._training_advice(
+            stage, is_sampling and not shortage, activations > resident + gradients + moments
+        )
         return self._peak(stage, max(learning, sampling), in_main, advice, shortage)
 
     def _peak(
@@ -154,14 +156,14 @@ class Estimator:
         shards = machine.ranks if machine.sharding else 1
         trained = 4 * (shape.adapter_parameters(lora.rank) if lora else shape.parameters)
         reference = bool(role.kl_beta) * trained * (self._bytes / 4 if machine.sharding == "FSDP" else 1)
-        resting = (trained + reference + bool(lora) * shape.parameters * self._bytes) / shards
+        resident = (trained + reference + bool(lora) * shape.parameters * self._bytes) / shards
         gradients = float(trained / shards)
         if machine.sharding:  # the embedding and the head are gathered whole, and so are two layers at a time
-            resting += shape.embedding_parameters * self._bytes * (1 + bool(role.kl_beta))
+            resident += shape.embedding_parameters * self._bytes * (1 + bool(role.kl_beta))
             gradients += (shape.embedding_parameters + 2 * shape.parameters / shape.layers) * (self._bytes + 4)
         elif machine.ranks > 1:
-            resting += trained  # the buckets in which gradients travel
-        return resting, gradients, 2 * trained / shards
+            resident += trained  # the buckets in which gradients travel
+        return resident, gradients, 2 * trained / shards
 
     def _activations(self, role: Role, lengths: Lengths, rows: int) -> float:
         shape, runtime, lengths = self._shape, self._recipe.runtime, lengths.within(self._shape.context)
@@ -198,13 +200,11 @@ class Estimator:
         least = weights + _VLLM_WORKSPACE + context * shape.cached_per_token * self._bytes
         shortage = None
         if least > share * gpu.memory:
-            own_server = "diagnostician.endpoint" if stage == "diagnose" else "runtime.vllm.url"
-            remedy = f"Raise that to {math.ceil(100 * least / gpu.memory) / 100}."
-            remedy = (
-                remedy
-                if least < 0.9 * gpu.memory
-                else f"Serve it on several GPUs at {own_server}, or choose a smaller one."
-            )
+            if least < 0.9 * gpu.memory:
+                remedy = f"Raise that to {math.ceil(100 * least / gpu.memory) / 100}."
+            else:
+                setting = "diagnostician.endpoint" if stage == "diagnose" else "runtime.vllm.url"
+                remedy = f"Serve it on several GPUs at {setting}, or choose a smaller one."
             shortage = (
                 f"In {stage}, vLLM needs {size(least)} for the model and one response, which is "
                 f"{least / gpu.memory:.0%} of a GPU, and runtime.vllm.{key} is {share}. {remedy}"
@@ -218,11 +218,10 @@ class Estimator:
             setting = "vllm.training_memory_share" if self._has_vllm else "completions_per_sampling_batch"
             ways.append(f"lower runtime.{setting}")
         elif is_activations or not recipe.runtime.activation_checkpointing:
-            ways += ["set runtime.activation_checkpointing=true"] * (not recipe.runtime.activation_checkpointing)
-            ways += [
-                "lower runtime.completions_per_backward_pass",
-                f"lower {stage.removeprefix('train_')}.max_completion_tokens",
-            ]
+            if not recipe.runtime.activation_checkpointing:
+                ways.append("set runtime.activation_checkpointing=true")
+            ways.append("lower runtime.completions_per_backward_pass")
+            ways.append(f"lower {stage.removeprefix('train_')}.max_completion_tokens")
         if machine.gpu and not recipe.lora:
             ways.append("use more GPUs" if machine.sharding else "shard over several GPUs with fsdp.yaml")
         ways += ["set lora.rank=16 to train an adapter"] * (not recipe.lora)

@@ -1,5 +1,6 @@
 """What a round takes at most, worked out from the recipe, and whether the disk has room for it."""
 
+import random
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
 from diagevo.method.batching import solver_updates
+from diagevo.method.protocols import Prompt
 from diagevo.models.sizes import shape_of
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import CHALLENGER, SOLVER, RunDirectory
@@ -14,6 +16,50 @@ from diagevo.store.schedule import Step
 
 _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
 _BYTES_PER_TOKEN = 4  # of text, before compression
+# Prompts are measured in characters, so that planning needs no tokenizer.
+_CHARACTERS_PER_TOKEN, _TOKENS_PER_MESSAGE = 3.5, 5
+_A_CAUSE = "word " * 20
+
+
+@dataclass(frozen=True)
+class Lengths:
+    shared: int  # the start that all prompts have: instructions and examples
+    own: int  # the rest of a prompt, at most
+    completion: int  # at most
+
+    @property
+    def total(self) -> int:
+        return self.shared + self.own + self.completion
+
+    def within(self, context: int) -> "Lengths":
+        shared = min(self.shared, context)
+        own = min(self.own, (context - shared) // 2) if self.total > context else self.own
+        return Lengths(shared, own, min(self.completion, context - shared - own))
+
+
+def challenger_lengths(recipe: Recipe) -> Lengths:
+    prompts, completion = recipe.challenger.prompts, recipe.challenger.max_completion_tokens
+    tokens = _tokens(prompts.build(recipe.subject, random.Random(0), _A_CAUSE, _A_CAUSE))
+    own = tokens if prompts.examples_per_prompt else min(tokens, 3 * 20)  # examples that are drawn are not shared
+    return Lengths(tokens - own, own, completion)
+
+
+def solver_lengths(recipe: Recipe) -> Lengths:
+    shared = _tokens(recipe.solver.prompts.build(recipe.subject, ""))
+    return Lengths(shared, recipe.challenger.max_completion_tokens, recipe.solver.max_completion_tokens)
+
+
+def diagnostician_lengths(recipe: Recipe) -> Lengths:
+    settings = recipe.diagnostician
+    slots = dict.fromkeys(("question", "pseudo_label", "agreeing_response", "failed_response", "known_causes"), "")
+    shared = _tokens(settings.prompts.build("extract", recipe.subject, {}, **slots))
+    failure = recipe.challenger.max_completion_tokens + 2 * recipe.solver.max_completion_tokens
+    return Lengths(shared, failure, settings.max_completion_tokens)
+
+
+def _tokens(prompt: Prompt) -> int:
+    characters = len(prompt.prefill) + sum(len(message["content"]) for message in prompt.messages)
+    return round(characters / _CHARACTERS_PER_TOKEN) + _TOKENS_PER_MESSAGE * (len(prompt.messages) + 1)
 
 
 @dataclass(frozen=True)
@@ -26,6 +72,10 @@ class Work:
     stores_text: bool = True
     stores_model: bool = False
     part: str | None = None  # of its stage, where it is not the main work
+
+    @property
+    def label(self) -> str:
+        return f"  {self.part}" if self.part else self.stage
 
     @property
     def completions(self) -> int:
@@ -41,22 +91,21 @@ class Work:
 
 def round_plan(recipe: Recipe) -> list[Work]:
     challenger, solver, pool = recipe.challenger, recipe.solver, recipe.curriculum
-    votes, top_up = recipe.voting.responses_per_question, pool.budget - pool.candidates
     asking, solving = challenger.max_completion_tokens, solver.max_completion_tokens
-    diagnosing = recipe.diagnostician.max_completion_tokens
-    asked = challenger.max_updates * challenger.prompts_per_update
+    attempts = solver.completions_per_prompt
+    if recipe.start.curriculum:  # its size is unknown until it is read
+        trained_on = solver.max_updates * solver.prompts_per_update
+        return [Work("train_solver", trained_on, attempts, solving, solver.max_updates, stores_model=True)]
+
+    votes, top_up = recipe.voting.responses_per_question, pool.budget - pool.candidates
+    asked, group = challenger.max_updates * challenger.prompts_per_update, challenger.completions_per_prompt
     updates, prompts_per_update = solver_updates(
         pool.budget, solver.prompts_per_update, solver.max_updates, solver.prompt_multiple(1), solver.max_passes
     )
     trained_on = updates * prompts_per_update
-    attempts = trained_on * solver.completions_per_prompt
-    failures = min(attempts, recipe.diagnosis.max_failures or attempts) * recipe.memory.enabled
-    group = challenger.completions_per_prompt
-    if recipe.start.curriculum:  # its size is unknown until it is read
-        trained_on = solver.max_updates * solver.prompts_per_update
-        return [
-            Work("train_solver", trained_on, solver.completions_per_prompt, solving, solver.max_updates, True, True)
-        ]
+    responses = trained_on * attempts
+    failures = min(responses, recipe.diagnosis.max_failures or responses) if recipe.memory.enabled else 0
+    diagnosing = recipe.diagnostician.max_completion_tokens
     return [
         Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
         Work("train_challenger", asked * group, votes, solving, stores_text=False, part="solver's votes"),
@@ -65,7 +114,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
         Work("vote", top_up, 1, asking, part="top-up questions"),
         Work("vote", top_up, votes, solving, part="top-up votes"),
         *_checks(recipe),
-        Work("train_solver", trained_on, solver.completions_per_prompt, solving, updates, stores_model=True),
+        Work("train_solver", trained_on, attempts, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
         Work("diagnose", 2 * failures, 1, diagnosing, stores_text=False, part="deduplicate, place"),
     ]
@@ -75,12 +124,8 @@ def _checks(recipe: Recipe) -> list[Work]:
     checks = recipe.verification
     if not checks or not (count := bool(checks.question_check) + bool(checks.label_check)):
         return []
-    prompts = recipe.curriculum.budget * count
-    return [
-        Work(
-            "vote", prompts, checks.responses_per_check, checks.max_completion_tokens, stores_text=False, part="checks"
-        )
-    ]
+    prompts, tokens = recipe.curriculum.budget * count, checks.max_completion_tokens
+    return [Work("vote", prompts, checks.responses_per_check, tokens, stores_text=False, part="checks")]
 
 
 def model_bytes(recipe: Recipe) -> float:
@@ -97,7 +142,7 @@ def release_bytes(recipe: Recipe) -> float:
     return sum(work.stores_model for work in works) * (whole + bool(recipe.lora) * model_bytes(recipe))
 
 
-def passing_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float) -> float:
+def temporary_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float) -> float:
     """What a training stage holds only while it runs."""
     every, updates = recipe.runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
     # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
@@ -106,12 +151,18 @@ def passing_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float)
     return (3 * checkpoints + exported) * bytes_per_model
 
 
+def max_stored_models(recipe: Recipe) -> int:
+    """Count both models of the kept rounds, of the round under way and, with early stopping, of the best round."""
+    assert recipe.runtime.keep_checkpoints
+    return 2 * (recipe.runtime.keep_checkpoints + 1 + bool(recipe.stopping))
+
+
 def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) -> float:
     """The most that these works add to a run directory which already has that many models."""
     each_model, models = model_bytes(recipe), sum(work.stores_model for work in works)
-    if keep := recipe.runtime.keep_checkpoints:
-        models = min(models, max(2 * (keep + 1 + bool(recipe.stopping)) - stored_models, 1))
-    return sum(work.disk(0) for work in works) + models * each_model + passing_bytes(recipe, works, each_model)
+    if recipe.runtime.keep_checkpoints:
+        models = min(models, max(max_stored_models(recipe) - stored_models, 1))
+    return sum(work.disk(0) for work in works) + models * each_model + temporary_bytes(recipe, works, each_model)
 
 
 def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None:

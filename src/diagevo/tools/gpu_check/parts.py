@@ -3,12 +3,16 @@
 import shutil
 import time
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any
 
 import torch
 from safetensors import safe_open
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
 from diagevo.base.errors import DiagevoError
 from diagevo.method.prompts import conversation
@@ -16,21 +20,22 @@ from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler, release_memory
 from diagevo.models.loading import device, quiet_loading
+from diagevo.models.sizes import Shape
 from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.recipe.schema import Lora, Recipe
 from diagevo.store.unfinished import Unfinished
-from diagevo.tools.gpu_check.job import Job, Result
-from diagevo.tools.gpu_check.random_model import save_random_model
-from diagevo.tools.gpu_check.summary import shape_named
+from diagevo.tools.gpu_check.worker import Job, Result
 from diagevo.training.job import Training
+
+_END = "<|endoftext|>"
 
 
 def check(job: Job) -> Result:
     quiet_loading()
     recipe = job.recipe()
     if not (job.folder / job.model / "tokenizer.json").exists():
-        save_random_model(shape_named(job.model), job.folder / job.model, device(recipe.runtime))
+        _save_random_model(job.shape, job.folder / job.model, device(recipe.runtime))
         release_memory()
     work = job.folder / job.part
     try:
@@ -44,7 +49,35 @@ def check(job: Job) -> Result:
         shutil.rmtree(work, ignore_errors=True)
 
 
-def _use(job: Job, recipe: Recipe, beside_trainer: bool) -> VllmUse | None:
+def _save_random_model(shape: Shape, folder: Path, device: str) -> None:
+    head_width = min(128, shape.key_width)
+    config = Qwen3Config(
+        num_hidden_layers=shape.layers,
+        hidden_size=shape.width,
+        intermediate_size=shape.mlp_width,
+        head_dim=head_width,
+        num_attention_heads=shape.query_width // head_width,
+        num_key_value_heads=shape.key_width // head_width,
+        vocab_size=shape.vocabulary,
+        tie_word_embeddings=shape.is_tied,
+        max_position_embeddings=shape.context,
+        eos_token_id=0,
+    )
+    torch.manual_seed(0)
+    with torch.device(device):
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    _tokenizer(shape.vocabulary).save_pretrained(folder)
+
+
+def _tokenizer(size: int) -> PreTrainedTokenizerFast:
+    """A token for each byte, and then made-up words that only the model writes."""
+    words = [_END, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, product(ascii_lowercase, repeat=4))]
+    tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(words[:size])}, merges=[]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END)
+
+
+def _vllm_use(job: Job, recipe: Recipe, beside_trainer: bool) -> VllmUse | None:
     rank = recipe.lora.rank if recipe.lora else None
     return VllmUse(lora_rank=rank, beside_trainer=beside_trainer, reloads=job.reloads) if job.on_vllm else None
 
@@ -54,7 +87,7 @@ def _prompts(count: int) -> list[Prompt]:
 
 
 def _sampling(job: Job, recipe: Recipe) -> Result:
-    use, usage, sampling = _use(job, recipe, beside_trainer=False), Usage(), recipe.solver.sampling
+    use, usage, sampling = _vllm_use(job, recipe, beside_trainer=False), Usage(), recipe.solver.sampling
     sampler = load_sampler(recipe.model, None, recipe.runtime, seed=0, usage=Usage(), label=job.part, vllm=use)
     sampler.sample(_prompts(1), replace(sampling, max_tokens=2))  # starts the engine
     sampler.usage, started = usage, time.monotonic()
@@ -66,7 +99,7 @@ def _sampling(job: Job, recipe: Recipe) -> Result:
 
 def _hand_over(job: Job, recipe: Recipe, work: Path) -> Result:
     for each in (recipe, recipe.model_copy(update={"lora": Lora()})):
-        use = _use(job, each, beside_trainer=True)
+        use = _vllm_use(job, each, beside_trainer=True)
         assert use
         if fault := hand_over_fault(each, use, work):
             return Result(note=f"vLLM {fault} A run restarts it for each checkpoint.")
@@ -77,7 +110,7 @@ def _training(job: Job, recipe: Recipe, work: Path) -> Result:
     from diagevo.training import grpo
 
     role = recipe.challenger if job.part == "challenger" else recipe.solver
-    use, usage = _use(job, recipe, beside_trainer=True), Usage()
+    use, usage = _vllm_use(job, recipe, beside_trainer=True), Usage()
     frozen = None
     if job.part == "challenger":  # the frozen solver answers between the rollout and the step
         frozen = load_sampler(recipe.model, None, recipe.runtime, seed=0, usage=Usage(), label="solver", vllm=use)
@@ -86,7 +119,7 @@ def _training(job: Job, recipe: Recipe, work: Path) -> Result:
         if frozen:
             frozen.sample(_prompts(len(completions)), role.sampling, recipe.voting.responses_per_question)
         rewarded.append(_now())
-        return _alternating(completions)
+        return _alternating_rewards(completions)
 
     rewarded: list[float] = []
     stepped: list[float] = []
@@ -110,7 +143,7 @@ def _now() -> float:
     return time.monotonic()
 
 
-def _alternating(completions: list[str], **_: Any) -> list[float]:
+def _alternating_rewards(completions: list[str], **_: Any) -> list[float]:
     return [float(index % 2) for index in range(len(completions))]
 
 
@@ -119,12 +152,11 @@ def _resuming(recipe: Recipe, work: Path) -> Result:
     from diagevo.training import grpo
 
     role = recipe.solver
-    for name, taken_over in (("unbroken", 0), ("resumed", 1)):
+    for name, resumed_updates in (("unbroken", 0), ("resumed", 1)):
         unfinished, prompts = Unfinished(work / "unfinished"), _prompts(2 * role.prompts_per_update)
-        grpo.train(
-            recipe, Training(name, role, None, prompts, {}, 2, _alternating, 0, Usage(), work, unfinished), work / name
-        )
-        if unfinished.updates != taken_over:
+        training = Training(name, role, None, prompts, {}, 2, _alternating_rewards, 0, Usage(), work, unfinished)
+        grpo.train(recipe, training, work / name)
+        if unfinished.updates != resumed_updates:
             raise DiagevoError("The training did not go on from its checkpoint.")
         release_memory()
     trained = _distance(Path(recipe.model.name), work / "unbroken")

@@ -10,20 +10,14 @@ from diagevo.base.console import duration, say, size, table
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.models.machine import Machine, launched_machine
 from diagevo.models.processes.child import run_child
-from diagevo.models.sizes import KNOWN_SHAPES, Shape
 from diagevo.models.vllm.use import vllm_obstacle
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.plan.lengths import Lengths
 from diagevo.run.plan.memory import Estimator
 from diagevo.run.plan.time import Speed, speeds_file, store_speeds
-from diagevo.tools.gpu_check.job import Job, Result
+from diagevo.run.plan.work import Lengths
+from diagevo.tools.gpu_check.worker import Job, Result
 
-_TINY = Shape(layers=2, width=64, mlp_width=128, query_width=64, key_width=32, vocabulary=512, context=512)
 _SHARED_TOKENS, _OWN_TOKENS = 20, 25  # of a prompt
-
-
-def shape_named(name: str) -> Shape:
-    return _TINY if name == "tiny" else KNOWN_SHAPES[name]
 
 
 def run_parts(parts: Sequence[str], tiny: bool) -> None:
@@ -38,14 +32,8 @@ def run_parts(parts: Sequence[str], tiny: bool) -> None:
     with tempfile.TemporaryDirectory(prefix=".gpu-check-", dir=Path.cwd()) as folder:
         for part in parts:
             on_vllm = machine.has_vllm and part not in ("sampling", "resuming")
-            job = Job(
-                part=part,
-                folder=Path(folder),
-                tiny=tiny,
-                model=_model_for(part, machine, tiny),
-                on_vllm=on_vllm,
-                reloads=reloads,
-            )
+            model = _model_for(part, machine, tiny)
+            job = Job(part=part, folder=Path(folder), tiny=tiny, model=model, on_vllm=on_vllm, reloads=reloads)
             outcome, result = _outcome(job, machine)
             say(f"{part}: {outcome}")
             reloads |= result.reloads
@@ -55,16 +43,15 @@ def run_parts(parts: Sequence[str], tiny: bool) -> None:
             outcomes.append(outcome)
             notes += [f"{part}: {result.note}"] * bool(result.note)
             if speed and (kind := {"sampling": "transformers", "vllm": "vllm", "solver": "training"}.get(part)):
-                speeds[kind] = Speed(tokens_per_second=speed, parameters=shape_named(job.model).parameters)
+                speeds[kind] = Speed(tokens_per_second=speed, parameters=job.shape.parameters)
     say("\n".join(["", *table(rows), "", *notes]))
     say(f"The check took {duration(time.monotonic() - started)}.")
     if machine.gpu and speeds and not tiny:
         store_speeds(machine.gpu.name, speeds)
         say(f"--dry-run now gives hours from these speeds, which are in {speeds_file()}.")
     if "FAILED" in outcomes or "passed" not in outcomes:
-        raise DiagevoError(
-            f"Of {len(parts)} parts, {outcomes.count('FAILED')} failed and {outcomes.count('passed')} passed."
-        )
+        failed, passed = outcomes.count("FAILED"), outcomes.count("passed")
+        raise DiagevoError(f"Of {len(parts)} parts, {failed} failed and {passed} passed.")
 
 
 def _model_for(part: str, machine: Machine, tiny: bool) -> str:
@@ -88,7 +75,7 @@ def _outcome(job: Job, machine: Machine) -> tuple[str, Result]:
 
 
 def _estimate(job: Job, machine: Machine) -> str:
-    recipe, shape = job.recipe(), shape_named(job.model)
+    recipe, shape = job.recipe(), job.shape
     role = recipe.challenger if job.part == "challenger" else recipe.solver
     estimator = Estimator(recipe, machine, shape)
     lengths = Lengths(_SHARED_TOKENS, _OWN_TOKENS, role.max_completion_tokens)
