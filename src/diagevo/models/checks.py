@@ -1,4 +1,4 @@
-"""Gets a model's files before the run needs them, and says in one line why that is not possible."""
+"""Downloads and checks a model before the run needs it, and says in one line why that is not possible."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from diagevo.models.loading import load_config, load_format
 from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
 from diagevo.recipe.models import LanguageModel, Pretrained
 
-# The first that is among an error's causes explains it.
+# The first entry that matches one of an error's causes explains it.
 _EXPLANATIONS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...], str], ...] = (
     (errors.GatedRepoError, "it is gated. Accept its terms on its Hub page, and log in with `hf auth login`"),
     (
@@ -65,7 +65,7 @@ def check_language_model(key: str, model: LanguageModel) -> None:
 
 
 def model_file(model: Pretrained, name: str) -> Path | None:
-    """None if the model has no such file. Raises if the model cannot be reached at all."""
+    """Return the file's path, or None if the model has no such file. Raise if the model cannot be reached."""
     if Path(model.name).is_dir():
         return path if (path := Path(model.name, name)).is_file() else None
     try:
@@ -75,7 +75,7 @@ def model_file(model: Pretrained, name: str) -> Path | None:
 
 
 def check_weights(model: Pretrained) -> None:
-    """Downloads them now: a diagnostician is first needed hours into the run."""
+    """Download and open the weights now, because a diagnostician is first needed hours into the run."""
     try:
         index = model_file(model, INDEX)
     except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError):

@@ -1,4 +1,4 @@
-"""The `Embedder`: sentence-transformers or an endpoint for vectors, faiss for their cosines."""
+"""Embeds texts with sentence-transformers or at an endpoint, and computes their cosines with faiss."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -16,20 +16,20 @@ class VectorEmbedder:
         self._vectors: dict[str, np.ndarray] = {}
 
     def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Any:
-        """An array with a row for each query."""
+        """Return an array with a row for each query and a column for each text."""
         if not queries or not texts:
             return [[] for _ in queries]
         if new := [text for text in dict.fromkeys([*queries, *texts]) if text not in self._vectors]:
             vectors = np.ascontiguousarray(self._encode(new), dtype=np.float32)
             faiss.normalize_L2(vectors)
             self._vectors.update(zip(new, vectors, strict=True))
-        # Exact: the thresholds need true cosines, and a memory holds hundreds of causes.
+        # The search is exact, because the thresholds need true cosines and a memory holds only hundreds of causes.
         left, right = (np.stack([self._vectors[text] for text in side]) for side in (queries, texts))
         return faiss.pairwise_distances(left, right, faiss.METRIC_INNER_PRODUCT)
 
 
 def load_embedder(settings: EmbeddingModel, device: str) -> VectorEmbedder:
-    """The model loads when it is first needed."""
+    """Return an embedder whose model loads when it is first needed."""
     if settings.endpoint:
         from diagevo.models.endpoint import Endpoint, embed_all
 

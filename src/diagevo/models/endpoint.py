@@ -1,4 +1,4 @@
-"""Models behind an OpenAI-compatible endpoint: the judge, and the diagnostician and the embedder if they are served."""
+"""Calls models at an OpenAI-compatible endpoint: the judge, and a served diagnostician or embedder."""
 
 import os
 import re
@@ -49,7 +49,7 @@ class Endpoint:
         return "; ".join(f"{count} x {cause}" for cause, count in self.faults.most_common(3))
 
     def ask(self, conversations: Sequence[Sequence[Message]], label: str) -> list[str | None]:
-        """A greedy reply to each conversation. None where the call failed; `faults` counts the causes."""
+        """Return a greedy reply to each conversation, or None where the call failed. `faults` counts the causes."""
         return self.each(lambda messages: self.chat(messages, temperature=0)[0], conversations, label)
 
     def chat(self, messages: Sequence[Message], **options: Any) -> tuple[str, Any]:
@@ -92,7 +92,7 @@ class Endpoint:
 
 
 class EndpointSampler:
-    """A failed call is counted. An endpoint that is down ends the stage, or the round's memory would stay empty."""
+    """A failed call is counted. An endpoint that is down ends the stage, as the round's memory would stay empty."""
 
     def __init__(self, endpoint: Endpoint, usage: Usage, label: str) -> None:
         self.endpoint, self._usage, self._label = endpoint, usage, label

@@ -50,7 +50,7 @@ def load_sampler(
 
 
 def vllm_clients(settings: LanguageModel, runtime: Runtime, use: VllmUse) -> list[VllmClient]:
-    """All checkpoints of a model share them, until `release_memory`."""
+    """Return the model's clients. All its checkpoints share them until `release_memory`."""
     key = settings.name, settings.revision
     if key not in _clients:
         _clients[key] = [VllmClient(settings, runtime, use, engine) for engine in range(use.engines)]
@@ -58,7 +58,7 @@ def vllm_clients(settings: LanguageModel, runtime: Runtime, use: VllmUse) -> lis
 
 
 def release_memory() -> None:
-    """Give back what the models of a finished stage held."""
+    """Free the memory that the models of a finished stage held."""
     while _clients:
         for client in _clients.popitem()[1]:
             client.close()

@@ -1,4 +1,4 @@
-"""Holds a reply to its JSON schema, token by token, with llguidance."""
+"""Constrains a reply to its JSON schema, token by token, with llguidance."""
 
 from typing import Any
 

@@ -44,7 +44,7 @@ def is_adapter(checkpoint: Path | None) -> bool:
 
 
 def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dtype, trainable: bool = False) -> Any:
-    """The model of `settings`, or what a round made of it: whole weights, or an adapter on top of it."""
+    """Load the model of `settings`, or a checkpoint of it, which holds whole weights or an adapter."""
     adapted = is_adapter(checkpoint)
     name, revision = (settings.name, settings.revision) if adapted or not checkpoint else (str(checkpoint), None)
     model = AutoModelForCausalLM.from_pretrained(
@@ -71,7 +71,7 @@ def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:
 
 @contextmanager
 def unsharded() -> Iterator[None]:
-    """Under FSDP or ZeRO-3, transformers would load only this rank's part of a model, or no weights at all."""
+    """Load whole models in here. Under FSDP or ZeRO-3, transformers would load only this rank's part, or nothing."""
     # transformers can set and unset its DeepSpeed configuration, but has no public way to get it for setting it again.
     config, setting = deepspeed._hf_deepspeed_config_weak_ref, os.environ.pop(_FSDP_LOADING, None)
     deepspeed._hf_deepspeed_config_weak_ref = None
@@ -95,7 +95,7 @@ def load_config(settings: Pretrained) -> Any:
 
 
 def usable_context(settings: Pretrained, limit: int | None = None) -> int | None:
-    """The model's context in tokens, or the user's `limit` if that is shorter."""
+    """Return the model's context in tokens, or the user's `limit` if that is shorter."""
     own = getattr(load_config(settings).get_text_config(), "max_position_embeddings", None)
     return min(filter(None, (own, limit)), default=None)
 
@@ -108,7 +108,7 @@ def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
 
 
 def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_bf16: bool = False) -> None:
-    """On the CPU. An adapter is merged in fp32, where the small updates survive."""
+    """Save a checkpoint as a whole model, on the CPU. An adapter is merged in fp32, where small updates survive."""
     dtype = torch.bfloat16 if in_bf16 else torch.float32
     if is_adapter(checkpoint):
         model = load_model(settings, checkpoint, torch.float32).merge_and_unload().to(dtype)
@@ -129,7 +129,7 @@ def gpu_memory_held() -> int:
 
 
 def saving_options(model: Any) -> dict[str, Any]:
-    """For `save_pretrained`. Of an adapter, only what was trained is saved.
+    """Return the options with which `save_pretrained` saves only the trained part of an adapter.
 
     TRL keeps the KL reference as a second adapter, and PEFT would ask the Hub whether the vocabulary has changed.
     """

@@ -1,4 +1,4 @@
-"""The hardware that a run is planned for: this machine, or GPUs that the user names."""
+"""Describes the hardware that a run is planned for: this machine, or GPUs that the user names."""
 
 import os
 import re
@@ -22,7 +22,7 @@ class Gpu:
     teraflops: float  # the nominal peak, for dense bf16
 
 
-# By the memory that a program can use, in GiB.
+# The memory is what a program can use, in GiB.
 _GPUS = {
     name: Gpu(name, gibibytes * 2**30, teraflops)
     for name, gibibytes, teraflops in [
@@ -62,7 +62,7 @@ class Machine:
 
 
 def named_machine(text: str, recipe: Recipe) -> Machine:
-    """From "8xH100" or "4x48GB". Main memory is for each machine of up to 8 GPUs."""
+    """Parse a description such as "8xH100" or "4x48GB". Each machine is taken to have up to 8 GPUs."""
     found = re.fullmatch(r"(?:([1-9]\d{0,3})\s*[x*\u00d7]\s*)?(.+)", text.strip(), re.IGNORECASE)
     kind, count = (_plain(found[2]), int(found[1] or 1)) if found else ("", 1)
     kind = re.sub(r"^NVIDIA|(?<=[AH]100)80GB$", "", kind)
@@ -76,13 +76,13 @@ def named_machine(text: str, recipe: Recipe) -> Machine:
 
 
 def launched_machine(recipe: Recipe) -> Machine:
-    """This machine, as this process was launched on it."""
+    """Describe this machine as this process was launched on it."""
     gpu = None if recipe.runtime.device == "cpu" else _present_gpus()[0]
     return _here(gpu, distributed.launched_size(), distributed.local_size(), distributed.launched_sharding())
 
 
 def whole_machine(recipe: Recipe) -> Machine:
-    """This machine with all its GPUs, unless a launcher has chosen. Without a GPU, it does not import PyTorch."""
+    """Describe this machine with all its GPUs, unless a launcher has chosen. Only a GPU makes this import PyTorch."""
     has_driver = shutil.which("nvidia-smi") or shutil.which("rocm-smi")
     gpu, count = _present_gpus() if recipe.runtime.device != "cpu" and has_driver else (None, 1)
     if distributed.launched_size() > 1:
@@ -91,7 +91,7 @@ def whole_machine(recipe: Recipe) -> Machine:
 
 
 def _known_name(name: str) -> str:
-    """The name that `--gpus` takes for what the driver calls a GPU, or else the driver's."""
+    """Translate the driver's name of a GPU into the one that `--gpus` takes. An unknown name stays as it is."""
     return next((each for each in _GPUS if re.search(rf"{each.partition('-')[0]}(?!\d)", _plain(name))), name)
 
 
@@ -120,7 +120,7 @@ def _present_gpus() -> tuple[Gpu | None, int]:
 
 
 def _main_memory() -> float:
-    """With swap. A container or a cluster's scheduler may allow less than the machine has."""
+    """Return main memory plus swap, or the lower limit of a container or a cluster's scheduler."""
     limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

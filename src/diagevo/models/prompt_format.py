@@ -52,7 +52,7 @@ class PromptFormat:
         return tuple(self.tokenizer(self.text(prompt), add_special_tokens=not self.is_chat, verbose=False)["input_ids"])
 
     def for_trl(self, prompt: Prompt) -> list[Message] | str:
-        """The prompt as a stock TRL trainer takes it: messages where they say everything, otherwise text."""
+        """Return the prompt for a stock TRL trainer: as messages where they say everything, otherwise as text."""
         if self.is_chat and not prompt.prefill and not self._template_kwargs:
             return self._messages(prompt)
         return self.text(prompt)
@@ -63,7 +63,7 @@ class PromptFormat:
     def reply(self, prompt: Prompt, tokens: Sequence[int], stop: Sequence[str]) -> str:
         text = self.decode(tokens)
         if prompt.prefill:
-            # Decoded alone, a first token may lose the space that parts it from the prefill.
+            # Decoded alone, the first token may lose the space that separates it from the prefill.
             lead = self.tokenizer(prompt.prefill, add_special_tokens=False)["input_ids"]
             text = self.decode([*lead, *tokens])[len(self.decode(lead)) :]
         for marker in self.turn_stops:
@@ -73,7 +73,7 @@ class PromptFormat:
         return (prompt.prefill + text).strip()
 
     def end_tokens(self, declared: int | list[int] | None) -> set[int]:
-        """A base model's own end token is often not the one that ends a turn in its chat template."""
+        """Return the tokens that end a reply. A base model's own often differs from that of its chat template."""
         tokens = {*(declared if isinstance(declared, list) else [declared]), self.tokenizer.eos_token_id}
         if self.is_chat:
             from trl.chat_template_utils import get_chat_template_end_of_turn_token_id  # all that sampling needs of TRL

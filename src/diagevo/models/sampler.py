@@ -1,4 +1,4 @@
-"""The `Sampler` on a model of ours. Whatever engine writes the tokens, prompts and replies are read alike."""
+"""Samples from a model that diagevo loads. Prompts and replies are handled alike on every engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from diagevo.models.prompt_format import PromptFormat
 
 @dataclass
 class Row:
-    """One completion in the making. It has its own random stream, so its batch mates do not change its draws."""
+    """A row is one completion. It has its own random stream, so the rest of its batch does not change its draws."""
 
     prompt: tuple[int, ...]
     max_tokens: int
@@ -31,7 +31,7 @@ class Engine(Protocol):
         """Fill in each row's `tokens` and `finish`."""
 
     def prepare(self) -> None:
-        """Where all ranks sample at once, they all call this first. They may share a server."""
+        """Get ready to sample. When all ranks sample at once, they all call this first, as they may share a server."""
 
 
 class ModelSampler:
@@ -49,7 +49,7 @@ class ModelSampler:
     def roll_out(
         self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1, log_probs: bool = False
     ) -> list[tuple[Completion, Row]]:
-        """`n` completions of each prompt, with the tokens behind them."""
+        """Sample `n` completions of each prompt, and return each with the row that holds its tokens."""
         encoded: dict[str, tuple[int, ...]] = {}
         pairs = []
         for prompt in seeded(prompts, self._rng):

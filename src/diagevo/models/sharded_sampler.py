@@ -1,4 +1,4 @@
-"""The `Sampler` that the leader uses outside training: every rank loads the model and takes a share of the prompts."""
+"""Samples on all ranks outside training: every rank loads the model and takes a share of the prompts."""
 
 from collections.abc import Callable, Sequence
 
@@ -15,14 +15,14 @@ _Shard = tuple[list[list[Completion]], Usage]
 
 
 class ShardedSampler:
-    """`load` is sent to the other ranks, and makes a sampler there. `name` stands for it until `unload`."""
+    """Rank 0 sends `load` to every rank, which keeps the sampler that it makes under `name` until `unload`."""
 
     def __init__(self, name: str, load: Callable[[], ModelSampler], *, seed: int, usage: Usage) -> None:
         self._name, self._load, self._usage = name, load, usage
         self._rng = np.random.default_rng(seed)
 
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
-        # Seeded here, so that a completion does not depend on the rank that writes it.
+        # The prompts are seeded here, so that a completion does not depend on the rank that writes it.
         prompts = seeded(prompts, self._rng)
         shards = distributed.everywhere(_sample_share, self._name, self._load, prompts, sampling, n) if prompts else []
         for _, usage in shards:
@@ -40,7 +40,7 @@ def _sample_share(
         _loaded[name] = load()
     sampler = _loaded[name]
     sampler.usage = Usage()
-    # Contiguous, so that the responses to one question share their prompt's computation.
+    # Shares are contiguous, so that the responses to one question share their prompt's computation.
     rank, ranks = distributed.rank(), distributed.world_size()
     start, end = len(prompts) * rank // ranks, len(prompts) * (rank + 1) // ranks
     return sampler.sample(prompts[start:end], sampling, n), sampler.usage

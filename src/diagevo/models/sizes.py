@@ -1,4 +1,4 @@
-"""A model's size and shape, found without loading it and without the network."""
+"""Finds a model's size and shape without loading it and without the network."""
 
 import json
 import math
@@ -32,7 +32,7 @@ class Shape:
 
     @property
     def embedding_parameters(self) -> int:
-        """Of the embedding and the output head."""
+        """Count the parameters of the embedding and the output head."""
         return self.vocabulary * self.width * (1 if self.is_tied else 2)
 
     @property
@@ -41,12 +41,12 @@ class Shape:
         return self.counted or self.layers * each_layer + self.embedding_parameters
 
     def adapter_parameters(self, rank: int) -> int:
-        """With LoRA on all linear layers."""
+        """Count the parameters of a LoRA adapter on all linear layers."""
         return self.layers * rank * (7 * self.width + 2 * self.query_width + 2 * self.key_width + 3 * self.mlp_width)
 
     @property
     def cached_per_token(self) -> int:
-        """The numbers in a token's keys and values."""
+        """Count the numbers in one token's keys and values."""
         return 2 * self.layers * self.key_width
 
 
@@ -64,7 +64,7 @@ KNOWN_SHAPES = {
 
 
 def shard_names(index: Path) -> list[str]:
-    """Raises ValueError if the index is damaged, or names a pickle or a file outside the model's folder."""
+    """Return the shards of an index. Raise ValueError if it is damaged, or names a pickle or a file elsewhere."""
     try:
         names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
         paths = [Path(name) for name in names]
@@ -81,9 +81,9 @@ def weight_names(folder: Path) -> list[str]:
 
 
 def count_parameters(model: Pretrained) -> tuple[int, str] | None:
-    """The count and where it comes from: the headers of weights that are on this machine, or else the name."""
+    """Return the count and its source: the headers of weights on this machine, a known shape, or the name."""
     folder = _local_folder(model)
-    with suppress(OSError, ValueError, SafetensorError):  # after an unfinished download, the source says what was used
+    with suppress(OSError, ValueError, SafetensorError):  # after an unfinished download, another source is named
         if folder and (counted := sum(_parameters_in(folder / name) for name in weight_names(folder))):
             return counted, _COUNTED
     if known := known_shape(model):
@@ -109,7 +109,7 @@ def _parameters_in(path: Path) -> int:
 
 
 def shape_of(model: Pretrained) -> Shape | None:
-    """From its configuration, if that is on this machine. Otherwise the usual proportions for its size."""
+    """Read the shape from a configuration on this machine, or else assume the usual proportions for its size."""
     counted, folder = count_parameters(model), _local_folder(model)
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # loading it will say what is wrong
         if folder:

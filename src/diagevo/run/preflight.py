@@ -38,7 +38,7 @@ def check(recipe: Recipe) -> None:
 
 
 def fetch_shapes(recipe: Recipe) -> None:
-    """The models' configurations, which say how much memory they take."""
+    """Download the models' configurations, which say how much memory they take."""
     device(recipe.runtime)  # a missing GPU is a better message than a lack of memory
     for key, model in recipe.loaded_models.items():
         if key == "embedder":
@@ -61,7 +61,7 @@ def check_diagnosis(recipe: Recipe) -> None:
 
 
 def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:
-    """Whether vLLM can be handed weights while it runs. Otherwise it restarts for each checkpoint, if it is used."""
+    """Return whether vLLM takes new weights while it runs. If it is used and does not, it restarts for each."""
     runtime, rank = recipe.runtime, recipe.lora.rank if recipe.lora else None
     wanted = VllmUse(lora_rank=rank, beside_trainer=True, log_dir=run.logs)
     if runtime.backend == "vllm" and (obstacle := vllm_obstacle(device(runtime))):
@@ -83,7 +83,7 @@ def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:
 
 
 def _context_needed(recipe: Recipe) -> int:
-    """For the longest question and the longest response to it, as far as the model and the user's limit allow."""
+    """Return the tokens of the longest question and response, as far as the model and the user's limit allow."""
     challenger, solver, encode = recipe.challenger, recipe.solver, load_format(recipe.model).encode
     asking = len(encode(challenger.prompts.build(recipe.subject, random.Random(0))))
     solving = len(encode(solver.prompts.build(recipe.subject, ""))) + solver.max_completion_tokens

@@ -1,4 +1,4 @@
-"""Where a run stands and how long it will take, read from its directory without disturbing it."""
+"""Reads from a run's directory, without disturbing it, where the run stands and how long it will take."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from diagevo.store.records import last_round
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule, present_records
 
-# Of a round's time in the paper. They stand in for the stages that this run has not timed yet.
+# These are the stages' shares of a round's time in the paper. They stand in for stages that are not timed yet.
 _PAPER_SHARES = {"train_challenger": 27.1, "generate": 10.9, "vote": 30.3, "train_solver": 25.9, "diagnose": 5.7}
 _MIN_SHARE_FOR_PACE = 0.05  # of a stage; before that, its time is mostly the loading of models
 _HEARTBEAT_SECONDS = 600

@@ -118,10 +118,10 @@ class _Auditor:
             from diagevo.models.endpoint import Endpoint, EndpointSampler
 
             return EndpointSampler(Endpoint(self._oracle.endpoint, self._oracle.name), self._usage, "oracle")
+        from diagevo.models.checks import check_language_model
         from diagevo.models.hosting import load_sampler
         from diagevo.models.loading import device, quiet_loading
         from diagevo.models.vllm.use import VllmUse, vllm_use
-        from diagevo.run.preflight import check_language_model
 
         quiet_loading()
         check_language_model("--oracle", self._oracle)

@@ -1,4 +1,4 @@
-"""A training stage's state between two updates. The trainer's own checkpoints would hold pickles."""
+"""Saves and restores a training stage's state between updates. The trainer's own checkpoints would hold pickles."""
 
 import hashlib
 import shutil
@@ -34,7 +34,7 @@ def _local(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class OptimizerState:
-    """Make it once training has begun, when the trainer has sharded its model."""
+    """These are the weights and Adam's moments. Make this once training has begun and the model is sharded."""
 
     def __init__(self, trainer: Any) -> None:
         self._zero: Any = trainer.model_wrapped.optimizer if trainer.is_deepspeed_enabled else None
@@ -73,7 +73,7 @@ class OptimizerState:
 
     @torch.no_grad()
     def finish_restoring(self) -> None:
-        """ZeRO-3 computes with a copy of the optimizer's weights, and keeps the small ones gathered."""
+        """Refresh the copy of the weights that ZeRO-3 computes with, and the small ones that it keeps gathered."""
         if self._zero:
             for working, exact in zip(self._zero.fp16_partitioned_groups_flat, self._weights, strict=True):
                 working.data.copy_(exact.data)
@@ -86,7 +86,7 @@ _PART_BYTES = 2 << 30  # a file's tensors all pass through main memory
 
 
 class _Record(BaseModel):
-    """Written last, and in place of the one before, so that there is always one whole checkpoint."""
+    """This is written last, in place of the one before, so that there is always one whole checkpoint."""
 
     key: str
     updates: list[dict[str, float]]

@@ -1,4 +1,4 @@
-"""Full fine-tuning under FSDP2 with one copy of the weights in main memory, however many ranks there are.
+"""Keeps one copy of the weights in main memory for full fine-tuning under FSDP2, however many ranks there are.
 
 Left to itself, TRL loads the policy and the KL reference on every rank, and shards the reference as a single unit,
 which each GPU then gathers whole.
@@ -27,7 +27,7 @@ def loads_once(recipe: Recipe) -> bool:
 
 
 def load_on_first_rank(recipe: Recipe, start: Path | None, dtype: torch.dtype) -> Any:
-    """The other ranks get a model without weights. Sharding it gives them their parts."""
+    """Load the weights on rank 0. The other ranks get an empty model, and receive their parts when it is sharded."""
     if distributed.rank() == 0:
         with unsharded():
             return load_model(recipe.model, start, dtype)
@@ -40,14 +40,14 @@ def load_on_first_rank(recipe: Recipe, start: Path | None, dtype: torch.dtype) -
 
 
 def reduce_in_fp32(trainer: Any, recipe: Recipe) -> None:
-    """accelerate would sum the ranks' gradients in bf16."""
+    """Sum the ranks' gradients in fp32, where accelerate would use bf16."""
     plugin = trainer.accelerator.state.fsdp_plugin
     if plugin.fsdp_version == 2:
         plugin.mixed_precision_policy = MixedPrecisionPolicy(compute_dtype(recipe.runtime), torch.float32)
 
 
 def shard_from_first_rank(trainer: Any, recipe: Recipe, job: Training) -> None:
-    """For a trainer that was made without a KL term, so that it loaded no reference of its own."""
+    """Shard from rank 0 and add the KL reference. The trainer must be made without a KL term, so it loads none."""
     trainer.accelerator.state.fsdp_plugin.cpu_ram_efficient_loading = True
     if job.role.kl_beta:
         # FSDP computes the policy in this precision too, so the two agree before the first step.

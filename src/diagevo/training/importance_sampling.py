@@ -1,4 +1,4 @@
-"""A `GRPOTrainer` that corrects for the gap between vLLM, which sampled the tokens, and the trainer.
+"""Makes `GRPOTrainer` correct for the gap between vLLM, which sampled the tokens, and the trainer.
 
 Each token's loss is weighted by min(p_trainer / p_vllm, cap). vLLM reports log-probabilities before temperature and
 top-p, so the trainer's are taken in the same way, and identical weights give weights of 1.

@@ -1,4 +1,4 @@
-"""A `GRPOTrainer` that reads each prompt once per pass on a CPU.
+"""Makes `GRPOTrainer` read each prompt once per pass on a CPU.
 
 With format examples, a prompt is several times as long as its completion, and TRL computes it again for every
 completion. Here a pass's rows are packed into one sequence, as a tree of shared prefixes. The loss is TRL's own, and
@@ -31,7 +31,7 @@ def _pack(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_widt
     shared: dict[tuple[int, int], int] = {}
     for row, (ids, mask) in enumerate(zip(input_ids, attention_mask.bool(), strict=True)):
         tokens = ids[mask].tolist()
-        # The prompt's last token predicts the row's own first token, so rows part there.
+        # The prompt's last token predicts the row's own first token, so rows branch there.
         first_scored = int(mask[:-completion_width].sum()) - 1
         node = -1
         for position, token in enumerate(tokens[:-1]):

@@ -1,4 +1,4 @@
-"""TRL's `rollout_func`, so that training sees the same tokens, stops and distribution as voting does."""
+"""Implements TRL's `rollout_func`, so that training sees the same tokens, stops and distribution as voting does."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -33,7 +33,7 @@ class Rollouts:
     exports: Path  # on the file system that all ranks share
 
     def __call__(self, texts: list[str], trainer: Any) -> dict[str, Any]:
-        # Seeded by their place in the global batch, so that the number of ranks does not change them.
+        # Prompts are seeded by their place in the global batch, so that the number of ranks changes no result.
         done, first = self.job.updates_done(trainer.state), distributed.rank() * len(texts)
         prompts = [
             replace(self.prompt_of[text], seed=seed_from(self.job.seed, done, place))
@@ -69,7 +69,7 @@ class Rollouts:
 
     @contextmanager
     def _exported(self, trainer: Any) -> Iterator[ModelSampler]:
-        """The weights travel as a file. An update takes minutes, and this works alike for every kind of sharding."""
+        """Sample from weights that are saved to a file. An update takes minutes, and this suits any sharding."""
         checkpoint, runtime = self.job.start, self.recipe.runtime
         if done := self.job.updates_done(trainer.state):
             if distributed.rank() == 0:

@@ -39,7 +39,7 @@ def _without_thousands(text: str) -> str:
 
 
 def _renamed(text: str, bound_variable: re.Pattern[str]) -> str | None:
-    """The text with a fixed name for a variable whose name does not matter, such as the z of f(z) = 2z."""
+    """Give a fixed name to a variable whose name does not matter, such as the z of f(z) = 2z."""
     match = bound_variable.search(text)
     if not match:
         return None
@@ -56,7 +56,7 @@ def _same(a: Form, b: Form) -> bool:
 
 
 def _by_rule(a: Form, b: Form) -> bool | None:
-    """None when no rule is written for this order of the two."""
+    """Compare two forms, or return None when no rule is written for this order of the two."""
     match a, b:
         case Qualified(), Qualified():
             return a.remark == b.remark and _same(a.value, b.value)

@@ -18,9 +18,9 @@ _HUGE_LITERAL = re.compile(r"\d{6}\s*\)?\s*!|\d[eE][+-]?\d{6}")
 
 
 def answers_equal(a: str, b: str) -> bool:
-    r"""Whether two bare answers (no `\boxed`) are mathematically equal.
+    r"""Return whether two bare answers (no `\boxed`) are mathematically equal.
 
-    Symmetric, and safe from any thread. A comparison that would take too long or too much memory gives False.
+    This is symmetric and thread-safe. A comparison that would take too long or too much memory gives False.
     """
     if max(len(a), len(b)) > MAX_CHARACTERS:
         return bool(a.strip()) and a.split() == b.split()
@@ -57,7 +57,7 @@ def _fraction(text: str) -> Fraction | None:
 
 
 def _is_too_large(text: str) -> bool:
-    """The common ways to exhaust the sandbox, which need not wait for its time limit."""
+    """Detect the common ways to exhaust the sandbox, so that they need not wait for its time limit."""
     return (
         nesting(text) > _MAX_NESTING
         or bool(_HUGE_LITERAL.search(text))

@@ -52,7 +52,7 @@ class _Parser(_Latex2Sympy):  # the library has no public class, and no option f
 
 
 def _as_variable(token: re.Match[str]) -> str:
-    """Hides a variable's name: the parser reads "dx" as a differential, "^T" as a transpose, and drops primes."""
+    """Hide a variable's name: the parser reads "dx" as a differential, "^T" as a transpose, and drops primes."""
     name = compact(token[0]).replace(r"\var", "\\")
     if not token["variable"] or name == "e":
         return token[0] + " " * (name == "e")
@@ -67,7 +67,7 @@ def _real_root(power: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _parsed(text: str) -> Any:
-    """None for what is no expression, or has no value."""
+    """Parse the text. Return None if it is no expression, or has no value."""
     if _MISREAD.search(text):
         return None
     if re.search(FUNCTIONS, text):
@@ -98,7 +98,7 @@ def _value(expression: Any, point: dict[Any, Any], digits: int) -> Any:
 
 
 def _differ_at(a: Any, b: Any, point: dict[Any, Any]) -> bool | None:
-    """None where a side has no value: a real formula must not be refuted outside of its domain."""
+    """Return None where a side has no value, because a real formula must not be refuted outside of its domain."""
     may_be_complex = not point or a.has(sympy.I) or b.has(sympy.I)
     try:
         values = [_value(side, point, 30) for side in (a, b)]
@@ -133,7 +133,7 @@ def same_value(a: str, b: str) -> bool:
 
 
 def same_zero_set(a: Sequence[str], b: Sequence[str], keep_sign: bool) -> bool:
-    """Whether left minus right of one relation is a constant multiple of the other's."""
+    """Return whether left minus right of one relation is a constant multiple of the other's."""
     sides = [_parsed(unmarked(side)) for side in (*a, *b)]
     if any(side is None for side in sides):
         return False
@@ -145,7 +145,7 @@ def same_zero_set(a: Sequence[str], b: Sequence[str], keep_sign: bool) -> bool:
 
 
 def constant(text: str) -> tuple[Fraction, bool] | None:
-    """A real constant's value, and whether that is exact."""
+    """Return a real constant's value, and whether that is exact."""
     value = _parsed(text)
     if value is None or not value.is_number or not value.is_real:
         return None

@@ -10,13 +10,13 @@ _BOX = re.compile(
     r"\\(?:boxed|fbox)(?![a-zA-Z])\s{0,20}(?:(\{)|(-?\d+(?:[.,/]\d+)*|\\?[a-zA-Z]+)(?=[\s.]*(?:\$|\\[)\]]|\Z)))?"
 )
 _MATH_MODE = r"(?:\s|\$|\\[()\[\],; ]|\\q?quad)*"
-# What stands between the boxes of one answer in parts: "\boxed{2} or x = \boxed{3}".
+# This stands between the boxes of one answer in parts: "\boxed{2} or x = \boxed{3}".
 _SEPARATOR = re.compile(
     rf"{_MATH_MODE}(?:,{_MATH_MODE})?(?:,|and|or|\\text\{{\s*(?:and|or)\s*\}}){_MATH_MODE}(?P<name>\w+\s*=\s*)?"
 )
 _NAME_BEFORE = re.compile(r"\b\w+\s*=\s*\Z")
 _MAX_SEPARATOR_CHARACTERS, _MAX_PARTS = 60, 50
-# The two conventions of GSM8K. A number must follow, because "####" also starts a heading.
+# GSM8K has these two conventions. A number must follow, because "####" also starts a heading.
 _CLOSING_LINE = re.compile(r"(?:A:|####)\s*([-$€£]{0,2}\.?\d(?![.):] ).{0,80})")
 _NO_ANSWER = {"", "none", "null", "n/a", "?", ".", "\\dots"}
 
@@ -24,9 +24,9 @@ _NO_ANSWER = {"", "none", "null", "n/a", "?", ".", "\\dots"}
 def extract_answer(response: str) -> str | None:
     r"""Return the content of the response's last `\boxed{}`.
 
-    Boxes that only "and", "or" or a comma parts from the last one form a list with it. A response without any box may
-    end in a line such as `#### 18` or `A: 18`. None when there is no answer, or when the last box is cut off or says
-    nothing (empty, "None", "...").
+    Boxes that only "and", "or" or a comma separates from the last one form a list with it. A response without any box
+    may end in a line such as `#### 18` or `A: 18`. The result is None when there is no answer, or when the last box is
+    cut off or says nothing (empty, "None", "...").
     """
     answer = final_box(response)
     if answer is None and not _BOX.search(response):
@@ -46,7 +46,7 @@ def answer_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def marked_answer(response: str, patterns: Sequence[re.Pattern[str]]) -> str | None:
-    """What the last match holds, or the box in it."""
+    """Return what the last match of the patterns holds, or the content of the box in it."""
     last = max((found for each in patterns for found in each.finditer(response)), key=re.Match.start, default=None)
     text = (last[1] or "").strip() if last else ""
     if re.search(r"\\(?:boxed|fbox)", text):
@@ -56,7 +56,7 @@ def marked_answer(response: str, patterns: Sequence[re.Pattern[str]]) -> str | N
 
 
 def final_box(response: str) -> str | None:
-    """What the last box holds, together with the boxes that are joined to it."""
+    """Return what the last box holds, together with the boxes that are joined to it."""
     parts: list[tuple[str, str]] = []
     following = len(response)
     for box in reversed(list(_BOX.finditer(response))[-_MAX_PARTS:]):
@@ -75,7 +75,7 @@ def final_box(response: str) -> str | None:
 
 
 def _content(box: re.Match[str]) -> tuple[str, int] | None:
-    """What the box holds, and where it ends."""
+    """Return what the box holds, and where it ends."""
     if box[2]:  # \boxed 5
         return box[2], box.end()
     end = group_end(box.string, box.end()) if box[1] else None

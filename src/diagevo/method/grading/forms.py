@@ -1,4 +1,4 @@
-"""What an answer can be. A plain string is a single quantity or a phrase."""
+"""Defines the forms that an answer can take. A plain string is a single quantity or a phrase."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

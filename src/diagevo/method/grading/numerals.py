@@ -73,7 +73,7 @@ class Numeral:
         return Fraction(10) ** (self.exponent - self.places)
 
     def as_share(self) -> "Numeral":
-        """What this many percent are."""
+        """Convert this percentage into a share."""
         return Numeral(self.mantissa.scaleb(-2), self.exponent)
 
 

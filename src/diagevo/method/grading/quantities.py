@@ -61,7 +61,7 @@ def _words(text: str) -> str:
 
 
 def _is_prose(text: str) -> bool:
-    """As mathematics a word is a product of letters, which would make anagrams equal."""
+    """Detect words. As mathematics, a word is a product of letters, which would make anagrams equal."""
     if re.search(r"[\\^+/=_]", text):
         return False
     runs = re.findall(r"[^\W\d_]+", text)
@@ -91,7 +91,7 @@ def _as_quotient(text: str) -> str:
 
 
 def _rounds(decimal: Numeral, exact: str) -> bool:
-    """Whether a decimal gives a fraction to 3 significant digits or more, or an irrational number to 4 or more."""
+    """Return whether a decimal gives a fraction to at least 3 significant digits, or an irrational number to 4."""
     if decimal.places < 2 or (constant := expressions.constant(exact)) is None:
         return False
     value, is_rational = constant

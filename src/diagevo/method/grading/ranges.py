@@ -19,7 +19,7 @@ def interval(low: Form, high: Form, brackets: str) -> Ordered:
 
 
 def pair(low: Form, high: Form, brackets: str) -> Ordered:
-    """Two items in brackets, which may be a point as well as an interval."""
+    """Read two items in brackets, which may be a point as well as an interval."""
     if brackets != "()" or _is_infinite(low) or _is_infinite(high):
         return interval(low, high, brackets)
     return Ordered(brackets, (low, high))
@@ -47,7 +47,7 @@ def union(pieces: Sequence[Form]) -> Form:
 
 
 def _as_excluded(items: Sequence[Form]) -> Unordered | None:
-    """Open intervals that cover the line but for the points where they meet."""
+    """Return the excluded points, if these open intervals cover the line except where they meet."""
     ends = [item.items for item in items if isinstance(item, Ordered) and item.brackets == "()"]
     if len(ends) != len(items) or any(len(both) != 2 for both in ends):
         return None

@@ -11,7 +11,7 @@ from diagevo.method.grading.units import looks_like_word
 
 
 def _phrase(pattern: str) -> str:
-    r"""Matches the words of `pattern` whether or not they stood in a \text{}."""
+    r"""Return a pattern for these words, whether or not they stood in a \text{}."""
     return rf"(?<![\\\w]){TEXT_MARK}?(?i:{pattern.replace(' ', f' {TEXT_MARK}?')})(?!\w)"
 
 
@@ -69,12 +69,12 @@ def _choice(text: str) -> Form | None:
     if not match or len(re.findall(r"\(?\b[A-J]\)", match[0])) > 1:  # several choices are a list
         return None
     letter = next(match[group] for group in "abcdef" if match[group])
-    # From the marked text, where a unit is still one. The content follows the first space.
+    # The content is read from the marked text, where a unit is still one. It follows the first space.
     return Choice(letter.upper(), read(text.partition(" ")[2]) if match["content"] else None)
 
 
 def _with_integer_parameter(text: str) -> Form | None:
-    """That k is an integer goes without saying."""
+    """Read an answer without its closing remark that a parameter such as k is an integer."""
     match = _INTEGER_PARAMETER.search(text)
     return read(text[: match.start()]) if match and match.start() > 0 and text[match.start() - 1] != "(" else None
 
@@ -86,7 +86,7 @@ def _list_of_answers(text: str) -> Form | None:
         parts, _ = split(pattern, text)
         if len(parts) > 1 and all(parts):
             items = [read(part) for part in parts]
-            if pattern == ";":  # it parts solutions, whose own items keep their order
+            if pattern == ";":  # it separates solutions, whose own items keep their order
                 items = [Ordered("()", _expanded(item)) if _is_list(item) else item for item in items]
             return _gather(items, alternatives=pattern != both)
     return None
@@ -183,7 +183,7 @@ def _range(relation: Relation, written_first: str) -> Named | None:
 
 
 def _labelled(text: str) -> Form | None:
-    """ "Ana: 7", and the ratio 1 : 2 : 3. A ratio of two is a quantity."""
+    """Read a label such as "Ana: 7", or a ratio such as 1 : 2 : 3. A ratio of two is a quantity."""
     parts, _ = split(":", text)
     if len(parts) == 2 and re.fullmatch(r"[^\W\d]{3}[\w ]*", unmarked(parts[0])) and parts[1]:
         return Named((compact(parts[0]).casefold(),), read(parts[1]))
@@ -251,7 +251,7 @@ def _expanded(form: Form) -> tuple[Form, ...]:
 
 
 def _plus_minus(text: str) -> Form | None:
-    """With two of them, it is open whether there are two values or four."""
+    """Read one plus-minus sign as two values. With two signs, it is open whether there are two values or four."""
     if len(re.findall(rf"\\(?:pm|mp){_END}", text)) != 1:
         return None
     return Unordered("list", tuple(read(re.sub(rf"\\(?:pm|mp){_END} ?", sign, text)) for sign in "+-"))

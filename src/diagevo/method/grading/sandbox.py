@@ -46,7 +46,7 @@ class _Pool:
         self.forget()
 
     def forget(self) -> None:
-        """A forked child must not talk to its parent's workers."""
+        """Drop all workers. A forked child must not talk to those of its parent."""
         self.lock = threading.Lock()
         self._idle: list[_Worker] = []
         self._server: tuple[subprocess.Popen[str], socket.socket] | None = None
@@ -99,7 +99,7 @@ if _CAN_FORK:
 
 
 def compare(a: str, b: str) -> bool:
-    """Whether two respelled answers are equal. False, too, when the comparison is abandoned."""
+    """Return whether two respelled answers are equal. An abandoned comparison gives False."""
     started = time.monotonic()
     worker = _pool.take()
     seconds = max(_FLOOR_SECONDS, _LIMIT_SECONDS - (time.monotonic() - started))

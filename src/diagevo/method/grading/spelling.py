@@ -9,7 +9,7 @@ MAX_CHARACTERS = 1000  # a longer answer is text, and is not respelled
 TEXT_MARK = "§"  # put before each word of a \text{}, so that a unit "m" is told from a variable m
 FUNCTIONS = "(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|sqrt|log|ln|exp|max|min|gcd|lcm"
 
-# What a string literal without its r, or a careless JSON writer, makes of \frac, \boxed, \text, \right and others.
+# A string literal without its r, or a careless JSON writer, makes these of \frac, \boxed, \text, \right and others.
 _EATEN_BACKSLASH = re.compile(r"[\a\b\f\v](?=[a-z])|\t(?=ext|imes|an\b|heta|frac)|\r(?=ight|ho\b)")
 _EATEN_LETTER = dict(zip("\a\b\f\v\t\r", "abfvtr", strict=True))
 
@@ -106,7 +106,7 @@ def unmarked(text: str) -> str:
 
 
 def compact(text: str) -> str:
-    """Respelled text without the spaces and braces that change nothing. Equal texts are equal answers."""
+    """Remove the spaces and braces that change nothing in respelled text. Equal results are equal answers."""
     text = re.sub(r"(?<![\d.]) | (?![\d.])", "", unmarked(text))
     return re.sub(r"([\^_])\{(\w)\}(?!\d)", r"\1\2", text)
 
@@ -166,7 +166,7 @@ def _brace_arguments(text: str) -> str:
 
 
 def _argument(text: str, position: int, single_digits: bool) -> tuple[str, int] | None:
-    """The argument at `position`, and where it ends."""
+    """Return the argument at `position`, and where it ends."""
     start = len(text) - len(text[position:].lstrip())
     if text.startswith(("{", "("), start):
         braced = text if text[start] == "{" else text.translate(str.maketrans("()", "{}"))

@@ -12,7 +12,7 @@ _BRACKET = re.compile(
 
 
 def group_end(text: str, start: int) -> int | None:
-    """Where the braces close that opened just before `start`. None when they never do."""
+    """Return where the braces close that opened just before `start`, or None if they never do."""
     depth = 1
     for token in _BRACE.finditer(text, start):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
@@ -22,7 +22,7 @@ def group_end(text: str, start: int) -> int | None:
 
 
 def _depths(text: str) -> list[int]:
-    """For each character, how many brackets are open around it. A bracket is outside of itself."""
+    """Count the brackets that are open around each character. A bracket is outside of itself."""
     depths: list[int] = []
     depth = 0
     for token in _BRACKET.finditer(text):
@@ -38,13 +38,13 @@ def nesting(text: str) -> int:
 
 
 def outermost(pattern: str, text: str) -> Iterator[re.Match[str]]:
-    """The matches that start outside of all brackets."""
+    """Return the matches that start outside of all brackets."""
     depths = _depths(text)
     return (match for match in re.finditer(pattern, text) if depths[match.start()] == 0)
 
 
 def split(pattern: str, text: str) -> tuple[list[str], list[str]]:
-    """The parts between the outermost matches, and those matches."""
+    """Return the parts between the outermost matches, and those matches."""
     matches = list(outermost(pattern, text))
     starts = [0, *(match.end() for match in matches)]
     ends = [*(match.start() for match in matches), len(text)]
@@ -52,7 +52,7 @@ def split(pattern: str, text: str) -> tuple[list[str], list[str]]:
 
 
 def enclosed(text: str) -> tuple[str, str, str] | None:
-    """The opener, content and closer of a text that is one bracketed whole."""
+    """Return the opener, content and closer of a text that is one bracketed whole."""
     tokens = list(_BRACKET.finditer(text))
     if len(tokens) < 2:
         return None

@@ -1,4 +1,4 @@
-"""Answers that are words, and not mathematics."""
+"""Compares answers that are words, and not mathematics."""
 
 import re
 
@@ -10,7 +10,7 @@ def plain(text: str) -> str:
 
 
 def same_text(a: str, b: str) -> bool:
-    """An exact match, but for case, spacing, LaTeX wrappers, and quotes or brackets around the whole."""
+    """Compare exactly, except for case, spacing, LaTeX wrappers, and quotes or brackets around the whole."""
     x, y = (_exact_form(text) for text in (a, b))
     return bool(x) and x == y
 

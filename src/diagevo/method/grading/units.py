@@ -1,4 +1,4 @@
-"""Parts a quantity from its unit, and decides whether two units are the same. Units are not converted."""
+"""Separates a quantity from its unit, and decides whether two units are the same. Units are not converted."""
 
 import re
 
@@ -9,7 +9,7 @@ Unit = tuple[str, ...]
 
 DEGREES, PERCENT, RADIANS = ("°",), ("%",), ("rad",)
 
-# Each unit's short name, then its other names in the singular.
+# Each unit has its short name first, and then its other names in the singular.
 _UNITS = """
     m meter metre; cm centimeter centimetre; mm millimeter millimetre; km kilometer kilometre; nm nanometer nanometre;
     dm decimeter; in inch inche; ft foot feet; yd yard; mi mile; g gram; kg kilogram; mg milligram; lb pound; oz ounce;
@@ -21,7 +21,7 @@ _UNITS = """
 _ALIASES = {name: names[0] for names in map(str.split, _UNITS.split(";")) for name in names}
 _MEASURES = set(_ALIASES.values())
 _POWER_WORDS = {"square": "2", "sq": "2", "cubic": "3", "cu": "3", "squared": "2", "cubed": "3"}
-# Words that change the value before them, or that withdraw it.
+# These words change the value before them, or withdraw it.
 _NO_UNIT = re.compile(
     r"(?:hundred|thousand|[a-z]+illion|dozen|half|halve|third|quarter|(?:four|fif|six|seven|eigh|nin|ten)th)(?:th)?s?"
     r"|zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|(?:twen|thir|for|fif|six)ty"
@@ -39,7 +39,7 @@ _BASE = re.compile(r"([\dA-F]*\d[\dA-F.]*)_(?:\{(\d+)\}|(\d+))")
 
 
 def looks_like_word(letters: str) -> bool:
-    """As opposed to a product of variables, such as xy, mgh or abc."""
+    """Tell a word from a product of variables, such as xy, mgh or abc."""
     return (
         len(letters) > 2
         and not re.fullmatch("[^aeiouyAEIOUY]+|xy.|.xy", letters)
@@ -48,7 +48,7 @@ def looks_like_word(letters: str) -> bool:
 
 
 def split_unit(text: str, single_letters: bool = False) -> tuple[str, Unit]:
-    r"""The magnitude and the unit. A lone letter is a variable, but in \text{} or with `single_letters`."""
+    r"""Return the magnitude and the unit. A lone letter is a variable, except in \text{} or with `single_letters`."""
     if base := _BASE.fullmatch(text):
         return base[1], ("base" + (base[2] or base[3]),)
     if currency := _CURRENCY_FIRST.fullmatch(text):

@@ -1,4 +1,4 @@
-"""The child processes of `sandbox`. A worker reads JSON lines of two answers and a time limit, and writes verdicts."""
+"""Runs in the children of `sandbox`. A worker reads JSON lines of two answers and a time limit, and writes verdicts."""
 
 import contextlib
 import faulthandler

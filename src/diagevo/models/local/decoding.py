@@ -1,4 +1,4 @@
-"""The token loop. Unlike `generate`, it reads a shared prefix once and stops computing a row that has finished."""
+"""Decodes tokens. Unlike `generate`, this reads a shared prefix once and stops computing a row that has finished."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -19,14 +19,14 @@ _BLOCK = 256
 
 
 def draw_token(logits: np.ndarray, sampling: Sampling, rng: np.random.Generator) -> int:
-    """Nucleus sampling by rejection: the usual distribution, without sorting the vocabulary."""
+    """Draw from the top-p distribution by rejection, which needs no sorting of the vocabulary."""
     best = int(logits.argmax())
     if not np.isfinite(logits[best]):
         raise SettingsError("The model's output is not finite, so its weights are damaged. Lower its learning_rate.")
     if sampling.temperature == 0:
         return best
     weights = np.exp((logits - logits[best]) / np.float32(sampling.temperature))
-    # A block and then a token in it: a running sum over the whole vocabulary would take longer than all the rest.
+    # Draw a block and then a token in it, as a running sum over the vocabulary would take longer than all the rest.
     blocks = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), dtype=np.float64)
     while True:
         start = _BLOCK * _draw(blocks, rng)
@@ -46,7 +46,7 @@ class Decoder:
         self.clear_prefixes()
 
     def clear_prefixes(self) -> None:
-        """The prompts that were read so far."""
+        """Forget the prompts that were read so far."""
         self._prefixes = PrefixCache(self._model) if keeps_plain_states(self._model) else None
 
     @torch.no_grad()
@@ -92,7 +92,7 @@ class Decoder:
 
 
 class _StockBatch:
-    """Rows on the model's own attention, padded on the left."""
+    """This batch runs on the model's own attention, with its rows padded on the left."""
 
     def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], cache: DynamicCache) -> None:
         self._model, self._cache, width = model, cache, max(map(len, prompts))
@@ -138,7 +138,7 @@ def _progress_of_step(row: Row) -> float:
 
 
 def _fill_gaps(alive: Sequence[bool]) -> list[int]:
-    """Positions of the live rows, with the last ones moved into the gaps so that the rest stay where they are."""
+    """Return the positions of the live rows, with the last ones moved into the gaps so that the rest stay put."""
     count = sum(alive)
     movers = (position for position in range(count, len(alive)) if alive[position])
     return [position if alive[position] else next(movers) for position in range(count)]

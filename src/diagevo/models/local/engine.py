@@ -1,4 +1,4 @@
-"""The engine on a transformers model."""
+"""Runs the sampler's rows on a transformers model."""
 
 import platform
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Key-value caches for decoding: a prefix is computed once, and rows grow and leave in place."""
+"""Provides key-value caches in which a prefix is computed once, and rows grow and leave in place."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,12 +18,12 @@ def cache_layer_types(model: Any) -> set[type]:
 
 
 def keeps_plain_states(model: Any) -> bool:
-    """Whether every layer caches one key and value per token. Recurrent and convolution layers do not."""
+    """Return whether every layer caches one key and value per token. Recurrent and convolution layers do not."""
     return cache_layer_types(model) <= {DynamicLayer, DynamicSlidingWindowLayer}
 
 
 def attends_by_mask_alone(model: Any) -> bool:
-    """False for sliding windows, recurrent layers and position biases, which depend on how the tokens are laid out."""
+    """Return False for sliding windows, recurrent layers and position biases, which depend on the tokens' layout."""
     return (
         model.config._attn_implementation == "sdpa"  # transformers has a public setter for this, but no getter
         and model.is_backend_compatible()
@@ -36,7 +36,7 @@ def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
 
 
 class PrefixCache:
-    """Reads prompts, skipping the start that one shares with a recent prompt. Valid while the weights stay fixed."""
+    """This cache skips the start that a prompt shares with a recent one. It is valid while the weights stay fixed."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -60,7 +60,7 @@ class PrefixCache:
 
 
 class _InPlaceLayer(DynamicLayer):
-    """Appends to a buffer. The stock layer copies its whole content for every token, which halves a CPU's speed."""
+    """This layer appends to a buffer. The stock one copies its content for each token, which halves a CPU's speed."""
 
     def __init__(self, rows: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
         super().__init__()
@@ -99,7 +99,7 @@ class _InPlaceLayer(DynamicLayer):
 
 
 def stack_rows(rows: Sequence[LayerStates]) -> DynamicCache:
-    """One cache that holds each row's states, padded on the left."""
+    """Return one cache that holds each row's states, padded on the left."""
     cache = DynamicCache()
     cache.layers = [_InPlaceLayer(layer_rows) for layer_rows in zip(*rows, strict=True)]
     return cache

@@ -1,4 +1,4 @@
-"""Attention for decoding that stores a prompt's keys and values once, however many rows continue it.
+"""Stores a prompt's keys and values once during decoding, however many rows continue it.
 
 A row attends to three segments: the start that all prompts of the batch share, the rest of its prompt, and its own
 tokens. Stock attention copies the first two for each row and each query head, which takes most of a step on a CPU.
@@ -20,7 +20,7 @@ _NAME = "diagevo_shared"
 
 @dataclass
 class _Segment:
-    """Tokens that each of several groups of rows shares."""
+    """A segment holds, for each of several groups of rows, the tokens that the group shares."""
 
     states: list[list[torch.Tensor]]  # keys and values by layer, each [groups, heads, tokens, head size]
     bias: torch.Tensor  # [groups, 1, 1, tokens], minus infinity on padding
@@ -46,7 +46,7 @@ class _Segment:
         return cls(states, bias, group, position, max(positions) + 1)
 
     def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        """Each row's [heads, queries, a] times its group's [heads, a, b], as one product for each group and head."""
+        """Multiply each row's [heads, queries, a] by its group's [heads, a, b], in one product a group and head."""
         _, heads, queries, size = by_row.shape
         by_group = by_row.new_zeros(len(shared), heads, self.group_size, queries, size)
         by_group[self.group, :, self.position] = by_row
@@ -129,7 +129,7 @@ def shared_attention(model: Any) -> Iterator[None]:
 
 @torch.no_grad()
 def can_share(model: Any) -> bool:
-    """Tries one step both ways, since some architectures cache other states than they attend to."""
+    """Try one step with both kinds of attention, since some architectures cache other states than they attend to."""
     if not attends_by_mask_alone(model):
         return False
     tokens, cache = torch.tensor([[5, 6, 7, 8]], device=model.device), DynamicCache()

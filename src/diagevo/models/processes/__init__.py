@@ -1,1 +1,1 @@
-"""The processes of a run: its ranks, their children, and the watchdog that ends a stalled job."""
+"""Manages the processes of a run: its ranks, their children, and the watchdog that ends a stalled job."""

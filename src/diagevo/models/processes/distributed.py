@@ -1,4 +1,4 @@
-"""Many processes. The first leads: it runs the rounds and owns the run directory. The others do what it hands them.
+"""Coordinates many processes. Rank 0 runs the rounds and owns the run directory, and the others serve its calls.
 
 So nothing is decided twice, and no rank can drift from another because a comparison timed out on only one of them.
 """
@@ -25,12 +25,12 @@ def launched_size() -> int:
 
 
 def local_size() -> int:
-    """The processes on this machine."""
+    """Return the number of processes on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if launched_size() > 1 else 1
 
 
 def launched_sharding() -> str:
-    """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""
+    """Return the sharding that `accelerate launch` was given, or "". This is known before there is a trainer."""
     return next((kind for kind in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{kind}") == "true"), "")
 
 
@@ -44,7 +44,7 @@ def rank() -> int:
 
 @contextmanager
 def joined(device: str) -> Iterator[None]:
-    """Connects the processes that a launcher started. accelerate and TRL take over the process group made here."""
+    """Connect the processes that a launcher started. accelerate and TRL take over the process group made here."""
     global _group
     import torch
     from torch import distributed
@@ -59,7 +59,7 @@ def joined(device: str) -> Iterator[None]:
         torch.cuda.set_device(local)
     is_ours = not distributed.is_initialized()
     if is_ours:
-        # As accelerate would choose: FSDP gathers a checkpoint in main memory.
+        # accelerate would choose the same backends. FSDP needs gloo to gather a checkpoint in main memory.
         on_gpu = "cuda:nccl,cpu:gloo" if launched_sharding() == "FSDP" else "nccl"
         distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=TIMEOUT)
     _group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
@@ -72,7 +72,7 @@ def joined(device: str) -> Iterator[None]:
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, in the order of the ranks. All ranks must call this."""
+    """Return every rank's value, in the order of the ranks. All ranks must call this."""
     if _group is None:
         return [value]
     from torch import distributed
@@ -90,13 +90,13 @@ def barrier() -> None:
 
 
 def everywhere(function: Callable[..., T], *arguments: Any) -> list[T]:
-    """For the leader: calls a module-level function on every rank, and returns the results."""
+    """Call a module-level function on every rank, and return the results. Only rank 0 calls this."""
     gather(partial(function, *arguments))
     return gather(function(*arguments))
 
 
 def serve_calls() -> None:
-    """For the others: serves `everywhere` until the leader calls `stop_serving`."""
+    """Serve the calls of `everywhere` until rank 0 calls `stop_serving`. All other ranks call this."""
     while call := gather(None)[0]:
         gather(call())
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from diagevo.base.console import watching
 
-_CHECKS = 20  # in the set time. They are counted in place of seconds, so that a suspended job is no stalled one.
+_CHECKS = 20  # in the set time. Counting checks and not seconds keeps a suspended job from seeming stalled.
 
 
 @dataclass
@@ -34,7 +34,7 @@ def note_progress(*_: object) -> None:
 
 @contextmanager
 def progress_expected() -> Iterator[None]:
-    """Outside this, the leader only has to be alive: downloads, evaluation and uploads take as long as they take."""
+    """Expect progress in here. Elsewhere rank 0 only has to be alive, as downloads and evaluation have no limit."""
     _progress.is_expected = True
     try:
         yield
@@ -56,7 +56,7 @@ def watchdog(seconds: float | None, rank: int, log_dir: Path) -> Iterator[None]:
 
 
 def _share_progress(seconds: float, rank: int, finished: threading.Event) -> None:
-    """In a thread of its own, because the store may be what hangs."""
+    """Exchange progress with the other ranks. This has a thread of its own, because the store may be what hangs."""
     from torch.distributed import TCPStore
 
     with suppress(RuntimeError):  # the store's process has ended, and so the job is ending

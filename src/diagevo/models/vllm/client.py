@@ -55,7 +55,7 @@ class VllmClient:
         return weights_folder(self.model)
 
     def start(self, checkpoint: Path | None) -> None:
-        """Returns at once, so that several servers can load side by side."""
+        """Start our own server if need be. This returns at once, so that several servers can load side by side."""
         weights, adapter = _weights_and_adapter(checkpoint)
         if self._http and not self.use.reloads and (weights, adapter) != (self._weights, self._adapter):
             self.close()
@@ -110,7 +110,7 @@ class VllmClient:
 
     @contextmanager
     def serving(self, checkpoint: Path | None) -> Iterator[None]:
-        """Beside a trainer, the server has the GPU's memory only in here."""
+        """Serve the checkpoint in here. Beside a trainer, the server gives up the GPU's memory afterwards."""
         self.start(checkpoint)
         self.connect()
         self._load(checkpoint)
@@ -124,7 +124,7 @@ class VllmClient:
             self.close()
 
     def load_for_all(self, checkpoint: Path | None) -> None:
-        """For a user's server, which all ranks share."""
+        """Load the checkpoint into a user's server, which all ranks share. All ranks call this."""
         self.connect()
         distributed.barrier()  # nobody is still sampling from the old weights
         if distributed.rank() == 0:
@@ -160,7 +160,7 @@ class VllmClient:
             self._call("POST", "/v1/unload_lora_adapter", {"lora_name": name}, **options)
 
     def complete(self, request: dict[str, Any]) -> dict[str, Any]:
-        """Without a time limit, because it may queue behind many others. `check_progress` takes the place of one."""
+        """Request one completion. It may queue behind many others, so `check_progress` replaces a time limit."""
         body = {"model": self._adapter_name or self._base_name, **request}
         self._waiting.add(id(body))
         try:
@@ -170,7 +170,7 @@ class VllmClient:
             self._last_progress = time.monotonic()
 
     def check_progress(self) -> None:
-        """Raises if requests are waiting, and the server has neither ended one nor computed a token for too long."""
+        """Raise if requests are waiting, and the server has neither ended one nor computed a token for too long."""
         assert self._http
         with suppress(httpx.HTTPError):
             counters = _TOKEN_COUNTERS.findall(self._http.get("/metrics", timeout=min(self._timeout, 10)).text)
@@ -192,5 +192,4 @@ class VllmClient:
 
 
 def _weights_and_adapter(checkpoint: Path | None) -> tuple[Path | None, Path | None]:
-    """Its whole weights and its adapter."""
     return (None, checkpoint) if is_adapter(checkpoint) else (checkpoint, None)

@@ -1,4 +1,4 @@
-"""The engine on vLLM: one server, or one for each GPU that share the rows."""
+"""Runs the sampler's rows on one vLLM server, or shares them among one server for each GPU."""
 
 import json
 import multiprocessing
@@ -23,7 +23,7 @@ _SECONDS_BETWEEN_CHECKS = 5
 
 
 def require_context(client: VllmClient, tokens: int) -> None:
-    """vLLM shortens its context to what fits in memory. Responses would then be cut off, and punished as wrong."""
+    """Raise if vLLM shortened its context to fit in memory. Responses would be cut off, and punished as wrong."""
     if client.context >= tokens:
         return
     if client.use.on_users_server:
@@ -70,7 +70,7 @@ class VllmEngine:
                 except multiprocessing.TimeoutError:
                     for client in self.clients:
                         client.check_progress()
-                    bar.update(0)  # the other ranks need not worry
+                    bar.update(0)  # tells the watchdog that the job has not stalled
                 else:
                     bar.update()
 
@@ -81,7 +81,7 @@ class VllmEngine:
             "max_tokens": row.max_tokens,
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
-            # Spelt out, because a user's server takes its defaults from the model's generation_config.json.
+            # These are spelt out, because a user's server takes its defaults from the model's generation_config.json.
             "top_k": 0,
             "min_p": 0.0,
             "repetition_penalty": 1.0,
@@ -106,7 +106,7 @@ def _fill(row: Row, choice: dict[str, Any]) -> None:
 
 
 def _allow_sockets(count: int) -> None:
-    """Each request has one, and the usual limit of 1,024 open files is too few for several engines."""
+    """Raise the limit on open files. Each request takes one, and the usual 1,024 are too few for several engines."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < count + 512:
         with suppress(ValueError):  # above the hard limit, the failed request says so

@@ -36,7 +36,7 @@ _PROMPT_TOKENS = 136  # more than a block of the prefix cache, so that a cache t
 _ROWS, _SAMPLING = 2, Sampling(max_tokens=24, temperature=1.0, top_p=1.0)
 _STRIDE = 12  # of the columns that are changed
 _ADAPTER_SCALE = 6
-# Rounding may part the engine from transformers by this share of what the least visible stale part would.
+# Through rounding, vLLM may differ from transformers by this share of what the least visible stale part would cause.
 _TOLERANCE = 0.1
 
 _Variant = Callable[[], AbstractContextManager[Any]]  # in it, the model has other weights
@@ -55,7 +55,7 @@ class _Change:
 
 
 def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens: int = 0) -> str | None:
-    """What goes wrong when the engine is handed weights, or None. Raises where a restart would not help."""
+    """Describe what goes wrong when vLLM is handed weights, or return None. Raise where a restart would not help."""
     with unsharded():
         model = load_model(recipe.model, None, compute_dtype(recipe.runtime))
     shutil.rmtree(scratch, ignore_errors=True)
@@ -92,7 +92,7 @@ def _new_weights(model: Any, scratch: Path) -> _Change:
 
 
 def _new_adapters(base: Any, recipe: Recipe, scratch: Path) -> _Change:
-    """Two in turn. The base stays as it is in a run, but the engine drops it whenever it sleeps."""
+    """Save two adapters to load in turn. The base stays as it is, but the engine drops it whenever it sleeps."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         model = with_new_adapter(base, recipe, init_lora_weights=False)
@@ -109,7 +109,7 @@ def _new_adapters(base: Any, recipe: Recipe, scratch: Path) -> _Change:
 
 
 def _negate(weights: Sequence[torch.Tensor], stride: int) -> None:
-    """Every `stride`-th column. That is exact in any precision, and undoes itself, so it takes no copy of the model."""
+    """Negate every `stride`-th column. That is exact in any precision and undoes itself, so it needs no copy."""
     for weight in weights:
         # In a norm, the signs would cancel those of the matrix beside it.
         columns = weight.data[..., ::stride] if weight.dim() > 1 else weight.data.view(-1)[1::stride]
@@ -124,7 +124,7 @@ def _negated(weights: Sequence[torch.Tensor], stride: int) -> Iterator[None]:
 
 
 def _sample_in_turn(recipe: Recipe, use: VllmUse, changed: Sequence[Path], context_tokens: int) -> list[list[Row]]:
-    """A few completions from the model's own weights, from the last of the `changed`, and from its own again."""
+    """Sample from the model's own weights, from the last of the `changed` checkpoints, and from its own again."""
     prompt_format = load_format(recipe.model)
     [client] = vllm_clients(recipe.model, recipe.runtime, replace(use, reloads=True))
     client.start(None)
@@ -144,7 +144,7 @@ def _sample_in_turn(recipe: Recipe, use: VllmUse, changed: Sequence[Path], conte
         return rows
 
     first, *_, last, back = (sample(checkpoint) for checkpoint in (None, *changed, None))
-    # Of a single candidate, the log-probability after top-p would be 0.
+    # With a single candidate left, the log-probability after top-p would be 0.
     if min(value for row in sample(None, replace(_SAMPLING, top_p=1e-6)) for value in row.log_probs or ()) >= 0:
         raise DiagevoError("vLLM must report log-probabilities before top-p. Start it without --logprobs-mode.")
     return [first, last, back]

@@ -37,7 +37,7 @@ threading.Thread(target=lambda: end(os.read(0, 1)), daemon=True).start()
 end(subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL))
 """
 SERVER_VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_NO_USAGE_STATS": "1"}
-# For a CPU build. The user's own values come first.
+# These are set for a CPU build, unless the user has set them.
 CPU_VARIABLES = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # it shares the cores with the trainer
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # spares the start of a worker process
@@ -79,11 +79,11 @@ def _serve_arguments(model: Pretrained, weights: Path | None, runtime: Runtime, 
 
 
 class LocalServer:
-    """It starts on `weights`, or on the model's own. `engine` counts the servers that this process starts at once."""
+    """The server starts on `weights`, or on the model's own. `engine` numbers the servers of this process."""
 
     def __init__(self, model: Pretrained, weights: Path | None, runtime: Runtime, use: VllmUse, engine: int) -> None:
         gpu = engine if use.engines > 1 or is_cpu_build() else torch.cuda.current_device()
-        # A socket in a private folder: the routes that load weights have no password.
+        # The socket lies in a private folder, because the routes that load weights have no password.
         self._folder = tempfile.TemporaryDirectory(prefix="diagevo-")
         self.socket = str(Path(self._folder.name, "vllm"))
         self._log = use.log_dir and use.log_dir / f"vllm-{distributed.rank() + engine}.log"
@@ -108,7 +108,7 @@ class LocalServer:
         self._reader.start()
 
     def _keep_log(self, arguments: list[str]) -> None:
-        """Through a pipe, because vLLM prints its arguments, and keys must stay out of the run directory."""
+        """Copy the server's output to the log without keys. vLLM prints its arguments, which may hold some."""
         assert self._process.stdout
         secrets = secret_flag_values(arguments)
         with self._process.stdout as output:
@@ -146,7 +146,7 @@ class LocalServer:
         return "\n  ".join([f"Its log, {self._log}, has:" if self._log else "Its log has:", *(lines or ["nothing"])])
 
     def stop(self) -> None:
-        """Returns when its processes are gone, and their memory with them."""
+        """Return only when the server's processes are gone, and their memory with them."""
         assert self._process.stdin
         _poll(self._kill, seconds=10, interval=0.1)  # where nothing reaps orphans, they linger without their memory
         self._process.stdin.close()

@@ -1,4 +1,4 @@
-"""Whether the installed vLLM can serve a run, and how a stage wants it."""
+"""Decides whether the installed vLLM can serve a run, and describes how a stage uses it."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from pathlib import Path
 from diagevo.recipe.schema import Runtime
 
 CPU_CACHE_BYTES = 1 << 30  # for keys and values, unless VLLM_CPU_KVCACHE_SPACE says otherwise
-LARGEST_USUAL_GAP = 0.1  # that rounding leaves between its log-probability of a token and the trainer's
+LARGEST_USUAL_GAP = 0.1  # between vLLM's and the trainer's log-probability of a token, from rounding
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,20 @@ class VllmUse:
 
 
 def is_cpu_build() -> bool:
-    """As vLLM itself decides. Asking it would take a long import, which also changes PyTorch's settings."""
+    """Decide this as vLLM does. Asking vLLM would take a long import, which also changes PyTorch's settings."""
     is_named_so = any("cpu" in each.version for each in distributions(name="vllm"))
     return is_named_so or sys.platform == "darwin" or os.environ.get("VLLM_TARGET_DEVICE") == "cpu"
 
 
 def vllm_obstacle(device: str) -> str | None:
-    """Why a process on this device cannot start vLLM."""
+    """Return the reason why a process on this device cannot start vLLM, or None if it can."""
     if not find_spec("vllm"):
         return "vLLM is not installed. In a clone, run: pip install '.[vllm]'"
     return None if device == "cuda" or is_cpu_build() else "the installed vLLM is built for GPUs, and none is in use"
 
 
 def vllm_use(runtime: Runtime, device: str, use: VllmUse, is_trained_model: bool) -> VllmUse | None:
-    """None for transformers. The run's preflight has warned of an obstacle."""
+    """Return None when sampling uses transformers. If vLLM cannot start, the run's preflight has warned of it."""
     if runtime.backend != "vllm":
         return None
     if runtime.vllm.url and is_trained_model:

@@ -1,4 +1,4 @@
-"""The dry run: what each stage will do at most, and what the run needs of its machine. It uses no network."""
+"""Describes, without the network, what each stage will do at most and what the run needs of its machine."""
 
 import os
 import shlex
@@ -80,7 +80,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
 
 
 def _check_named_files(recipe: Recipe) -> None:
-    """Whatever the recipe names on this machine. What is on the Hub is for the run to find."""
+    """Raise if the recipe names a file or folder that this machine lacks. What is on the Hub is not checked."""
     for key, model in recipe.loaded_models.items():
         if fault := _model_fault(model, needs_weights=key != "embedder"):
             raise InputError(f"{key}.name = {model.name!r} cannot be loaded: {fault}.")
@@ -169,7 +169,7 @@ def _context_warning(recipe: Recipe, shape: Shape) -> list[str]:
 
 
 def _gpu_memory(found: list[Peak]) -> list[str]:
-    """vLLM fills whatever share it is given, so the peak of training says more about what would fit."""
+    """Show the peak of training too. It says more about what would fit, as vLLM fills any share that it is given."""
     highest = max(found, key=lambda peak: peak.gpu)
     training = max(peak.gpu for peak in found if peak.stage.startswith("train_"))
     return [

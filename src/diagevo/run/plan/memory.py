@@ -16,7 +16,7 @@ from diagevo.models.vllm.use import CPU_CACHE_BYTES
 from diagevo.recipe.schema import Recipe, Role
 from diagevo.run.plan.work import Lengths, challenger_lengths, diagnostician_lengths, round_plan, solver_lengths
 
-# In main memory, for a process with PyTorch and its libraries, and for the two processes of a vLLM server.
+# This is the main memory of a process with PyTorch and its libraries, and of the two processes of a vLLM server.
 _PROCESS, _PROCESS_WITH_CUDA = 1.0e9, 4e9
 _SERVER, _SERVER_WITH_CUDA = 2.0e9, 6e9
 _CUDA_CONTEXT = 0.7e9  # on the GPU, for each process
@@ -35,13 +35,13 @@ class Peak:
 
 
 def peaks(recipe: Recipe, machine: Machine) -> list[Peak]:
-    """Empty while the model's size is unknown."""
+    """Return each stage's peak, or nothing while the model's size is unknown."""
     shape = shape_of(recipe.model)
     return list(Estimator(recipe, machine, shape).stages()) if shape else []
 
 
 def shortages(found: Collection[Peak], machine: Machine) -> list[str]:
-    """A sentence for each stage that overflows a GPU or main memory, with what to change."""
+    """Return a sentence for each stage that overflows a GPU or main memory, with what to change."""
     lines = [
         f"{peak.stage} needs about {size(peak.gpu)} on each GPU, which has {size(machine.gpu.memory)}. {peak.advice}"
         for peak in found
@@ -57,7 +57,7 @@ def shortages(found: Collection[Peak], machine: Machine) -> list[str]:
 
 
 def check_memory(recipe: Recipe, machine: Machine, stages: Collection[str]) -> None:
-    """`stages` are those that are left to run. An evaluation that fails costs no round, so it does not count."""
+    """Raise if one of the remaining `stages` does not fit. A failed evaluation costs no round, so it is left out."""
     if lines := shortages([peak for peak in peaks(recipe, machine) if peak.stage in stages], machine):
         ending = "runtime.check_memory=false starts anyway."
         raise DiagevoError("\n  ".join([f"This run does not fit {machine}.", *lines, ending]))
@@ -92,7 +92,7 @@ class Estimator:
             yield self.sampling("evaluate", self._shape, lengths, rows, copies)
 
     def sampling(self, stage: str, shape: Shape, lengths: Lengths, rows: int, copies: int) -> Peak:
-        """`copies` of the rows share each prompt."""
+        """Estimate a stage that samples `rows` completions, of which `copies` share each prompt."""
         machine, runtime = self._machine, self._recipe.runtime
         # An evaluation has a process of its own, which the run's wait for.
         ranks, more = (1, self._process) if stage == "evaluate" else (machine.local_ranks, 0)
@@ -115,7 +115,7 @@ class Estimator:
         return self._peak(stage, on_device, processes + bool(machine.gpu) * ranks * weights, advice, ranks=ranks)
 
     def training(self, stage: str, role: Role, lengths: Lengths, votes: int = 0) -> Peak:
-        """With `votes`, the frozen solver answers each completion that often."""
+        """Estimate a training stage. With `votes`, the frozen solver answers each completion that often."""
         recipe, machine, shape = self._recipe, self._machine, self._shape
         rows, weights = role.prompts_per_update * role.completions_per_prompt // machine.ranks, shape.parameters
         resident, gradients, moments = self._trainer_state(role)
@@ -151,7 +151,7 @@ class Estimator:
         return Peak(stage, 0, in_main + (ranks or self._machine.local_ranks) * on_device, advice, shortage)
 
     def _trainer_state(self, role: Role) -> tuple[float, float, float]:
-        """The bytes on each rank of the weights with the KL reference, of the gradients, and of Adam's moments."""
+        """Return each rank's bytes for the weights with the KL reference, for gradients, and for Adam's moments."""
         shape, machine, lora = self._shape, self._machine, self._recipe.lora
         shards = machine.ranks if machine.sharding else 1
         trained = 4 * (shape.adapter_parameters(lora.rank) if lora else shape.parameters)
@@ -184,14 +184,14 @@ class Estimator:
         return layers + tile + head_gradient + is_cast * 2 * shape.parameters
 
     def _cache(self, shape: Shape, lengths: Lengths, rows: int, copies: int) -> float:
-        """What a batch takes on our own sampler, beside the weights."""
+        """Return the bytes that a batch takes on our own sampler, beside the weights."""
         lengths = lengths.within(shape.context)
         rows = min(rows, self._recipe.runtime.completions_per_sampling_batch)
         tokens = math.ceil(rows / copies) * (lengths.shared + 2 * lengths.own) + rows * max(lengths.completion, 64)
         return tokens * shape.cached_per_token * self._bytes + rows * shape.vocabulary * 12
 
     def _server(self, stage: str, shape: Shape, lengths: Lengths, key: str) -> tuple[float, float, str | None]:
-        """What a vLLM server takes on its GPU and in main memory, and whether its share of the GPU is too small."""
+        """Return a vLLM server's bytes on its GPU and in main memory, and a message if its share is too small."""
         gpu, settings, weights = self._machine.gpu, self._recipe.runtime.vllm, shape.parameters * self._bytes
         if not gpu or self._machine.vllm_on_cpu:
             return 0, _SERVER + weights + 4 * shape.embedding_parameters + CPU_CACHE_BYTES, None

@@ -11,7 +11,7 @@ from diagevo.models.sizes import Shape, shape_of
 from diagevo.recipe.schema import Recipe
 from diagevo.run.plan.work import Work, challenger_lengths, round_plan, solver_lengths
 
-# Arithmetic for each parameter and token. Training is the forward pass twice, and the backward pass.
+# These are the operations for each parameter and token. Training is two forward passes and a backward pass.
 _FORWARD_FLOPS, _TRAINING_FLOPS = 2, 8
 _ASSUMED_USE = {"vllm": 0.1, "transformers": 0.01, "training": 0.35}  # of a GPU's peak
 _CORE_FLOPS = {"vllm": 15e9, "transformers": 15e9, "training": 40e9}
@@ -66,7 +66,7 @@ def round_duration(recipe: Recipe, machine: Machine, shape: Shape) -> tuple[floa
 
 
 def _speed(kind: str, machine: Machine) -> tuple[float, str]:
-    """Parameters times tokens a second, which is about the same for any model, and where the figure is from."""
+    """Return the speed and its source. It is in parameters times tokens a second, which suits any model."""
     if machine.gpu and (found := _stored_speeds().by_device.get(machine.gpu.name, {}).get(kind)):
         source = f"measured by gpu-check, and scaled from {found.parameters / 1e9:.1f} billion parameters"
         return found.tokens_per_second * found.parameters, source
@@ -78,7 +78,7 @@ def _speed(kind: str, machine: Machine) -> tuple[float, str]:
 
 
 def _trained_tokens(recipe: Recipe, work: Work) -> float:
-    """A pass without gradients counts as its share of the arithmetic."""
+    """Count the tokens that are trained on. A pass without gradients counts as its share of the arithmetic."""
     is_challenger = work.stage == "train_challenger"
     role, lengths = (
         (recipe.challenger, challenger_lengths(recipe)) if is_challenger else (recipe.solver, solver_lengths(recipe))

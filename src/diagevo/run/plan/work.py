@@ -1,4 +1,4 @@
-"""What a round takes at most, worked out from the recipe, and whether the disk has room for it."""
+"""Works out from the recipe what a round takes at most, and whether the disk has room for it."""
 
 import random
 import shutil
@@ -129,21 +129,21 @@ def _checks(recipe: Recipe) -> list[Work]:
 
 
 def model_bytes(recipe: Recipe) -> float:
-    """Of a stored challenger or solver. 0 while the model's size is unknown."""
+    """Return the size of a stored challenger or solver, or 0 while the model's size is unknown."""
     if not (shape := shape_of(recipe.model)):
         return 0
     return _BYTES_PER_WEIGHT * (shape.adapter_parameters(recipe.lora.rank) if recipe.lora else shape.parameters)
 
 
 def release_bytes(recipe: Recipe) -> float:
-    """Of one round's release."""
+    """Return the size of one round's release."""
     shape, weights, works = shape_of(recipe.model), recipe.publish.weights_with(recipe.lora), round_plan(recipe)
     whole = shape.parameters * {"fp32": 4, "bf16": 2, "adapter": 0}[weights] if shape else 0
     return sum(work.stores_model for work in works) * (whole + bool(recipe.lora) * model_bytes(recipe))
 
 
 def temporary_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float) -> float:
-    """What a training stage holds only while it runs."""
+    """Return the disk space that a training stage takes only while it runs."""
     every, updates = recipe.runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
     # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
     checkpoints = min(2, max(updates - 1, 0) // every) if every else 0
@@ -158,7 +158,7 @@ def max_stored_models(recipe: Recipe) -> int:
 
 
 def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) -> float:
-    """The most that these works add to a run directory which already has that many models."""
+    """Return the most that this work adds to a run directory that already holds `stored_models` models."""
     each_model, models = model_bytes(recipe), sum(work.stores_model for work in works)
     if recipe.runtime.keep_checkpoints:
         models = min(models, max(max_stored_models(recipe) - stored_models, 1))
@@ -166,7 +166,7 @@ def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) ->
 
 
 def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None:
-    """`steps` are those that are left to run."""
+    """Raise if the disk has no room for `steps`, which are those that are left to run."""
     plan = round_plan(recipe)
     stored = sum(run.path(number, name).is_dir() for number in run.rounds() for name in (CHALLENGER, SOLVER))
     needed = disk_bytes(recipe, [work for _, stage in steps for work in plan if work.stage == stage], stored)

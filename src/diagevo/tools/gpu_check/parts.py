@@ -1,4 +1,4 @@
-"""The parts of `gpu-check`. Each goes through the code that a run uses, and raises if its outcome is wrong."""
+"""Implements the parts of `gpu-check`. Each uses the code of a real run, and raises if its outcome is wrong."""
 
 import shutil
 import time
@@ -70,7 +70,7 @@ def _save_random_model(shape: Shape, folder: Path, device: str) -> None:
 
 
 def _tokenizer(size: int) -> PreTrainedTokenizerFast:
-    """A token for each byte, and then made-up words that only the model writes."""
+    """Make a tokenizer with a token for each byte, and then made-up words that only the model writes."""
     words = [_END, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, product(ascii_lowercase, repeat=4))]
     tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(words[:size])}, merges=[]))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
@@ -148,7 +148,7 @@ def _alternating_rewards(completions: list[str], **_: Any) -> list[float]:
 
 
 def _resuming(recipe: Recipe, work: Path) -> Result:
-    """The second training goes on from the checkpoint that the first took after its first update."""
+    """Train twice. The second training resumes from the checkpoint that the first took after its first update."""
     from diagevo.training import grpo
 
     role = recipe.solver

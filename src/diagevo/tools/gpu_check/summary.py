@@ -28,7 +28,7 @@ def run_parts(parts: Sequence[str], tiny: bool) -> None:
     say(f"Checking {machine}, with random weights.")
     rows: list[list[object]] = [["part", "outcome", "model", "tokens/s", "peak memory", "estimate"]]
     notes, speeds, outcomes, reloads = [], {}, [], False
-    # Not in the temporary folder, which may lie in main memory.
+    # The system's temporary folder will not do, because it may lie in main memory.
     with tempfile.TemporaryDirectory(prefix=".gpu-check-", dir=Path.cwd()) as folder:
         for part in parts:
             on_vllm = machine.has_vllm and part not in ("sampling", "resuming")

@@ -1,4 +1,4 @@
-"""The child process that checks one part. It has a process of its own so that its peak memory is its own."""
+"""Checks one part in a child process, so that its peak memory is its own, and defines its job and result."""
 
 import threading
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class Job(BaseModel):
         return _TINY if self.model == "tiny" else KNOWN_SHAPES[self.model]
 
     def recipe(self) -> Recipe:
-        """Two small updates. Random weights never end a completion, so each is as long as its limit."""
+        """Return a recipe of two small updates. Random weights never end a completion, so each reaches its limit."""
         role: dict[str, Any] = {"max_updates": 2, "prompts_per_update": 2 if self.tiny else 4}
         role |= {"completions_per_prompt": 4 if self.tiny else 8, "learning_rate": 1e-5}
         # Compiling takes vLLM a minute or more, and only matters where its speed is measured.
@@ -55,7 +55,7 @@ class Job(BaseModel):
 
     @property
     def rows(self) -> int:
-        """Of a part that only samples."""
+        """Return the number of completions in a part that only samples."""
         return 8 if self.tiny else 256 if self.on_vllm else 64
 
 
@@ -83,7 +83,7 @@ def main(job_json: bytes) -> None:
 
 @contextmanager
 def _measuring() -> Iterator[list[float]]:
-    """The most memory in use by this process and vLLM together. On a GPU, that of other programs counts too."""
+    """Track the peak memory of this process and vLLM together. On a GPU, that of other programs counts too."""
     peak, finished = [0.0], threading.Event()
 
     def watch() -> None:
