@@ -88,3 +88,10 @@ def test_rows_are_read_whole_wherever_the_window_ends(tmp_path, monkeypatch, as_
     found = read_rows(path, bool)
     assert [row.cells for row in found] == rows
     assert found[-1].place.endswith("item 200" if as_array else "line 200")
+
+
+def test_a_csv_row_that_passes_the_limit_over_many_lines_is_refused(tmp_path):
+    cell = '"' + "x" * 1_000_000 + '\n",'
+    (tmp_path / "a.csv").write_text("question,response\n?,1\n" + cell * 20)
+    with pytest.raises(InputError, match="line 3: the row is larger"):
+        read_rows(tmp_path / "a.csv", bool)

@@ -55,6 +55,16 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, name, content
     assert questions(tmp_path / name, content) == EXPECTED
 
 
+@pytest.mark.parametrize("name", ["q.csv", "q.jsonl"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_undecodable_bytes_far_into_a_file_are_refused_with_their_line(tmp_path, name, newline, encoding):
+    line = "question,answer" if name == "q.csv" else '{"question": "\u010a", "answer": 1}'
+    text = (line + newline) * 5000 + "\udc00" + newline + line
+    with pytest.raises(InputError, match="line 5001: the text is neither UTF-8 nor UTF-16"):
+        questions(tmp_path / name, text.encode(encoding, "surrogatepass"))
+
+
 def test_numbers_in_parquet_keep_their_digits(tmp_path):
     table = pa.table({"Question": ["a", "b"], "Answer": pa.array([0.1, 27], pa.float32())})
     pq.write_table(table, tmp_path / "q.parquet")

@@ -166,7 +166,7 @@ def test_a_fault_is_blamed_on_the_file_that_holds_it(recipe_file):
 
 
 def test_another_encoding_is_refused_with_its_line(recipe_file):
-    with pytest.raises(InputError, match="line 2: the text is not UTF-8"):
+    with pytest.raises(InputError, match="line 2: the text is neither UTF-8 nor UTF-16"):
         load_recipe(recipe_file("extends: smoke\nsubject: géométrie", encoding="cp1252"))
 
 

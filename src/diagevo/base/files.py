@@ -1,13 +1,14 @@
-"""Reads and writes diagevo's own files. Each has a format version, and a kill leaves the old or the new one whole."""
+"""Reads and writes files. Each JSON file of ours has a format version, and a kill never leaves half of a file."""
 
 import hashlib
+import io
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,6 +17,8 @@ from diagevo.base.limits import MAX_JSON_BYTES
 
 FORMAT_VERSION = 1
 RECIPE, MARKER = "recipe.yaml", "run.json"  # in a run directory
+
+R = TypeVar("R", bound=BaseModel)
 
 
 class NewerFormatError(InputError):
@@ -31,12 +34,28 @@ def check_version(version: object, path: Path | str) -> None:
         )
 
 
-R = TypeVar("R", bound=BaseModel)
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open a file as UTF-8, UTF-16 or UTF-32 text. A failure to read or decode it becomes an `InputError`."""
+    try:
+        with path.open("rb") as file, io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4])) as text:
+            try:
+                yield text
+            except UnicodeDecodeError as error:
+                # The error holds only the bytes that were read last, so the lines before it are read again.
+                offset = file.tell() - len(error.object) + error.start
+                file.seek(0)
+                line = len(re.findall(r"\r\n?|\n", file.read(offset).decode(text.encoding))) + 1
+                raise InputError(
+                    f"{path}, line {line}: the text is neither UTF-8 nor UTF-16. Save it as UTF-8."
+                ) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
 
 
 def flush_to_disk(path: Path) -> None:
-    """A file's content, or a folder's names. Not every system can flush a folder."""
-    with suppress(*[OSError] * path.is_dir()):
+    """Flush a file's content, or a folder's list of names."""
+    with suppress(OSError) if path.is_dir() else nullcontext():  # not every system can flush a folder
         descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
         try:
             os.fsync(descriptor)
@@ -46,7 +65,7 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which takes the place of `path` once it is whole."""
+    """Yield a file to write, which takes the place of `path` once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -56,6 +75,16 @@ def replacing(path: Path) -> Iterator[Path]:
         flush_to_disk(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[Path]:
+    """Do as `replacing` does, for a path that the user chose. A failure to write it becomes an `InputError`."""
+    try:
+        with replacing(path) as partial:
+            yield partial
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
 def write_text(path: Path, text: str) -> None:
@@ -69,25 +98,34 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The content without its `format_version`."""
+    """Return the content of one of our JSON files, without its `format_version`."""
     try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
-        content = json.loads(stored := path.read_bytes())
-        if re.search(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]|\x00", stored):
-            json.dumps(content, ensure_ascii=False).encode()  # half of a surrogate pair is not text
-    except (OSError, ValueError, RecursionError) as error:
+        with open_text(path) as file:
+            if path.stat().st_size > MAX_JSON_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+            text = file.read()
+        content = json.loads(text)
+        if re.search(r"\\u[dD][89a-fA-F]", text):
+            json.dumps(content, ensure_ascii=False).encode()  # raises for half of a surrogate pair, which is not text
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     check_version(content.pop("format_version", None) if isinstance(content, dict) else None, path)
     return content
 
 
-def read_record(path: Path, kind: type[R], fault: str) -> R | None:
-    """None if there is no such file. `fault` follows its name in the error, if it holds something else."""
+def require_record(path: Path, kind: type[R], fault: str) -> R:
+    """Read a JSON file as a `kind`. If it holds something else, `fault` follows the file's name in the error."""
     try:
-        return kind.model_validate(read_json(path)) if path.exists() else None
-    except ValidationError:
-        raise InputError(f"{path} {fault}") from None
+        return kind.model_validate(read_json(path))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"])) or "content"
+        raise InputError(f"{path} {fault} ({where}: {problem['msg']})") from None
+
+
+def read_record(path: Path, kind: type[R], fault: str) -> R | None:
+    """Do as `require_record` does, but return None if there is no such file."""
+    return require_record(path, kind, fault) if path.exists() else None
 
 
 def sha256(path: Path) -> str:

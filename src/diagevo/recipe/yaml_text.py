@@ -1,7 +1,6 @@
-"""YAML in and out: version 1.2, where 1e-6 is a number and a repeated key is an error, and within limits."""
+"""Reads and writes YAML 1.2, where 1e-6 is a number and a repeated key is an error. Reading has limits."""
 
 import io
-import json
 import re
 import warnings
 from dataclasses import dataclass
@@ -13,28 +12,21 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
 from diagevo.base.errors import InputError
+from diagevo.base.files import open_text
 from diagevo.base.limits import MAX_NESTING, MAX_RECIPE_BYTES, MAX_RECIPE_CHARACTERS, MAX_RECIPE_VALUES
 
 
 def read_yaml(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_RECIPE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_RECIPE_BYTES:
-        raise InputError(f"{path} is larger than a recipe's limit of {MAX_RECIPE_BYTES:,} bytes.")
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+    with open_text(path) as file:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise InputError(f"{path} is larger than a recipe's limit of {MAX_RECIPE_BYTES:,} bytes.")
+        text = file.read()
     return parse_yaml(text, str(path))
 
 
 def parse_yaml(text: str, origin: str) -> Any:
     try:
-        with warnings.catch_warnings(action="ignore"):  # ruamel's quote the text, which may hold a key
+        with warnings.catch_warnings(action="ignore"):  # ruamel's warnings quote the text, which may hold a key
             _check_size(text, origin)
             return YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
@@ -53,29 +45,36 @@ class _Size:
     characters: int = 0
     depth: int = 0
 
+    def add(self, child: "_Size") -> None:
+        self.values += child.values
+        self.characters += child.characters
+        self.depth = max(self.depth, child.depth + 1)
+
 
 def _check_size(text: str, origin: str) -> None:
-    """On the parser's events, where an alias is not yet written out."""
+    """Check the limits on the parser's events, so that no alias is written out to be measured."""
     anchored: dict[str, _Size] = {}
-    around, whole = [_Size()], _Size()
+    parents, whole = [_Size()], _Size()
     for event in YAML(typ="safe", pure=True).parse(text):
         place = f"{origin}, line {event.start_mark.line + 1}"
-        added = _Size(getattr(event, "anchor", None), characters=len(getattr(event, "value", "")))
-        if isinstance(event, events.AliasEvent):
-            if any(each.anchor == event.anchor for each in around):
-                raise InputError(f"{place}: the alias *{event.anchor} contains itself.")
-            added = anchored.get(event.anchor, added)
-        if isinstance(event, events.NodeEvent):
-            whole.values, whole.characters = whole.values + added.values, whole.characters + added.characters
+        if isinstance(event, events.CollectionEndEvent):
+            node = parents.pop()
+        elif isinstance(event, events.NodeEvent):
+            node = _Size(event.anchor, characters=len(getattr(event, "value", "")))
+            if isinstance(event, events.AliasEvent):
+                if any(parent.anchor == event.anchor for parent in parents):
+                    raise InputError(f"{place}: the alias *{event.anchor} contains itself.")
+                node = anchored.get(event.anchor, node)
+            whole.add(node)
+        else:
+            continue
         if isinstance(event, events.CollectionStartEvent):
-            around.append(added)
-        elif isinstance(event, events.NodeEvent | events.CollectionEndEvent):
-            added = around.pop() if isinstance(event, events.CollectionEndEvent) else added
-            parent = around[-1]
-            parent.values, parent.characters = parent.values + added.values, parent.characters + added.characters
-            parent.depth = max(parent.depth, added.depth + 1)
-            anchored.update({added.anchor: added} if added.anchor else {})
-        if len(around) - 1 + added.depth > MAX_NESTING:
+            parents.append(node)
+        else:
+            parents[-1].add(node)
+            if node.anchor:
+                anchored[node.anchor] = node
+        if len(parents) - 1 + node.depth > MAX_NESTING:
             raise InputError(f"{place}: nested too deeply; the limit is {MAX_NESTING} levels.")
         if whole.values > MAX_RECIPE_VALUES or whole.characters > MAX_RECIPE_CHARACTERS:
             raise InputError(

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from diagevo.base.console import Bar, watching
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.base.files import read_json, write_json
+from diagevo.base.files import read_record, write_json
 from diagevo.base.secrets import for_logs
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.unfinished import Unfinished
@@ -34,39 +34,40 @@ class Progress(BaseModel):
 
 
 def read_progress(run: RunDirectory) -> Progress | None:
-    """None also for a damaged file, and for one that the run removes at this moment."""
+    """Return None if the file is missing or damaged, or if the run removes it at this moment."""
     try:
-        return Progress.model_validate(read_json(run.root / PROGRESS))
-    except (InputError, ValidationError):
+        return read_record(run.root / PROGRESS, Progress, "is damaged.")
+    except InputError:
         return None
 
 
 @contextmanager
 def recording(run: RunDirectory, number: int, stage: str, unfinished: Unfinished | None = None) -> Iterator[None]:
-    """The file goes when the stage ends well. Otherwise it stays, and says how the stage ended."""
-    state = Progress(round=number, stage=stage, started=(began := time.time()), updated=0)
+    """Record a stage's progress. The file is removed if the stage succeeds, and otherwise says how it ended."""
+    began = time.time()
+    state = Progress(round=number, stage=stage, started=began, updated=0)
 
     def write() -> None:
         state.started, state.updated = began - (unfinished.seconds if unfinished else 0), time.time()
         with suppress(OSError):  # a full disk is for the stage to report
             write_json(run.root / PROGRESS, state.model_dump())
 
-    def moved(bars: Sequence[Bar]) -> None:
+    def on_update(bars: Sequence[Bar]) -> None:
         state.counts = [Count(label=b.label, done=b.done, total=b.total, unit=b.unit) for b in bars]
         if time.time() - state.updated >= _SECONDS_BETWEEN_WRITES:
             write()
 
     write()
     try:
-        with watching(moved):
+        with watching(on_update):
             yield
     except BaseException as error:
-        # A library's message may quote a key, so only ours are stored.
-        is_interrupt = isinstance(error, KeyboardInterrupt)
-        state.error = (
-            for_logs(str(error)) if isinstance(error, DiagevoError) else "interrupted" if is_interrupt else None
-        )
-        state.error = state.error or f"{type(error).__name__}; see the run's log"
+        if isinstance(error, KeyboardInterrupt):
+            state.error = "interrupted"
+        elif isinstance(error, DiagevoError) and str(error):
+            state.error = for_logs(str(error))
+        else:  # a library's message may quote a key, so it is not stored
+            state.error = f"{type(error).__name__}; see the run's log"
         write()
         raise
     (run.root / PROGRESS).unlink(missing_ok=True)

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from diagevo.base.errors import InputError
-from diagevo.base.files import read_json, read_record, write_json
+from diagevo.base.files import read_record, require_record, write_json
 from diagevo.method.memory import Memory
 from diagevo.store.run_directory import RunDirectory
+
+BEST, DIAGNOSIS = "best.json", "diagnosis.json"
 
 
 def write_memory(path: Path, memory: Memory) -> None:
@@ -16,15 +17,7 @@ def write_memory(path: Path, memory: Memory) -> None:
 
 
 def read_memory(path: Path) -> Memory:
-    try:
-        return Memory.model_validate(read_json(path))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"])) or "content"
-        raise InputError(f"{path} is not a valid memory: {where}: {problem['msg']}") from None
-
-
-BEST = "best.json"
+    return require_record(path, Memory, "is not a valid memory.")
 
 
 class BestRound(BaseModel):
@@ -37,22 +30,19 @@ class BestRound(BaseModel):
     has_stopped: bool
 
     def __str__(self) -> str:
-        return f"{f'round {self.round}' if self.round else 'the untrained model'}, {self.reason}"
+        name = f"round {self.round}" if self.round else "the untrained model"
+        return f"{name}, {self.reason}"
 
 
 def read_best(run: RunDirectory) -> BestRound | None:
-    return read_record(
-        run.root / BEST, BestRound, "does not name a best round. Delete it, and the run writes it again."
-    )
+    fault = "does not name a best round. Delete it, and the run writes it again."
+    return read_record(run.root / BEST, BestRound, fault)
 
 
 def last_round(run: RunDirectory, planned: int) -> int:
     """Return the last round of a run whose recipe has `planned` rounds. The stop rule may have ended it sooner."""
     best = read_best(run)
     return min(best.judged_up_to, planned) if best and best.has_stopped else planned
-
-
-DIAGNOSIS = "diagnosis.json"
 
 
 class DiagnosisRecord(BaseModel):

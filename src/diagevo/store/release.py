@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, Field, StringConstraints
 
-from diagevo.base.errors import InputError
-from diagevo.base.files import read_json
+from diagevo.base.files import require_record
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, FETCH, MEMORY, SOLVER, RunDirectory, StoredFile
 
-# In the order of upload, so that the solver's card can name the commit of its curriculum.
+# The kinds are in the order of upload, so that the solver's card can name the commit of its curriculum.
 Kind = Literal["challenger", "curriculum", "solver", "memory"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 IN_ROUND: dict[Kind, str] = dict(zip(KINDS, (CHALLENGER, CURRICULUM, SOLVER, MEMORY), strict=True))
@@ -34,12 +33,7 @@ class Manifest(BaseModel):
 
 
 def read_manifest(path: Path, origin: str) -> Manifest:
-    try:
-        return Manifest.model_validate(read_json(path))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise InputError(f"The {MANIFEST} of {origin} is not valid: {where}: {problem['msg']}.") from None
+    return require_record(path, Manifest, f"is not valid as the manifest of {origin}.")
 
 
 def repo_id(name: str, kind: Kind) -> str:
@@ -56,7 +50,7 @@ def tagged_round(tag: str) -> int | None:
 
 
 def recorded_files(run: RunDirectory, number: int, kind: Kind) -> dict[str, StoredFile]:
-    """What the round's stages wrote for an artifact, by its name in the artifact. Not what was added by hand."""
+    """Return the files that the stages recorded for an artifact, by their names in it. Files added later are left out."""
     files = {}
     for record in run.records(number).values():
         for name, file in record.outputs.items():
@@ -71,7 +65,7 @@ def path_in_run(run: RunDirectory, number: int, kind: Kind, name: str) -> Path:
 
 
 def lineage(run: RunDirectory) -> dict[int, str]:
-    """A fingerprint of each round's files. It tells runs apart, and a copy of a run is the same run."""
+    """Return a fingerprint of each round's files. Different runs have different ones, and a copy has the same."""
     fingerprints: dict[int, str] = {}
     for number in run.rounds():
         records = run.records(number)

@@ -22,7 +22,7 @@ def check_unpacked_size(path: Path) -> None:
     values = max(metadata.num_rows, sum(chunk.num_values for chunk in chunks))
     if sum(chunk.total_uncompressed_size for chunk in chunks) + _BYTES_PER_VALUE * values > budget:
         raise refusal
-    # A text that many rows repeat is stored once. Read so, it is measured without being copied.
+    # A text that many rows repeat is stored once. Read as a dictionary, it is measured without being copied.
     texts = {
         chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
     }
@@ -50,5 +50,7 @@ def parquet_rows(path: Path) -> list[dict[str, Any]]:
             if pa.types.is_float32(field.type):  # or its 0.1 would become 0.10000000149
                 table = table.set_column(index, field.name, table[index].cast(pa.string()))
         return list(table.to_pylist())
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except (OSError, ValueError, LookupError, OverflowError, pa.ArrowException) as error:
         raise InputError(f"{path} is not a whole Parquet file: {error}") from None

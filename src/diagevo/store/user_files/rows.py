@@ -6,16 +6,16 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from diagevo.base.errors import InputError
+from diagevo.base.files import open_text
 from diagevo.base.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from diagevo.store.user_files.json_rows import json_rows, too_deep, too_large
-from diagevo.store.user_files.text_stream import TextStream
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _NESTED = (dict, list, tuple)
@@ -27,7 +27,7 @@ _MAX_LITERAL_ITEMS = 100_000  # Python's parser takes hundreds of bytes for each
 
 
 def column_key(name: str) -> str:
-    """ "Final Answer" and "final_answer" are one column."""
+    """Return a column's name in a form that is the same for "Final Answer" and "final_answer"."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
@@ -66,10 +66,10 @@ def clean_text(value: object) -> str:
 
 
 def as_list(value: Any) -> list[Any] | None:
-    """In a CSV cell, a list is JSON or what Python prints."""
+    """Return a cell's list, or None if it holds none. In a CSV cell, a list is JSON or what Python prints."""
     if isinstance(value, str) and re.match(r"\s*\[", value):
         for parse in (json.loads, ast.literal_eval):
-            if parse is ast.literal_eval and _is_beyond_python(value):
+            if parse is ast.literal_eval and _is_unfit_for_literal_eval(value):
                 break
             try:
                 with warnings.catch_warnings(action="ignore"):  # about LaTeX's backslashes
@@ -79,71 +79,88 @@ def as_list(value: Any) -> list[Any] | None:
     return value if type(value) is list else None
 
 
-def _is_beyond_python(cell: str) -> bool:
+def _is_unfit_for_literal_eval(cell: str) -> bool:
     bare = _STRING.sub("s", cell)
     # NumPy prints no commas, and Python would join its strings into one.
     return bool(re.search(r"s\s+s", bare)) or len(bare) > 3 * _MAX_LITERAL_ITEMS
 
 
 def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
-    """The rows that are not blank. In a CSV file, `is_header` tells the header's column keys from a title above it."""
+    """Return the rows that are not blank. `is_header` tells a CSV header's column keys from a title above it."""
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} must end in one of {', '.join(SUFFIXES)}.")
-    try:
-        with path.open("rb") as file:
-            if suffix == ".parquet":
-                from diagevo.store.user_files.parquet import parquet_rows  # slow to import
+    if suffix == ".parquet":
+        from diagevo.store.user_files.parquet import parquet_rows  # slow to import
 
-                rows = [Row.of(f"{path}, row {number}", row) for number, row in enumerate(parquet_rows(path), 1)]
-            elif suffix in (".csv", ".tsv"):
-                rows = _csv_rows(path, TextStream(path, file), is_header)
+        rows = [Row.of(f"{path}, row {number}", row) for number, row in enumerate(parquet_rows(path), 1)]
+    else:
+        with open_text(path) as file:
+            if suffix in (".csv", ".tsv"):
+                rows = _csv_rows(path, file, is_header)
             else:
-                rows = [Row.of(place, cells) for place, cells in json_rows(path, TextStream(path, file).read)]
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+                rows = [Row.of(place, cells) for place, cells in json_rows(path, file)]
     if not (filled := [row for row in rows if row.cells]):
         raise InputError(f"{path} has no rows.")
     return filled
 
 
-def _csv_rows(path: Path, text: TextStream, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines, top = text.lines(), []
-    for first in islice(lines, _MAX_LINES_ABOVE_HEADER):
-        top.append(first)
-        text.start_row()
+def _csv_rows(path: Path, file: TextIO, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
+    lines = _lines(path, file)
+    top = list(islice(lines, _MAX_LINES_ABOVE_HEADER))
     above, delimiter = _find_header(path, top, is_header)
-    reader = csv.reader(chain(top[above:], lines), delimiter=delimiter, strict=True, skipinitialspace=True)
-    rows, line = [], above + 1
-    try:
-        header = next(reader)
-        for name, count in Counter(map(column_key, header)).items():
-            if name and count > 1:
-                raise InputError(f"{path}, line {line}: two columns are named {name!r}.")
-        # Without the empty cells that a spreadsheet pads it with.
-        width = max((count for count, name in enumerate(header, 1) if name.strip()), default=0)
-        line = above + reader.line_num + 1
-        for cells in reader:
-            text.start_row()
-            place = f"{path}, line {line}"
-            if any(cell.strip() for cell in cells[width:]):
-                raise InputError(f"{place}: more cells than the header has. Put a cell with {delimiter!r} in quotes.")
-            # Joined files repeat the header, and a table copied from a chat ends in a fence.
-            if [cell.strip() for cell in cells] not in ([name.strip() for name in header], ["```"]):
-                named = [(name, cell) for name, cell in zip(header, cells, strict=False) if column_key(name)]
-                rows.append(Row.of(place, named, commas=delimiter == ";"))
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: not CSV: {error}. Check the quotes of this row.") from None
+    records = _csv_records(path, chain(top[above:], lines), above + 1, delimiter)
+    place, header = next(records)
+    for name, count in Counter(map(column_key, header)).items():
+        if name and count > 1:
+            raise InputError(f"{place}: two columns are named {name!r}.")
+    # The width does not count the empty cells that a spreadsheet pads the header with.
+    width = max((count for count, name in enumerate(header, 1) if name.strip()), default=0)
+    rows = []
+    for place, cells in records:
+        if any(cell.strip() for cell in cells[width:]):
+            raise InputError(f"{place}: more cells than the header has. Put a cell with {delimiter!r} in quotes.")
+        # Joined files repeat the header, and a table copied from a chat ends in a fence.
+        if [cell.strip() for cell in cells] not in ([name.strip() for name in header], ["```"]):
+            named = [(name, cell) for name, cell in zip(header, cells, strict=False) if column_key(name)]
+            rows.append(Row.of(place, named, commas=delimiter == ";"))
     last = next((row for row in reversed(rows) if row.cells), None)
     if last and _TOTAL.fullmatch(" ".join(last.cells.values())):
         raise InputError(f"{last.place}: this is a spreadsheet's total, and not a question. Delete it.")
     return rows
 
 
+def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    """Yield the lines, and refuse one that never ends before it fills the memory."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_ROW_CHARACTERS:
+            raise too_large(f"{path}, line {number}")
+        yield line
+
+
+def _csv_records(path: Path, lines: Iterator[str], first_line: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield each row's place in the file, and its cells."""
+    place, size = f"{path}, line {first_line}", 0
+
+    def measured(line: str) -> str:
+        nonlocal size
+        size += len(line)
+        if size > MAX_ROW_CHARACTERS:  # within quotes, a row can go on for any number of lines
+            raise too_large(place)
+        return line
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    reader = csv.reader(map(measured, lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield place, cells
+            place, size = f"{path}, line {first_line + reader.line_num}", 0
+    except csv.Error as error:
+        raise InputError(f"{place}: not CSV: {error}. Check the quotes of this row.") from None
+
+
 def _find_header(path: Path, lines: Sequence[str], is_header: Callable[[Sequence[str]], bool]) -> tuple[int, str]:
-    """How many lines stand above the header, and its delimiter. Failing that, the first line's likeliest."""
+    """Return the number of lines above the header, and its delimiter. If none is recognised, it is the first line."""
     top = [(number, line) for number, line in enumerate(lines) if re.search(r"\w", line)]
     if not top:
         raise InputError(f"{path} has no rows.")
