@@ -1,13 +1,8 @@
 import os
-import re
 import shutil
-import subprocess
-import sys
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
-from helpers import INSTRUCT_MODEL, REPOSITORY, STORED, launch
+from helpers import INSTRUCT_MODEL, STORED, launch
 from hypothesis import settings
 
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
@@ -38,23 +33,6 @@ def smoke_run(tmp_path_factory):
     result = launch("cpu", "run", "smoke", "--output-dir", root)
     assert result.returncode == 0, result.stderr
     return root, result
-
-
-@pytest.fixture
-def lighteval_offline_step():
-    """The step as the manual gives it."""
-    placeholder = Path(find_spec("lighteval").origin).parent / "tasks/tasks/tinyBenchmarks.pkl"
-    was_there = placeholder.exists()
-    [step] = re.findall(r"^touch .*", (REPOSITORY / "docs/evaluation.md").read_text(), re.MULTILINE)
-    subprocess.run(
-        step,
-        shell=True,
-        check=True,
-        env=os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"},
-    )
-    yield
-    if not was_there:
-        placeholder.unlink()
 
 
 @pytest.fixture(scope="session")

@@ -51,12 +51,11 @@ def in_process(monkeypatch):
 
     with torch.enable_grad():  # lighteval's import turns gradients off, and leaving the block undoes that
         from diagevo.evaluation import scoring, worker
-        from diagevo.evaluation.job import JOB_FORMAT
     jobs = []
 
     def run_job(job):
         jobs.append(job)
-        worker.main(JOB_FORMAT.dump_json(job))
+        worker.main(scoring.JOB_FORMAT.dump_json(job))
 
     monkeypatch.setattr(scoring, "run_job", run_job)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", datasets.config.HF_DATASETS_CACHE)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import BASE_MODEL, INSTRUCT_MODEL, read_details, read_scores, shared_file, write_rows
+from helpers import BASE_MODEL, INSTRUCT_MODEL, STORED, read_details, read_scores, shared_file, write_rows
 from safetensors.torch import load_file, save_file
 
 from diagevo import InputError
@@ -19,6 +19,7 @@ from diagevo.evaluation.benchmarks import BENCHMARKS
 pytestmark = pytest.mark.models
 
 BIN = Path(sys.executable).parent
+LIGHTEVAL = [sys.executable, "-m", "diagevo.lighteval_tasks"]
 # Loaded by every Python process of a command. It notes each attempt to reach another machine, and refuses it.
 NO_NETWORK = """
 import os, sys
@@ -36,7 +37,8 @@ def offline(command, folder, **variables):
     (folder / "sitecustomize.py").write_text(NO_NETWORK)
     log = folder / "network.log"
     log.write_text("")
-    variables |= {"PYTHONPATH": str(folder), "NETWORK_LOG": str(log), "HF_DATASETS_CACHE": str(folder / "datasets")}
+    paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+    variables |= {"PYTHONPATH": paths, "NETWORK_LOG": str(log), "HF_DATASETS_CACHE": str(folder / "datasets")}
     result = subprocess.run(
         command, capture_output=True, text=True, cwd=folder, env=os.environ | variables, check=False
     )
@@ -50,8 +52,18 @@ def easy_questions(tmp_path):
     return str(write_rows(tmp_path / "pens.jsonl", rows))
 
 
+def test_lightevals_command_starts_without_a_network(easy_questions, tmp_path):
+    shutil.copytree(STORED / "tiny-model", tmp_path / "model")
+    command = [*LIGHTEVAL, "accelerate", "model_name=model,batch_size=2,cache_dir=cache", "diagevo_data:pens"]
+    command += ["--custom-tasks", "diagevo.lighteval_tasks", "--output-dir", "out"]
+    _, hosts = offline(command, tmp_path, DIAGEVO_DATA=easy_questions, DIAGEVO_MAX_TOKENS="4")
+    [results] = (json.loads(file.read_text())["results"] for file in tmp_path.glob("out/results/*/*.json"))
+    assert results["diagevo_data:pens|0"]["no_answer"] == 1
+    assert not any("github" in host for host in hosts)
+
+
 @pytest.mark.slow
-def test_lightevals_command_and_ours_agree_on_all_nine_tasks(smoke_run, nine_files, tmp_path, lighteval_offline_step):
+def test_lightevals_command_and_ours_agree_on_all_nine_tasks(smoke_run, nine_files, tmp_path):
     solver = smoke_run[0] / "round-002" / "solver"
     (tmp_path / "solver").symlink_to(solver)  # given an absolute path, lighteval writes its cache into the model
     gsm8k = f"gsm8k={shared_file('benchmarks/gsm8k.jsonl')}"
@@ -63,7 +75,7 @@ def test_lightevals_command_and_ours_agree_on_all_nine_tasks(smoke_run, nine_fil
         card = {"configs": [{"config_name": benchmark.subset or "default", "data_files": files}]}
         (tmp_path / benchmark.repo / "README.md").write_text(f"---\n{json.dumps(card)}\n---\n")
 
-    command = [BIN / "lighteval", "accelerate", "model_name=solver,batch_size=1,cache_dir=cache"]
+    command = [*LIGHTEVAL, "accelerate", "model_name=solver,batch_size=1,cache_dir=cache"]
     command += ["diagevo_math,diagevo_general", "--custom-tasks", "diagevo.lighteval_tasks"]
     command += ["--max-samples", "2", "--save-details", "--output-dir", "theirs"]
     offline(command, tmp_path, DIAGEVO_DATA=gsm8k, DIAGEVO_MAX_TOKENS="4")

@@ -1,3 +1,4 @@
+import random
 import re
 
 import pytest
@@ -17,6 +18,7 @@ from diagevo.cli import main
 from diagevo.evaluation.checkpoints import find_checkpoint
 from diagevo.evaluation.details import Detail
 from diagevo.evaluation.scores import add_scores, summarise
+from diagevo.models.loading import load_format
 from diagevo.publishing.cards import as_text
 from diagevo.recipe.reading import load_recipe
 from diagevo.run.runner import open_run
@@ -96,10 +98,34 @@ def test_the_code_on_each_card_runs(base, tmp_path, monkeypatch, causes, weights
     assert (len(names["curriculum"]), names["memory"]) == (1, diagevo.load_memory(run))
     tokens = names["tokenizer"]("Two and two", return_tensors="pt")
     adapted = AutoPeftModelForCausalLM.from_pretrained(run / "round-001/solver")
+    names["model"].cpu()
     assert torch.allclose(names["model"](**tokens).logits, adapted(**tokens).logits, atol=1e-5)
     assert not torch.allclose(
         names["model"](**tokens).logits, AutoModelForCausalLM.from_pretrained(base)(**tokens).logits
     )
+
+
+@pytest.mark.parametrize("prompt_format", ["chat", "plain"])
+def test_a_model_card_opens_with_code_that_generates_from_the_training_prompt(
+    base, tmp_path, monkeypatch, prompt_format
+):
+    settings = [f"model.prompt_format={prompt_format}", f"subject={HOSTILE}", "solver.prompts.system=In {{subject}}"]
+    run = small_run(tmp_path / "run", base, *settings, rounds=1)
+    monkeypatch.chdir(export(run, "--weights", "bf16"))
+    recipe = load_recipe(run / "recipe.yaml")
+    prompts = {
+        "challenger": recipe.challenger.prompts.build(recipe.subject, random.Random(0)),
+        "solver": recipe.solver.prompts.build(recipe.subject, "What is 12 * 13?"),
+    }
+    for kind, prompt in prompts.items():
+        blocks = MARKDOWN.parse(ModelCard.load(f"round-001/{kind}/README.md").text)
+        opening = [block for block in blocks if block.level == 0 and block.nesting >= 0][:5]
+        assert [block.tag for block in opening] == ["h1", "p", "h2", "p", "code"]
+        names = {}
+        exec(opening[-1].content, names)
+        [tokens] = names["inputs"]["input_ids"].tolist()
+        assert tuple(tokens) == load_format(recipe.model).encode(prompt)
+        assert names["output"].shape[1] > len(tokens)
 
 
 def test_a_curriculum_of_words_is_not_offered_with_the_mathematical_reward(base, tmp_path):
@@ -138,9 +164,9 @@ def test_a_card_has_the_base_model_its_licence_and_the_scores_of_this_checkpoint
     first, second = (ModelCard.load(folder / "solver/README.md") for folder in sorted(export(run).glob("round-*")))
     assert (first.data.base_model, first.data.license) == (INSTRUCT_MODEL, "apache-2.0")
     assert [(result.dataset_type, result.metric_value) for result in first.data.eval_results] == [("openai/gsm8k", 75)]
-    assert all(
-        text in first.text for text in ("4 of 1319", "model-generated and may be wrong", "| trl | 1.20 |", "p_low")
-    )
+    assert all(text in first.text for text in ("4 of 1319", "model-generated and may be wrong", "| trl | 1.20 |"))
+    assert ("[`recipe.yaml`](recipe.yaml)" in first.text, "p_low" in first.text) == (True, False)
+    assert "p_low" in (tmp_path / "out/round-001/solver/recipe.yaml").read_text()
     assert (second.data.eval_results, "had not been scored" in second.text) == (None, True)
 
 

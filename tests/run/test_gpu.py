@@ -156,13 +156,13 @@ def test_vllm_answers_as_transformers_does(tmp_path, questions):
 
 
 @needs_vllm
-def test_lightevals_vllm_command_applies_an_adapter_and_samples(tmp_path, questions, adapter, lighteval_offline_step):
+def test_lightevals_vllm_command_applies_an_adapter_and_samples(tmp_path, questions, adapter):
     import pyarrow.parquet as pq
 
     command = [
         sys.executable,
         "-m",
-        "lighteval",
+        "diagevo.lighteval_tasks",
         "vllm",
         f"model_name={adapter}",
         "diagevo_data:pens,diagevo_math:amc23",

@@ -27,28 +27,32 @@ _OUR_ARGUMENTS = ("model_name", "revision", "dtype", "batch_size", "base_model")
 
 class _TransformersModel(TransformersModel):
     generation_config_dict: dict[str, Any]
-    _add_special_tokens: bool
+    _runs_our_task = False
 
-    def _padded_greedy_until(self, docs: Sequence[Any]) -> list[Any]:
-        given = self.generation_config_dict, self._add_special_tokens
-        responses = []
+    @property
+    def add_special_tokens(self) -> bool:
+        if self._runs_our_task and "add_special_tokens" not in self.config.model_fields_set:
+            return not self.use_chat_template  # a chat template writes its own
+        return bool(super().add_special_tokens)
+
+    def greedy_until(self, docs: Sequence[Any]) -> list[Any]:
+        given, responses = self.generation_config_dict, []
         for _, adjacent in groupby(docs, lambda doc: doc.task_name):
             task = list(adjacent)
-            if is_ours(task[0]):
+            self._runs_our_task = is_ours(task[0])
+            if self._runs_our_task:
                 self._follow_protocol(task[0])
-            responses += super()._padded_greedy_until(task)
-            self.generation_config_dict, self._add_special_tokens = given
+            responses += super().greedy_until(task)
+            self.generation_config_dict, self._runs_our_task = given, False
         return responses
 
     def _follow_protocol(self, doc: Any) -> None:
-        """What the user's model arguments say still holds. What the model's own generation file says does not."""
+        """Sample as the task asks. The user's model arguments override that, but the model's own defaults do not."""
         given = dict(self.generation_config_dict)
         temperature = given.pop("temperature") or doc.specific["temperature"]
         sampling = {"do_sample": True, "top_p": doc.specific["top_p"], "top_k": 0} if temperature else {}
         self.generation_config_dict = {"temperature": temperature, "repetition_penalty": 1.0, **sampling, **given}
         self.generation_config_dict["output_scores"] = False  # unused, and a vocabulary's worth for every token
-        if "add_special_tokens" not in self.config.model_fields_set:
-            self._add_special_tokens = not self.use_chat_template  # a chat template writes its own
 
 
 def _sampler_model(config: Any, backend: str) -> SamplerModel:
@@ -75,5 +79,5 @@ def load_model(config: Any) -> Any:
 
 
 def install() -> None:
-    """lighteval imports the custom tasks before it loads the model."""
+    """Replace lighteval's model loader, for which it has no hook. It imports custom tasks before it loads a model."""
     lighteval.pipeline.load_model = load_model

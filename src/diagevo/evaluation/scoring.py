@@ -3,25 +3,55 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from diagevo.base.console import say
 from diagevo.base.errors import InputError
-from diagevo.evaluation.benchmarks import PROTOCOL_VERSION
+from diagevo.evaluation.benchmarks import PROTOCOL_VERSION, Protocol
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.details import read_details, write_details
-from diagevo.evaluation.job import Assignment, Job, run_job
+from diagevo.evaluation.questions import Question
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
 from diagevo.evaluation.tasks import Task
+from diagevo.models.processes.child import run_child
 from diagevo.recipe.schema import Recipe
+
+
+@dataclass(frozen=True)
+class Assignment:
+    name: str
+    questions: list[Question]
+    protocol: Protocol
+    details: Path
+
+
+@dataclass(frozen=True)
+class Job:
+    """What the child process in `worker` has to sample."""
+
+    checkpoint: Checkpoint
+    recipe: Recipe
+    label: str
+    assignments: list[Assignment]
+    engines: int | None  # the number of vLLM servers; None is one for each GPU
+    log_dir: Path
+
+
+JOB_FORMAT = TypeAdapter(Job)
+
+
+def run_job(job: Job) -> None:
+    run_child("diagevo.evaluation.worker", JOB_FORMAT.dump_json(job), f"samples the responses of {job.label}")
 
 
 def score_checkpoint(
     checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path, engines: int | None = None
 ) -> Scores:
-    """Of `recipe`, this reads `evaluation`, `runtime`, `seed`, and how the solver is asked."""
+    """This reads only the recipe's `evaluation`, `runtime` and `seed`, and how it prompts the solver."""
     try:
         (folder / "details").mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -45,14 +75,14 @@ def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
     settings = recipe.evaluation
     sampled = {"seed": recipe.seed} if task.protocol.temperature else {}
     engine = {"backend": settings.backend, "precision": recipe.runtime.precision}
-    # Only where the recipe departs from the defaults, so that responses that are stored keep their names.
+    # Default values are left out, so that responses that are already stored keep their names.
     layout = recipe.model.model_dump(include={"prompt_format", "chat_template_kwargs"}, exclude_defaults=True)
     asking = {"prompts": settings.prompts, **(layout if settings.prompts == "protocol" else {})}
     return {"version": PROTOCOL_VERSION, **asdict(task.protocol), **sampled, **asking, **engine}
 
 
 def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
-    """Named by all that decides the responses, so that nothing stale is reused and nothing is overwritten."""
+    """Name the file after all that decides the responses, so that nothing stale is reused or overwritten."""
     asking = {"subject": True, "solver": {"prompts", "stop"}, "model": {"prompt_format", "chat_template_kwargs"}}
     decisive = [
         checkpoint.fingerprint,

@@ -12,17 +12,19 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from datasets.config import HF_DATASETS_CACHE
 from lighteval.metrics.metrics_sample import SampleLevelComputation, SamplingMetric
 from lighteval.metrics.utils.metric_utils import SampleLevelMetricGrouping
 from lighteval.tasks.lighteval_task import LightevalTaskConfig
 from lighteval.tasks.requests import Doc, SamplingMethod
 
 from diagevo.base.files import replacing
-from diagevo.evaluation.benchmarks import PROTOCOL_VERSION, Benchmark, Protocol
+from diagevo.evaluation.benchmarks import BENCHMARKS, PROTOCOL_VERSION, Benchmark, Protocol
 from diagevo.evaluation.marking import mark, protocol_prompt
 from diagevo.evaluation.questions import Columns, Question, read_question
+from diagevo.evaluation.tasks import resolve
 from diagevo.recipe.answers import Answers
-from diagevo.recipe.evaluation import GENERAL, MATH
+from diagevo.recipe.evaluation import GENERAL, MATH, Evaluation
 from diagevo.store.user_files.rows import Row
 
 # Every task has all four, because lighteval's average of a group takes a missing one for 0.
@@ -79,8 +81,16 @@ def local_config(name: str, folder: Path, protocol: Protocol, answers: Answers |
     return _config(name, Benchmark(str(folder)), protocol, _stored_question, answers)
 
 
-def hub_config(name: str, benchmark: Benchmark, protocol: Protocol) -> Any:
-    return _config(name, benchmark, protocol, partial(_hub_question, benchmark))
+def all_configs(settings: Evaluation) -> list[Any]:
+    """Return a config for every benchmark and for the user's own files. A local copy replaces the one on the Hub."""
+    configs = {
+        name: _config(name, benchmark, benchmark.protocol.with_changes(settings), partial(_hub_question, benchmark))
+        for name, benchmark in BENCHMARKS.items()
+    }
+    for task in resolve(settings):
+        folder = store_questions(task.questions, HF_DATASETS_CACHE / "diagevo")
+        configs[task.name] = local_config(task.name, folder, task.protocol)
+    return list(configs.values())
 
 
 def _stored_question(line: dict[str, Any]) -> Question:

@@ -1,55 +1,40 @@
-"""The child process of `job`: runs lighteval's pipeline on each task, and writes the task's details."""
+"""The child process of `scoring`. It samples and marks each task's responses, and writes the task's details.
+
+It does not use lighteval's `Pipeline`, which imports every built-in task and needs the network for that.
+"""
 
 import logging
 import tempfile
-from collections import defaultdict
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import datasets
 import torch
-from lighteval.logging.evaluation_tracker import EvaluationTracker
-from lighteval.pipeline import ParallelismManager, Pipeline, PipelineParameters
+from lighteval.metrics import apply_metric
 from lighteval.tasks.lighteval_task import LightevalTask
-from lighteval.tasks.requests import SamplingMethod
+from lighteval.utils.utils import remove_reasoning_tags
 
 from diagevo.base.console import warn
 from diagevo.base.errors import DiagevoError
 from diagevo.evaluation.details import Detail, write_details
-from diagevo.evaluation.job import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.sampler_model import SamplerModel
+from diagevo.evaluation.scoring import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
 from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.models.hosting import release_memory
 
-
-class _OneTaskPipeline(Pipeline):
-    """Leaves out lighteval's registry, which imports every built-in task and needs the network for it."""
-
-    def __init__(self, config: Any, **arguments: Any) -> None:
-        self._task = LightevalTask(config)
-        super().__init__(tasks=config.name, **arguments)
-
-    def _init_tasks_and_requests(self, tasks: str) -> None:
-        self.registry = SimpleNamespace()
-        self.tasks_dict = {self._task.full_name: self._task}
-        docs = self._task.get_docs(self.pipeline_parameters.max_samples)
-        self.sampling_docs = defaultdict(list, {SamplingMethod.GENERATIVE: docs})
+_REASONING_TAGS = [("<think>", "</think>")]  # lighteval's command leaves these out before it marks, too
 
 
 def _score(job: Job, task: Assignment, model: SamplerModel, scratch: Path) -> None:
-    pipeline = _OneTaskPipeline(
-        local_config(task.name, store_questions(task.questions, scratch), task.protocol, job.recipe.evaluated_answers),
-        pipeline_parameters=PipelineParameters(
-            ParallelismManager.NONE, max_samples=job.recipe.evaluation.max_questions
-        ),
-        evaluation_tracker=EvaluationTracker(str(scratch)),
-        model=model,
-    )
-    pipeline.evaluate()
-    [logged] = pipeline.get_details().values()
-    write_details(task.details, sorted((_detail(each.doc, each.model_response) for each in logged), key=lambda d: d.id))
+    folder = store_questions(task.questions, scratch)
+    config = local_config(task.name, folder, task.protocol, job.recipe.evaluated_answers)
+    docs = LightevalTask(config).get_docs(job.recipe.evaluation.max_questions)
+    responses = model.greedy_until(docs)
+    for response in responses:
+        response.text_post_processed = [remove_reasoning_tags(text, _REASONING_TAGS) for text in response.text]
+    apply_metric(responses, docs, config.metrics)
+    write_details(task.details, sorted(map(_detail, docs, responses), key=lambda detail: detail.id))
 
 
 def _detail(doc: Any, response: Any) -> Detail:

@@ -14,9 +14,9 @@ from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.scores import TaskScores, read_scores
+from diagevo.publishing.example import example_for
 from diagevo.publishing.privacy import without_secrets
 from diagevo.publishing.rounds import Releasable
-from diagevo.recipe.reading import dump_recipe
 from diagevo.recipe.schema import Recipe
 from diagevo.store.records import read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
@@ -37,11 +37,11 @@ class Sibling:
 
 
 class _Markup(str):
-    """Ours, and so not to be escaped."""
+    """Text that diagevo wrote, which must not be escaped."""
 
 
 def as_text(value: object) -> str:
-    """One line that Markdown, HTML, KaTeX and autolinking all leave alone."""
+    """Return the value as one line that Markdown, HTML, KaTeX and autolinking all leave alone."""
     if isinstance(value, _Markup):
         return value
     text = " ".join("".join(c if c.isprintable() else " " for c in without_secrets(str(value))).split())
@@ -49,13 +49,13 @@ def as_text(value: object) -> str:
     return re.sub(r"[&<>\\`*_\[\]{}|$~#@!]|:(?=\S)|\.(?=[^\W\d])", lambda found: f"&#{ord(found[0])};", text)
 
 
-def fenced(text: str, language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return _Markup(f"{fence}{language}\n{text.rstrip()}\n{fence}")
+def _literal(value: object) -> str:
+    """Return the value as Python code. That is one line with quotes around any text, so it cannot end a code block."""
+    return _Markup(repr(value))
 
 
 def _identifier(value: object) -> str:
-    """For names inside code, where entities do not work."""
+    """Make a name safe inside code, where HTML entities do not work."""
     return re.sub(r"[^\w./+-]", "-", str(value))
 
 
@@ -67,7 +67,7 @@ def render_card(
     fetched: StageRecord | None,
 ) -> str:
     run, number, kind = source.run, manifest.round, manifest.kind
-    records = run.records(number)
+    records, is_model = run.records(number), repo_type(kind) == "model"
     scores = _scores(source, number) if kind == "solver" else {}
     started = fetched.stats if fetched else None
     if "curriculum" in siblings:
@@ -85,7 +85,7 @@ def render_card(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(code=lambda name: _Markup(_identifier(name)), fenced=fenced, verbatim=_Markup)
+    environment.filters.update(code=lambda name: _Markup(_identifier(name)), literal=_literal, verbatim=_Markup)
     body = environment.get_template(f"{kind}.md").render(
         kind=kind,
         number=number,
@@ -98,7 +98,8 @@ def render_card(
         started=started,
         recipe=recipe,
         weights=source.weights,
-        recipe_yaml=dump_recipe(recipe),
+        role=getattr(recipe, kind) if is_model else None,
+        example=example_for(kind, run.path(number, kind), source.recipe, recipe) if is_model else None,
         facts=round_facts({name: record.stats for name, record in records.items()}),
         versions=dict(sorted(versions.items())),
         scores=scores,

@@ -18,7 +18,7 @@ from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
-from diagevo.publishing.hub_requests import with_retries
+from diagevo.publishing.hub_requests import with_or_without_xet, with_retries
 from diagevo.publishing.rounds import Releasable
 from diagevo.store.release import CARD, MANIFEST, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
 from diagevo.store.run_directory import round_name
@@ -145,17 +145,16 @@ def _catch_up(source: Releasable, api: HfApi, scratch: Path) -> None:
 
 def _commit(api: HfApi, repo: _Repo, number: int, files: dict[str, Path]) -> None:
     stale = (set(repo.manifest.files) & repo.files) - set(files) if repo.manifest else set()
-    operations: list[CommitOperationAdd | CommitOperationDelete] = [
-        *(CommitOperationAdd(name, path) for name, path in files.items()),
-        *(CommitOperationDelete(name) for name in sorted(stale)),
-    ]
-    # With the parent, the Hub refuses the commit if anyone has written since the repository was read.
-    commit = api.create_commit(
-        repo.id,
-        operations,
-        commit_message=f"Add round {number}",
-        repo_type=repo_type(repo.kind),
-        parent_commit=repo.head,
-    )
-    repo.head, repo.manifest = commit.oid, read_manifest(files[MANIFEST], repo.id)
+
+    def upload() -> str:
+        added = [CommitOperationAdd(name, path) for name, path in files.items()]
+        return api.create_commit(
+            repo.id,
+            [*added, *map(CommitOperationDelete, sorted(stale))],
+            commit_message=f"Add round {number}",
+            repo_type=repo_type(repo.kind),
+            parent_commit=repo.head,  # the Hub refuses the commit if anyone has written since the repository was read
+        ).oid
+
+    repo.head, repo.manifest = with_or_without_xet(upload), read_manifest(files[MANIFEST], repo.id)
     repo.files = (repo.files - stale) | set(files)

@@ -1,66 +1,107 @@
-"""Tells a Hub failure that may pass from one that will not, and tries the first kind again."""
+"""Retries the Hub's transient failures, and explains the others."""
 
 import json
 import re
-import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import httpx
-from huggingface_hub import constants, get_token, set_client_factory
+from huggingface_hub import constants, get_session, get_token, set_client_factory
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
-from huggingface_hub.utils._http import default_client_factory
+from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from diagevo.base.console import warn
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.publishing.privacy import without_secrets
 
-_PAUSES_SECONDS = (1, 4)  # the client repeats most single requests itself, but never a commit or a tag
+_ATTEMPTS = 3  # the client repeats most single requests itself, but never a commit or a tag
+_BACKOFF = wait_exponential(exp_base=4)
 _LONGEST_PAUSE_SECONDS = 60
 _TIMEOUT = httpx.Timeout(120, connect=15)
-# 409 and 412: a commit or a tag arrived although its reply was lost. The next attempt reads what is there.
-_PASSING_STATUSES = (408, 409, 412, 425, 429)
-# Not the quota of requests, which passes.
+# 409 and 412 mean that a commit or a tag arrived although its reply was lost. The next attempt reads what is there.
+_TRANSIENT_STATUSES = (408, 409, 412, 425, 429)
+# This leaves out the quota of requests, which recovers by itself.
 _OVER_QUOTA = re.compile(r"storage (?:limit|quota|space)(?: \w+)?|(?<!request )quota (?:is )?exceeded", re.IGNORECASE)
-_NETWORK_ERRORS = (httpx.HTTPError, json.JSONDecodeError, LocalEntryNotFoundError, OfflineModeIsEnabled)
+_REQUEST_ERRORS = (httpx.HTTPError, json.JSONDecodeError, LocalEntryNotFoundError, OfflineModeIsEnabled)
+
+
+class _TransientError(DiagevoError):
+    def __init__(self, message: str, retry_after: str = "") -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 def with_retries(attempt: Callable[[], object]) -> None:
-    """Raises InputError where the token is at fault, and DiagevoError for any other failure of the Hub."""
+    """Call `attempt`. Raise InputError if the token is at fault, and DiagevoError for any other failure of the Hub."""
     if not get_token():
         raise InputError("Publishing needs a Hub token with write access. Run `hf auth login`, or set HF_TOKEN.")
-    set_client_factory(_client)
-    for pause in (*_PAUSES_SECONDS, None):
-        try:
-            _with_or_without_xet(attempt)
-            return
-        except DiagevoError:
+    # The default client waits for ever on a silent server. Its hooks enforce the offline mode, so they are kept.
+    hooks = get_session().event_hooks
+    set_client_factory(lambda: httpx.Client(event_hooks=hooks, follow_redirects=True, timeout=_TIMEOUT))
+    _call(attempt)
+
+
+def with_or_without_xet(upload: Callable[[], str]) -> str:
+    """Call `upload`, and again without Xet storage if it fails. Xet has its own hosts, which a mirror may lack."""
+    try:
+        return upload()
+    except Exception as error:
+        # Xet's errors are of no particular class, but it never makes its requests through the Hub's client.
+        if constants.HF_HUB_DISABLE_XET or _failed_request(error):
             raise
-        except Exception as error:
-            _refuse_if_over_quota(error)
-            cause = next((each for each in _chain(error) if isinstance(each, _NETWORK_ERRORS)), None)
-            if cause is None:
-                raise
-            response = cause.response if isinstance(cause, HfHubHTTPError | httpx.HTTPStatusError) else None
-            status = response.status_code if response is not None else None
-            reason = without_secrets(_reason(error, cause, status))
-            if status in (401, 403, 404):
-                raise InputError(
-                    f"The Hub refused the token ({reason}). It needs write access to the repositories."
-                ) from None
-            passing = status is None or status >= 500 or status in _PASSING_STATUSES
-            if pause is None or not passing or isinstance(cause, OfflineModeIsEnabled):
-                raise DiagevoError(f"The Hub failed: {reason}.") from None
-            asked = response.headers.get("retry-after", "") if response is not None else ""
-            pause = min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else pause
-            warn(f"The Hub failed: {reason}. Trying again in {pause} s.")
-            time.sleep(pause)
+        warn(f"The upload failed, and goes on without Xet storage: {without_secrets(str(error))}")
+    constants.HF_HUB_DISABLE_XET = True
+    return upload()
+
+
+def _pause(state: RetryCallState) -> float:
+    asked = getattr(state.outcome and state.outcome.exception(), "retry_after", "")
+    return min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else _BACKOFF(state)
+
+
+def _warn_of_retry(state: RetryCallState) -> None:
+    assert state.outcome
+    warn(f"{state.outcome.exception()} Trying again in {state.upcoming_sleep:g} s.")
+
+
+@retry(
+    retry=retry_if_exception_type(_TransientError),
+    stop=stop_after_attempt(_ATTEMPTS),
+    wait=_pause,
+    before_sleep=_warn_of_retry,
+    reraise=True,
+)
+def _call(attempt: Callable[[], object]) -> None:
+    try:
+        attempt()
+    except DiagevoError:
+        raise
+    except Exception as error:
+        _refuse_if_over_quota(error)
+        if cause := _failed_request(error):
+            raise _explained(error, cause) from None
+        raise
+
+
+def _explained(error: BaseException, cause: BaseException) -> DiagevoError:
+    if not isinstance(cause, HfHubHTTPError | httpx.HTTPStatusError):
+        message = without_secrets(f"The Hub failed: {type(cause).__name__}: {cause}".rstrip(". ")) + "."
+        return DiagevoError(message) if isinstance(cause, OfflineModeIsEnabled) else _TransientError(message)
+    # An HTTP error's own text is not shown, because it has the URL, which for a large file holds a signature.
+    is_explanation = isinstance(error, ValueError) and not isinstance(error, httpx.HTTPError)
+    said = str(error) if is_explanation else getattr(cause, "server_message", None) or ""
+    status = cause.response.status_code
+    reason = without_secrets(f"HTTP {status}: {' '.join(said.split())[:300]}".rstrip(".: "))
+    if status in (401, 403, 404):
+        return InputError(f"The Hub refused the token ({reason}). It needs write access to the repositories.")
+    if status >= 500 or status in _TRANSIENT_STATUSES:
+        return _TransientError(f"The Hub failed: {reason}.", cause.response.headers.get("retry-after", ""))
+    return DiagevoError(f"The Hub failed: {reason}.")
 
 
 def _refuse_if_over_quota(error: BaseException) -> None:
-    """The Hub says so with a 403, as it does of a bad token, or inside its reply about large files."""
-    for each in _chain(error):
+    """The Hub reports a full account with a 403, as it does a bad token, or inside its reply about large files."""
+    for each in _causes(error):
         if not isinstance(each, OSError) or isinstance(each, HfHubHTTPError):  # a disk has a quota too
             said = str(each)
             with suppress(AttributeError, httpx.ResponseNotRead):  # the client leaves the `message` of Git LFS out
@@ -73,35 +114,12 @@ def _refuse_if_over_quota(error: BaseException) -> None:
                 ) from None
 
 
-def _client() -> httpx.Client:
-    client = default_client_factory()
-    client.timeout = _TIMEOUT  # it would wait for ever on a silent server
-    return client
+def _failed_request(error: BaseException) -> BaseException | None:
+    return next((each for each in _causes(error) if isinstance(each, _REQUEST_ERRORS)), None)
 
 
-def _with_or_without_xet(attempt: Callable[[], object]) -> None:
-    """Xet storage has hosts of its own, which mirrors and firewalls may lack. Its errors are of no particular class."""
-    try:
-        attempt()
-    except Exception as error:
-        if not any(frame.name == "_upload_xet_files" for frame in traceback.extract_tb(error.__traceback__)):
-            raise
-        warn(f"Uploading without Xet storage, which failed: {without_secrets(str(error))}")
-        constants.HF_HUB_DISABLE_XET = True
-        attempt()
-
-
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The client wraps the failure of a large file's upload in a RuntimeError."""
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error and its causes. The client wraps the failure of a large file's upload in a RuntimeError."""
     while error is not None:
         yield error
         error = error.__cause__
-
-
-def _reason(error: BaseException, cause: BaseException, status: int | None) -> str:
-    if status is None:
-        return f"{type(cause).__name__}: {cause}".rstrip(". ")
-    # Not the request's URL, which for a large file holds a signature.
-    said = error if isinstance(error, ValueError) and not isinstance(error, httpx.HTTPError) else None
-    said = said or getattr(cause, "server_message", None)
-    return f"HTTP {status}: {' '.join(str(said).split())[:300]}".rstrip(". ") if said else f"HTTP {status}"
