@@ -18,9 +18,9 @@ from diagevo.base.limits import MAX_NESTING, MAX_RECIPE_BYTES, MAX_RECIPE_CHARAC
 
 def read_yaml(path: Path) -> Any:
     with open_text(path) as file:
-        if path.stat().st_size > MAX_RECIPE_BYTES:
-            raise InputError(f"{path} is larger than a recipe's limit of {MAX_RECIPE_BYTES:,} bytes.")
-        text = file.read()
+        text = file.read(MAX_RECIPE_BYTES + 1)  # a pipe has no size to ask for
+    if max(len(text), path.stat().st_size) > MAX_RECIPE_BYTES:
+        raise InputError(f"{path} is larger than a recipe's limit of {MAX_RECIPE_BYTES:,} bytes.")
     return parse_yaml(text, str(path))
 
 

@@ -50,7 +50,7 @@ def tagged_round(tag: str) -> int | None:
 
 
 def recorded_files(run: RunDirectory, number: int, kind: Kind) -> dict[str, StoredFile]:
-    """Return the files that the stages recorded for an artifact, by their names in it. Files added later are left out."""
+    """Return the files that the stages recorded for an artifact, by their names in it."""
     files = {}
     for record in run.records(number).values():
         for name, file in record.outputs.items():
