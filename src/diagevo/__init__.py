@@ -17,11 +17,16 @@ if TYPE_CHECKING:
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
     from diagevo.method.voting import tally as tally
+    from diagevo.recipe.built_in import confidence_filter as confidence_filter
+    from diagevo.recipe.built_in import diagevo_reward as diagevo_reward
+    from diagevo.recipe.built_in import frequency_targeting as frequency_targeting
+    from diagevo.recipe.built_in import majority_label as majority_label
+    from diagevo.recipe.built_in import r_zero_reward as r_zero_reward
+    from diagevo.recipe.built_in import solver_reward as solver_reward
     from diagevo.run.launch import run as run
     from diagevo.store.loaders import load_curriculum as load_curriculum
     from diagevo.store.loaders import load_memory as load_memory
     from diagevo.training.rewards import ChallengerReward as ChallengerReward
-    from diagevo.training.rewards import solver_reward as solver_reward
 
 __version__ = "0.1.0"
 
@@ -40,7 +45,12 @@ _HOMES = {
     "tally": "method.voting",
     "Tally": "method.voting",
     "repetition_shares": "method.repetition",
-    "solver_reward": "training.rewards",
+    "majority_label": "recipe.built_in",
+    "confidence_filter": "recipe.built_in",
+    "frequency_targeting": "recipe.built_in",
+    "diagevo_reward": "recipe.built_in",
+    "r_zero_reward": "recipe.built_in",
+    "solver_reward": "recipe.built_in",
     "ChallengerReward": "training.rewards",
     "METRIC_PATH": "evaluation",
     "DiagevoError": "base.errors",

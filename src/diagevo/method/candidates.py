@@ -52,8 +52,9 @@ def top_up_size(candidates: Sequence[Candidate], min_questions: int, budget: int
 
 
 def drop_counts(candidates: Iterable[Candidate]) -> dict[str, int]:
-    counts = Counter(candidate.reason for candidate in candidates)
-    return {reason: counts[reason] for reason in DROP_REASONS}
+    """Count each of the built-in reasons, and then those that plug-ins gave."""
+    counts = Counter(candidate.reason for candidate in candidates if not candidate.kept)
+    return dict.fromkeys(DROP_REASONS, 0) | dict(counts.most_common())
 
 
 def p1_by_cause(candidates: Iterable[Candidate]) -> dict[str, list[Fraction]]:

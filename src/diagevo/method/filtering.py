@@ -22,7 +22,7 @@ class Filter(Settings):
             raise ValueError(f"p_low ({self.p_low}) is above p_high ({self.p_high})")
         return self
 
-    def rejection(self, result: Tally) -> VoteReason | None:
+    def rejection(self, result: Tally, tests_ratio: bool = True) -> VoteReason | None:
         """Return why a candidate is dropped, or None if p_low <= p1 <= p_high and p1 >= tau * p2, compared exactly."""
         p1, p2 = share(result, 1), share(result, 2)
         if result.label is None:
@@ -31,7 +31,7 @@ class Filter(Settings):
             return "too_hard"
         if p1 > exact(self.p_high):
             return "too_easy"
-        if p1 < exact(self.tau) * p2:
+        if tests_ratio and p1 < exact(self.tau) * p2:
             return "ambiguous"
         return None
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.protocols import Completion
 from diagevo.method.questions import duplicate_key
-from diagevo.method.voting import MATH, Grader, Tally, count_votes
+from diagevo.method.voting import MATH, Grader, LabelRule, Tally, labelled_votes
 
 # Takes pairs of a question and the number of one of its N responses, and returns those responses.
 Solve = Callable[[list[tuple[str, int]]], list[Completion]]
@@ -41,6 +41,7 @@ class Pool:
     example_questions: Iterable[str] = ()  # those in the challenger's prompt, which it must not copy
     grader: Grader = MATH
     verify: Verify | None = None
+    label_rule: LabelRule = lambda question, tally: tally.label
 
     def __post_init__(self) -> None:
         self.candidates: list[Candidate] = []
@@ -77,17 +78,21 @@ class Pool:
             ballot.responses.append(response.text)
             ballot.answers.append(self.grader.extract(response.text))
         for ballot in dict(wanted):
-            ballot.tally = None if ballot.too_long else count_votes(ballot.answers, self.grader.equal)
+            if not ballot.too_long:
+                ballot.tally = labelled_votes(ballot.question, ballot.answers, self.grader.equal, self.label_rule)
 
     def _judge(self, proposal: Proposal) -> Candidate:
         if (ballot := self._ballot(proposal)) is None:
             return Candidate(proposal, "malformed" if proposal.question is None else "copied_example")
         if ballot.first is not proposal:  # it keeps the tally, which counts for the causes that it targets
             return Candidate(proposal, "duplicate", ballot.tally, duplicate_of=ballot.first.id)
-        if ballot.tally is None:
+        if ballot.too_long:
             return Candidate(proposal, "too_long")
-        reason = self.filter_rule(ballot.question, ballot.tally)
-        return Candidate(proposal, reason or "kept", ballot.tally, tuple(ballot.responses))
+        if ballot.tally is None:
+            reason = "no_label"
+        else:  # a user's filter may pass a question that nobody answered
+            reason = self.filter_rule(ballot.question, ballot.tally) or ("kept" if ballot.tally.label else "no_answer")
+        return Candidate(proposal, reason, ballot.tally, tuple(ballot.responses))
 
     def _verified(self, judged: list[Candidate]) -> list[Candidate]:
         if self.verify:

@@ -8,7 +8,6 @@ from typing import Literal
 from diagevo.method.protocols import Finish
 
 Mode = Literal["free", "single", "stitched"]
-RewardKind = Literal["diagevo", "r_zero"]  # of the challenger
 MODES: tuple[Mode, ...] = ("free", "single", "stitched")
 
 
@@ -38,7 +37,7 @@ class Failure:
     cause_ids: tuple[str, ...]
     failed_response: str
     agreeing_response: str
-    agreeing_source: Literal["optimization", "construction", "given"]  # "given": in a user's samples
+    agreeing_source: Literal["optimization", "construction", "given", "label"]  # "given" is in a user's samples
     causes: Mapping[str, str] = field(default_factory=dict)  # the description of each of `cause_ids`
 
 

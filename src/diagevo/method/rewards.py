@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from diagevo.method.records import RewardKind
 from diagevo.method.repetition import repetition_shares
-from diagevo.method.voting import MATH, Grader
+from diagevo.method.voting import MATH, Grader, Tally
 
 
 def solver_score(response: str, pseudo_label: str, grader: Grader = MATH) -> float:
@@ -15,21 +14,11 @@ def uncertainty(p1: float) -> float:
     return 1 - 2 * abs(p1 - 0.5)
 
 
-def challenger_scores(
-    batch: Sequence[tuple[str | None, float]], repetition_weight: float, kind: RewardKind = "diagevo"
-) -> list[float]:
-    """r = max(0, r_unc - lambda * r_rep) for each (question, p1) of a global batch; 0 where the question is None.
-
-    R-Zero's is min(p1, 1 - p1) - lambda * r_rep, without a floor, and -1 where the question is None.
-    """
+def challenger_scores(questions: Sequence[str | None], tallies: Sequence[Tally | None], weight: float) -> list[float]:
+    """Return max(0, r_unc - lambda * r_rep) for each question of a global batch, and 0 for a malformed one."""
     # A malformed output counts in B and resembles nothing, so a lone valid question is not its whole batch.
-    shares = repetition_shares([question or "" for question, _ in batch])
-    if kind == "r_zero":
-        return [
-            -1.0 if question is None else uncertainty(p1) / 2 - repetition_weight * share
-            for (question, p1), share in zip(batch, shares, strict=True)
-        ]
+    shares = repetition_shares([question or "" for question in questions])
     return [
-        0.0 if question is None else max(0.0, uncertainty(p1) - repetition_weight * share)
-        for (question, p1), share in zip(batch, shares, strict=True)
+        max(0.0, uncertainty(tally.p1) - weight * share) if tally else 0.0
+        for tally, share in zip(tallies, shares, strict=True)
     ]

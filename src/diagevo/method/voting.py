@@ -13,7 +13,10 @@ Equal = Callable[[str, str], bool]
 
 @dataclass(frozen=True)
 class Tally:
-    """`votes` holds each distinct answer with its count, most frequent first. `total` is N, the number of responses."""
+    """`votes` holds each distinct answer with its count, most frequent first. `total` is N, the number of responses.
+
+    Where a `labels.rule` has chosen another label, that label stands first, so that `p1` is its share.
+    """
 
     votes: tuple[tuple[str, int], ...]
     total: int
@@ -30,6 +33,10 @@ class Tally:
     @property
     def p2(self) -> float:
         return float(share(self, 2))
+
+
+# Takes a question and its votes, and returns its label, or None to drop it.
+LabelRule = Callable[[str, Tally], str | None]
 
 
 def share(result: Tally, rank: int) -> Fraction:
@@ -51,6 +58,17 @@ def count_votes(answers: Sequence[str | None], equal: Equal) -> Tally:
     for answer, count in sorted(spellings.items(), key=_by_frequency):
         groups[next((known for known in groups if equal(known, answer)), answer)] += count
     return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(answers))
+
+
+def labelled_votes(question: str, answers: Sequence[str | None], equal: Equal, rule: LabelRule) -> Tally | None:
+    """Count the votes, with the label that `rule` chooses first. Return None if it declines to choose."""
+    votes = count_votes(answers, equal)
+    if (label := rule(question, votes)) == votes.label:
+        return votes
+    if label is None:
+        return None
+    others = [answer for answer in answers if answer is None or not equal(answer, label)]
+    return Tally(((label, len(answers) - len(others)), *count_votes(others, equal).votes), len(answers))
 
 
 def _by_frequency(vote: tuple[str, int]) -> tuple[int, int, str]:

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Iterator
 from typing import Any
 
+_FREE_FORM = ("chat_template_kwargs", "trl", "peft")  # these are compared whole, so that an added key shows
 _SHORT = reprlib.Repr()
 
 
@@ -11,7 +12,7 @@ _SHORT.maxstring = 100
 
 
 def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
-    """A served model may move to another address."""
+    """Leave out the endpoints, because a served model may move to another address."""
     return {
         key: {name: value for name, value in section.items() if name != "endpoint"}
         if isinstance(section, dict)
@@ -21,19 +22,20 @@ def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the keys that did not exist when `used` was stored."""
     return defaults | {
         key: with_defaults(value, defaults[key])
-        if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key != "chat_template_kwargs"
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key not in _FREE_FORM
         else value
         for key, value in used.items()
     }
 
 
 def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    # A key that `used` lacks is no difference. Template arguments are free-form.
+    """Yield a line for each setting that has changed. A key that `used` lacks is no difference."""
     for key, before in used.items():
         after = now.get(key)
-        if isinstance(before, dict) and isinstance(after, dict) and key != "chat_template_kwargs":
+        if isinstance(before, dict) and isinstance(after, dict) and key not in _FREE_FORM:
             yield from differences(before, after, f"{prefix}{key}.")
         elif before != after:
             yield f"{prefix}{key}: was {_SHORT.repr(before)}, is now {_SHORT.repr(after)}"

@@ -1,6 +1,7 @@
 """Reads a recipe from YAML: bundled names, `extends:` and `--set`."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,11 +13,14 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import FORMAT_VERSION, MARKER, RECIPE, bundled_folder, check_version
 from diagevo.base.limits import MAX_RECIPE_ANCESTORS
 from diagevo.base.secrets import without_secret_flags
-from diagevo.recipe.messages import explain, takes_text
+from diagevo.recipe.messages import Layers, explain, takes_text
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.yaml_text import dump_yaml, parse_yaml, read_yaml
 
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
+
+RELEASED = "released"  # marks a published recipe that names plug-ins
+MANIFEST = "diagevo.json"  # in every folder of a release
 
 _SUFFIXES = (".yaml", ".yml")
 _BUNDLED = bundled_folder("recipes")
@@ -36,7 +40,7 @@ def bundled_names() -> list[str]:
 
 
 def locate(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
-    """A file, relative to `folder`, or else a bundled recipe."""
+    """Find a file, relative to `folder`, or else a bundled recipe."""
     name = os.fspath(source)
     path = folder / os.path.expanduser(name)  # noqa: PTH111 (`Path.expanduser` raises for an unknown user)
     if os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
@@ -50,20 +54,39 @@ def locate(source: str | os.PathLike[str], folder: Path = Path()) -> Path:
 
 
 def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mapping[str, Any] | None = None) -> Recipe:
-    """`kept` holds values by dotted key. They replace defaults and those of bundled recipes, but none of the user's."""
+    """Read and validate a recipe.
+
+    `kept` holds values by dotted key. They replace defaults and those of bundled recipes, but none of the user's.
+    """
     if isinstance(overrides, str):
         raise InputError("overrides takes a list of 'key=value' strings, not one string.")
     layers = _inherit("the recipe", dict(source), Path(), ()) if isinstance(source, Mapping) else _read(locate(source))
     bundled = sum(Path(origin).is_relative_to(_BUNDLED) for origin, _ in layers)
+    released = {origin for origin, settings in layers if settings.pop(RELEASED, False)}
     layers.insert(bundled, ("the run's stored recipe", _nested(kept or {})))
     layers += [("--set", _override(text)) for text in overrides]
     merged: dict[str, Any] = {}
     for _, layer in layers:
         merged = _merge(merged, layer)
     try:
-        return Recipe.model_validate(merged)
+        recipe = Recipe.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, layers)) from None
+    _refuse_released_plugins(recipe, layers, released)
+    return recipe
+
+
+def _refuse_released_plugins(recipe: Recipe, layers: Layers, released: set[str]) -> None:
+    for key, name in recipe.plugins.items():
+        section, _, field = key.partition(".")
+        set_by = [
+            origin for origin, layer in layers if isinstance(layer.get(section), Mapping) and field in layer[section]
+        ]
+        if set_by and set_by[-1] in released:
+            raise InputError(
+                f"{set_by[-1]} comes from a release and names the plug-in {name!r}. Code that a release names is never "
+                f"run. If you have that code and trust it, name it yourself: --set {key}=FILE.py:NAME."
+            )
 
 
 def is_recipe_of_a_run(path: Path) -> bool:
@@ -71,12 +94,12 @@ def is_recipe_of_a_run(path: Path) -> bool:
 
 
 def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored recipe's settings, completed with what its run did about the keys that were added since."""
+    """Complete a stored recipe's settings with what its run did about the keys that were added since."""
     return _merge(_nested(_EARLIER_VALUES), stored)
 
 
 def values_to_keep(stored_recipe: Path) -> dict[str, Any]:
-    """By dotted key, the earlier values that a run has gone by, so that a new default does not change it midway."""
+    """Return the earlier values that a run has gone by, so that a new default does not change it midway."""
     try:
         stored = with_earlier_values(read_settings(stored_recipe))
     except InputError:  # the run has not begun, or its stages' records must speak for it
@@ -85,17 +108,27 @@ def values_to_keep(stored_recipe: Path) -> dict[str, Any]:
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[str, Any]]]:
-    """The settings of the file and of its ancestors, each with its origin, the oldest first."""
+    """Return the settings of the file and of its ancestors, each with its origin, the oldest first."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself: {' -> '.join(file.name for file in (*children, path))}.")
     settings = read_settings(path)
     if is_recipe_of_a_run(path):  # the earliest lack their version
         settings.setdefault("format_version", FORMAT_VERSION)
-    return _inherit(str(path), settings, path.parent, (*children, path.resolve()))
+    layers = _inherit(str(path), settings, path.parent, (*children, path.resolve()))
+    if settings.get(RELEASED) or _lies_in_a_release(path):  # then so does whatever it extends
+        return [(origin, {**layer, RELEASED: True}) for origin, layer in layers]
+    return layers
+
+
+def _lies_in_a_release(path: Path) -> bool:
+    """A release's author can leave out its mark, but not choose where it is downloaded to."""
+    in_hub_cache = re.search(r"/(models|datasets)--[^/]+/(snapshots|blobs)/", path.absolute().as_posix())
+    downloaded_to_a_folder = (path.parent / ".cache/huggingface/download" / f"{path.name}.metadata").exists()
+    return bool(in_hub_cache) or downloaded_to_a_folder or (path.parent / MANIFEST).exists()
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """One file as it stands: `extends` is not followed, and nothing is validated."""
+    """Read one file as it stands: `extends` is not followed, and nothing is validated."""
     settings = read_yaml(path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold 'key: value' lines, but " + ("is empty." if not settings else "does not."))
@@ -150,7 +183,7 @@ def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def dump_recipe(recipe: Recipe) -> str:
-    """Every setting, as a recipe that stands alone."""
+    """Write out every setting, as a recipe that stands alone."""
     settings = recipe.model_dump()
     settings["runtime"]["vllm"]["arguments"] = without_secret_flags(recipe.runtime.vllm.arguments)
     return dump_yaml({"format_version": FORMAT_VERSION, **settings})

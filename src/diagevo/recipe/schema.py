@@ -2,28 +2,34 @@
 
 import math
 import re
+from operator import attrgetter
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Prompt, Sampling
-from diagevo.method.records import RewardKind
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
 from diagevo.recipe.answers import Answers
 from diagevo.recipe.evaluation import Evaluation
 from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, Url
+from diagevo.recipe.options import PeftOptions, TrlOptions
+from diagevo.recipe.plugins import BUILT_IN, load, names_a_plugin
 from diagevo.recipe.releases import Publish, Start
+
+_STEPS = ("extract", "deduplicate", "place", "merge")
 
 
 class Lora(Settings):
     rank: Count = 16
     alpha: Count = 32
     target_modules: Literal["all-linear"] | Annotated[list[Text], Field(min_length=1)] = "all-linear"
+    peft: PeftOptions = {}
 
 
 class Role(Settings):
@@ -45,6 +51,7 @@ class Role(Settings):
     importance_cap: Annotated[float, Field(ge=1)] | None = 2.0
     max_grad_norm: Positive = 1.0
     loss_type: Literal["grpo", "dapo", "dr_grpo"] = "grpo"
+    trl: TrlOptions = {}
 
     @property
     def sampling(self) -> Sampling:
@@ -61,7 +68,7 @@ class Role(Settings):
         return self
 
     def prompt_multiple(self, ranks: int) -> int:
-        """The fewest prompts whose completions give each rank an equal share of each optimizer step."""
+        """Return the fewest prompts whose completions give each rank an equal share of each optimizer step."""
         parts = ranks * self.optimizer_steps_per_update
         return parts // math.gcd(self.completions_per_prompt, parts)
 
@@ -70,7 +77,7 @@ class Challenger(Role):
     max_updates: Annotated[int, Field(ge=0)] = 6  # 0 leaves it frozen
     max_completion_tokens: Count = 1024
     stop: list[Text] = [QUESTION_CLOSE]
-    reward: RewardKind = "diagevo"
+    reward: Annotated[str, names_a_plugin("challenger.reward")] = "diagevo"
     repetition_weight: NonNegative = 1.0
     question_pattern: Text | None = None
     prompts: ChallengerPrompts = ChallengerPrompts()
@@ -89,6 +96,7 @@ class Solver(Role):
     max_updates: Count = 12
     max_passes: Count = 1
     max_completion_tokens: Count = 4096
+    reward: Annotated[str, names_a_plugin("solver.reward")] = "label"
     shuffle_labels: bool = False
     prompts: SolverPrompts = SolverPrompts()
 
@@ -97,6 +105,36 @@ class Voting(Settings):
     responses_per_question: Annotated[int, Field(ge=2)] = 12
     stop_early: bool = True
     candidates_per_cause: Count | None = None
+
+
+class Labels(Settings):
+    rule: Annotated[str, names_a_plugin("labels.rule")] = "majority"
+
+
+class FilterSettings(Filter):
+    rule: Annotated[str, names_a_plugin("filter.rule")] = "confidence"
+
+
+class TargetingSettings(Targeting):
+    rule: Annotated[str, names_a_plugin("targeting.rule")] = "frequency"
+
+
+class Diagnosis(DiagnosisSettings):
+    steps: Annotated[str, names_a_plugin("diagnosis.steps")] | None = None
+
+    @property
+    def own_steps(self) -> list[str]:
+        """The steps that the user's class has. This loads it."""
+        if self.steps is None:
+            return []
+        kind = load("diagnosis.steps", self.steps)
+        if not (own := [step for step in _STEPS if callable(getattr(kind, step, None))]):
+            raise InputError(f"diagnosis.steps = {self.steps!r} must be a class with any of {', '.join(_STEPS)}.")
+        return own
+
+    @property
+    def needs_models(self) -> bool:
+        return len(self.own_steps) < len(_STEPS)
 
 
 class Curriculum(Settings):
@@ -173,19 +211,35 @@ class Recipe(Settings):
     challenger: Challenger = Challenger()
     solver: Solver = Solver()
     voting: Voting = Voting()
-    filter: Filter = Filter()
+    labels: Labels = Labels()
+    filter: FilterSettings = FilterSettings()
     verification: Verification | None = None
     curriculum: Curriculum = Curriculum()
-    targeting: Targeting = Targeting()
+    targeting: TargetingSettings = TargetingSettings()
     diagnostician: DiagnosticianSettings = DiagnosticianSettings()
     embedder: EmbeddingModel = EmbeddingModel()
-    diagnosis: DiagnosisSettings = DiagnosisSettings()
+    diagnosis: Diagnosis = Diagnosis()
     memory: MemorySettings = MemorySettings()
     evaluation: Evaluation = Evaluation()
     stopping: Stopping | None = None
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []
+
+    @property
+    def plugins(self) -> dict[str, str]:
+        """The user's plug-ins, by their keys."""
+        named = {key: attrgetter(key)(self) for key in BUILT_IN}
+        return {key: name for key, name in named.items() if name and name not in BUILT_IN[key]}
+
+    @property
+    def stops_votes_early(self) -> bool:
+        """Only the built-in label and filter can be known to drop a question before its last vote."""
+        return self.voting.stop_early and not {"filter.rule", "labels.rule"} & set(self.plugins)
+
+    @property
+    def diagnoses_with_models(self) -> bool:
+        return self.memory.enabled and not self.start.curriculum and self.diagnosis.needs_models
 
     @property
     def full_curriculum(self) -> int:
@@ -200,15 +254,15 @@ class Recipe(Settings):
 
     @property
     def loaded_models(self) -> dict[str, Pretrained]:
-        """By their keys, those that the run loads itself."""
-        helpers = ("diagnostician", "embedder") if self.memory.enabled and not self.start.curriculum else ()
+        """The models that the run loads itself, by their keys."""
+        helpers = ("diagnostician", "embedder") if self.diagnoses_with_models else ()
         return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
 
     def solver_prompt(self, question: str) -> Prompt:
         return self.solver.prompts.build(self.subject, question)
 
     def uneven_batches(self, ranks: int) -> list[str]:
-        """A message for each trained role whose completions so many processes cannot share equally."""
+        """Return a message for each trained role whose completions so many processes cannot share equally."""
         roles = [("challenger", self.challenger), ("solver", self.solver)][bool(self.start.curriculum) :]
         return [
             f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
@@ -228,7 +282,7 @@ class Recipe(Settings):
         if self.start.memory and not self.memory.enabled:
             raise ValueError("start.memory is set, so memory.enabled must be true")
         votes = self.voting.responses_per_question
-        if not self.filter.is_reachable(votes):
+        if "filter.rule" not in self.plugins and not self.filter.is_reachable(votes):
             raise ValueError(
                 f"no outcome of {votes} votes (voting.responses_per_question) passes the filter "
                 f"(filter.p_low = {self.filter.p_low}, filter.p_high = {self.filter.p_high})"

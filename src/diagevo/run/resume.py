@@ -82,7 +82,9 @@ def _unrecorded(run: RunDirectory, recipe: Recipe) -> Recipe:
         recipe = load_recipe(run.root / RECIPE)
     # These two existed, but the vote did not record them.
     solver = recipe.solver.model_dump(include={"max_updates", "prompts_per_update"})
-    return Recipe.model_validate(with_earlier_values({"model": recipe.model, "solver": solver}))
+    return Recipe.model_validate(
+        with_earlier_values({"model": recipe.model, "solver": solver, "lora": recipe.lora and {}})
+    )
 
 
 def _is_pruned(run: RunDirectory, name: str) -> bool:

@@ -15,8 +15,11 @@ from diagevo.base.errors import DiagevoError, InputError, SettingsError
 from diagevo.base.faults import DiskFullError, explained, memory_advice
 from diagevo.base.files import RECIPE, write_json, write_text
 from diagevo.method.records import Usage
+from diagevo.models.processes import distributed
+from diagevo.recipe.plugins import use_copies
 from diagevo.recipe.reading import dump_recipe
 from diagevo.recipe.schema import Recipe
+from diagevo.run.plugin_files import copy_plugins, used_by
 from diagevo.run.resume import check_unfinished, completed_steps, settings_to_bind, verified_inputs
 from diagevo.stages import Context, declaration, settings_of
 from diagevo.store.progress import read_progress, recording
@@ -38,10 +41,14 @@ def open_run(recipe: Recipe, root: Path, one_stage: bool = False) -> Iterator["R
             say(
                 f"The last attempt was killed in round {earlier.round} {earlier.stage}. If for lack of memory: {advice}"
             )
-        runner.fetch_start()
-        if runner.schedule.solver_only and not one_stage:
-            say("With start.curriculum, the run is one round that only trains the solver.")
-        yield runner
+        distributed.everywhere(use_copies, {recipe.plugins[key]: copy for key, copy in runner.plugin_copies.items()})
+        try:
+            runner.fetch_start()
+            if runner.schedule.solver_only and not one_stage:
+                say("With start.curriculum, the run is one round that only trains the solver.")
+            yield runner
+        finally:
+            use_copies({})
 
 
 class Runner:
@@ -49,6 +56,7 @@ class Runner:
         self.recipe, self.directory, self._one_stage = recipe, run, one_stage
         self._complete = completed_steps(run, recipe)
         check_unfinished(run, recipe, len(self._complete))
+        self.plugin_copies = copy_plugins(run, recipe, self._complete)
         self._checked = self._vllm_reloads = False
         self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
@@ -88,7 +96,8 @@ class Runner:
         self.check()
         hashes = {name: file.sha256 for name, file in inputs.items()}
         settings = settings_to_bind(self.directory, self.recipe, number, stage)
-        unfinished = Unfinished(self.directory.unfinished(number, stage), settings, hashes)
+        plugins = used_by(stage, self.plugin_copies)
+        unfinished = Unfinished(self.directory.unfinished(number, stage), settings, hashes, plugins)
         with (
             recording(self.directory, number, stage, unfinished),
             explained(label, stage, self.directory.root),
@@ -102,6 +111,7 @@ class Runner:
             stage,
             settings=settings_of(self.recipe, stage),
             inputs=inputs,
+            plugins=used_by(stage, self.plugin_copies),
             versions={name: version(name) for name in (*_LIBRARIES, *filter(find_spec, _OPTIONAL_LIBRARIES))},
             stats=stats,
         )

@@ -22,6 +22,7 @@ from diagevo.models.processes import distributed
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse, vllm_use
 from diagevo.recipe.changes import without_endpoints
 from diagevo.recipe.models import LanguageModel
+from diagevo.recipe.rules import Rules
 from diagevo.recipe.schema import Recipe
 from diagevo.store.journal import JournaledSampler
 from diagevo.store.records import read_memory
@@ -39,6 +40,7 @@ T = TypeVar("T")
 ASKING = ("model", "seed", "subject", "challenger", "targeting")
 SOLVING = (
     "voting",
+    "labels",
     "answers",
     *(f"solver.{key}" for key in ("prompts", "max_completion_tokens", "temperature", "top_p", "stop")),
 )
@@ -100,8 +102,12 @@ class Context:
         path = self.previous(MEMORY)
         return read_memory(path) if path else Memory()
 
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.recipe)
+
     def seed(self, purpose: str) -> int:
-        """Depends on nothing that ran before, so a resumed run draws what an unbroken one does."""
+        """Return a seed that depends on nothing that ran before, so that a resumed run draws as an unbroken one."""
         digest = hashlib.sha256(f"{self.recipe.seed} {self.label} {purpose}".encode()).digest()
         return int.from_bytes(digest[:4]) >> 1  # NumPy's global seed must stay under 2**32 when a step is added
 
@@ -122,6 +128,8 @@ class Context:
 
     @property
     def backend(self) -> str:
+        if self.stage == "diagnose" and not self.recipe.diagnosis.needs_models:
+            return "plug-in"
         if self.stage == "diagnose" and self.recipe.diagnostician.endpoint:
             return "endpoint"
         return "vllm" if self.vllm(is_trained_model=self.stage != "diagnose") else "transformers"

@@ -1,20 +1,23 @@
 """Steps 6 and 7: the diagnostician files the solver's failures, and the memory is committed."""
 
+import math
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any, get_args
 
 from diagevo.base.console import progress
 from diagevo.method.candidates import p1_by_cause
-from diagevo.method.diagnosis.diagnoser import Outcome
+from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.failures import collect_failures
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
+from diagevo.method.diagnosis.steps import Steps
 from diagevo.method.diagnosis.waves import WaveDiagnoser
 from diagevo.method.records import Failure
-from diagevo.method.rewards import solver_score
+from diagevo.recipe.rules import DiagnosisSteps
+from diagevo.recipe.schema import Recipe
 from diagevo.stages import Context, Stage
 from diagevo.store.records import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
@@ -31,11 +34,7 @@ STAGE = Stage(
 def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES))
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
-    grader = recipe.answers.grader()
-    if recipe.solver.shuffle_labels:  # only the training signal is a control; a failure still misses its own label
-        labels = {each.proposal.id: each.tally.label or "" for each in candidates if each.tally}
-        attempts = [replace(a, reward=solver_score(a.response, labels[a.question_id], grader)) for a in attempts]
-    failures = collect_failures(attempts, candidates, grader)
+    failures = collect_failures(attempts, candidates, recipe.answers.grader())
     stats = file_failures(context, failures, p1_by_cause(candidates))
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
@@ -46,9 +45,7 @@ def file_failures(
     context: Context, failures: Sequence[Failure], p1s: Mapping[str, Sequence[Fraction]]
 ) -> dict[str, Any]:
     """Write the memory and the diagnoses. `p1s` are those of the candidates that targeted each cause."""
-    from diagevo.models.embedding import load_embedder
     from diagevo.models.endpoint import Endpoint
-    from diagevo.models.loading import device
 
     recipe = context.recipe
     most = recipe.diagnosis.max_failures if recipe.memory.enabled else 0
@@ -61,9 +58,7 @@ def file_failures(
     role = "diagnostician"
     sampler = context.served_sampler(role, settings, endpoint) if endpoint else context.sampler(role, settings)
     diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
-    diagnoser = WaveDiagnoser(
-        draft, diagnostician, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis
-    )
+    diagnoser = _diagnoser(recipe, draft, DiagnosisSteps(recipe, diagnostician, context.memory))
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:
         diagnoses = diagnoser.diagnose(chosen, bar.update)
     memory = draft.commit(p1s, recipe.memory.theta_up if recipe.memory.state_changes else None)
@@ -99,3 +94,17 @@ def file_failures(
         "nodes": len(memory.nodes),
         "causes": {"active": states["active"], "mastered": states["mastered"]},
     }
+
+
+def _diagnoser(recipe: Recipe, draft: MemoryDraft, steps: Steps) -> Diagnoser:
+    if not recipe.diagnosis.needs_models:  # without an embedder to narrow them down, every cause and node is shown
+        return WaveDiagnoser(draft, steps, _AllAlike(), recipe.diagnosis.model_copy(update={"top_nodes": sys.maxsize}))
+    from diagevo.models.embedding import load_embedder
+    from diagevo.models.loading import device
+
+    return WaveDiagnoser(draft, steps, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis)
+
+
+class _AllAlike:
+    def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> list[list[float]]:
+        return [[math.inf] * len(texts) for _ in queries]

@@ -2,13 +2,17 @@
 
 import random
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from diagevo.method.candidates import Proposal
+from diagevo.method.memory import Memory
 from diagevo.method.protocols import Prompt, Sampler
 from diagevo.method.questions import extract_question
 from diagevo.method.records import Target
-from diagevo.method.targeting import describe, draw_target, epsilon
+from diagevo.method.targeting import describe, epsilon
+from diagevo.recipe.rules import Rules
+from diagevo.recipe.schema import Recipe
 from diagevo.stages import ASKING, Context, Stage
 from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS
 from diagevo.store.tables import write_proposals
@@ -24,13 +28,15 @@ STAGE = Stage(
 def run(context: Context) -> dict[str, Any]:
     proposals = TrainedChallenger(context).propose(context.recipe.curriculum.candidates)
     write_proposals(context.output / PROPOSALS, proposals)
+    if "targeting.rule" in context.recipe.plugins:  # it has no schedule, so the share of free questions is measured
+        return {"epsilon": fmean(not proposal.target.cause_ids for proposal in proposals)}
     return {"epsilon": epsilon(context.memory, context.recipe.targeting)}
 
 
-def question_requests(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
+def question_requests(recipe: Recipe, memory: Memory, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
     """Draw `count` targets, and return each with the prompt that asks the challenger for its question."""
-    recipe, memory = context.recipe, context.memory
-    targets = [draw_target(memory, recipe.targeting, rng) for _ in range(count)]
+    rules = Rules(recipe)
+    targets = [rules.target(memory, rng) for _ in range(count)]
     return [
         (target, recipe.challenger.prompts.build(recipe.subject, rng, *texts))
         for target, texts in zip(targets, describe(memory, targets), strict=True)
@@ -49,7 +55,7 @@ class TrainedChallenger:
 
     def propose(self, count: int, already_made: int = 0) -> list[Proposal]:
         settings = self._context.recipe.challenger
-        requests = question_requests(self._context, count, self._rng)
+        requests = question_requests(self._context.recipe, self._context.memory, count, self._rng)
         outputs = self._sampler.sample([prompt for _, prompt in requests], settings.sampling)
         return [
             Proposal(

@@ -5,7 +5,6 @@ from typing import Any
 
 from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.diagnosis.failures import Attempt
-from diagevo.method.rewards import solver_score
 from diagevo.models.processes import distributed
 from diagevo.stages import Context, Stage
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
@@ -29,25 +28,33 @@ def run(context: Context) -> dict[str, Any]:
     )
     order = training_order(curriculum, settings.max_passes, context.rng("order"))
     rows = list(islice(order, updates * prompts_per_update))
-    labels = [row["pseudo_label"] for row in rows]
-    if settings.shuffle_labels:
-        labels = labels[1:] + labels[:1]  # the order is random, and so no question keeps its own
+    if settings.shuffle_labels:  # the order is random, and so no question keeps its own
+        rows = [
+            {**row, "pseudo_label": other["pseudo_label"]} for row, other in zip(rows, rows[1:] + rows[:1], strict=True)
+        ]
+    prompts = [context.recipe.solver_prompt(row["question"]) for row in rows]
     attempts: list[Attempt] = []
-    grader = context.recipe.answers.grader()
 
-    def reward(completions: list[str], question_id: list[str], updates_done: int, **columns: Any) -> list[float]:
-        rewards = [solver_score(*pair, grader) for pair in zip(completions, columns["pseudo_label"], strict=True)]
+    def reward(completions: list[str], row_number: list[int], updates_done: int, **from_trl: Any) -> list[float]:
+        # The reward is called as TRL would call it on the curriculum: with messages where the prompts are messages.
+        batch = {name: [rows[number][name] for number in row_number] for name in rows[0]}
+        asked = [context.prompt_format.for_trl(prompts[number]) for number in row_number]
+        replies = [
+            text if isinstance(prompt, str) else [{"role": "assistant", "content": text}]
+            for prompt, text in zip(asked, completions, strict=True)
+        ]
+        rewards = context.rules.solver_reward(**{**batch, **from_trl, "prompts": asked, "completions": replies})
         own = [
-            Attempt(question, updates_done + 1, text, value)
-            for question, text, value in zip(question_id, completions, rewards, strict=True)
+            Attempt(rows[number]["id"], updates_done + 1, text, value)
+            for number, text, value in zip(row_number, completions, rewards, strict=True)
         ]
         attempts.extend(attempt for part in distributed.gather(own) for attempt in part)
         return rewards
 
     stats = context.train(
         SOLVER,
-        prompts=[context.recipe.solver_prompt(row["question"]) for row in rows],
-        columns={"question_id": [row["id"] for row in rows], "pseudo_label": labels},
+        prompts=prompts,
+        columns={"row_number": list(range(len(rows)))},
         updates=updates,
         reward=reward,
         attempts=attempts,

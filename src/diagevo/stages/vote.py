@@ -37,6 +37,7 @@ _ADVICE = {
     "too_hard": "lower filter.p_low or solver.temperature, or choose an easier subject",
     "too_easy": "raise filter.p_high, or choose a harder subject",
     "ambiguous": "lower filter.tau, or raise voting.responses_per_question",
+    "no_label": "see why labels.rule gives no label",
     "ill_posed": "lower verification.min_share, or add verification.examples",
     "unverified": "lower verification.min_share, or add verification.examples",
 }
@@ -49,12 +50,13 @@ def run(context: Context) -> dict[str, Any]:
     verifier = Verifier(checks, solver, recipe.solver.sampling, recipe.subject, seed) if checks else None
     pool = EarlyStoppingPool(
         solve=partial(construction_responses, context, solver),
-        filter_rule=lambda question, tally: recipe.filter.rejection(tally),
+        filter_rule=context.rules.filter,
+        label_rule=context.rules.label,
         votes=recipe.voting.responses_per_question,
         example_questions=[example.question for example in recipe.challenger.prompts.examples],
         grader=recipe.answers.grader(),
         verify=verifier,
-        stop_by=recipe.filter if recipe.voting.stop_early else None,
+        stop_by=recipe.filter if recipe.stops_votes_early else None,
     )
     proposals = read_proposals(context.current(PROPOSALS))
     # The bar's total is the most that these proposals can take. The stage often ends sooner.
@@ -100,7 +102,11 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
     return "\n".join(
         [
             f"Round {context.round} has nothing to train on: none of its {len(candidates)} candidates was kept.",
-            *(f"  {count} {reason}: {_ADVICE[reason]}" for reason, count in counts if count),
+            *(
+                f"  {count} {reason}: {_ADVICE.get(reason, 'loosen filter.rule')}"
+                for reason, count in counts[:10]
+                if count
+            ),
             f"Read them in {context.output / CANDIDATES}.",
             f"You can change {in_place} and resume this run. The other settings need a new --output-dir.",
         ]

@@ -35,6 +35,7 @@ class StageRecord(BaseModel):
     settings: dict[str, Any]
     inputs: dict[str, StoredFile]
     outputs: dict[str, StoredFile]
+    plugins: dict[str, str] = {}  # by recipe key, the copy in `plugins/` that the stage ran
     versions: dict[str, str]
     stats: dict[str, Any]
 
@@ -83,6 +84,10 @@ class RunDirectory:
     @property
     def audits(self) -> Path:
         return self.root / "audit"
+
+    @property
+    def plugins(self) -> Path:
+        return self.root / "plugins"
 
     @property
     def logs(self) -> Path:

@@ -17,21 +17,28 @@ class Unfinished:
     folder: Path
     settings: dict[str, Any] = field(default_factory=dict)  # of the stage
     inputs: dict[str, str] = field(default_factory=dict)  # the hashes of the files that it reads
-    # Of what earlier attempts left, and this one took over.
+    plugins: dict[str, str] = field(default_factory=dict)  # the copies of those that it runs
+    # How much work this attempt has taken over from earlier ones.
     seconds: float = 0.0
     completions: int = 0
     updates: int = 0
 
     def bind(self) -> None:
         """Note the settings, so that other ones do not throw the work away unasked."""
-        write_json(self.folder / _SETTINGS, self.settings)
+        write_json(self.folder / _SETTINGS, self.settings | ({"plugins": self.plugins} if self.plugins else {}))
 
     def release(self) -> None:
-        """After a failure that other settings may mend."""
+        """Let the settings change, after a failure that other ones may mend."""
         (self.folder / _SETTINGS).unlink(missing_ok=True)
 
     def bound_settings(self) -> dict[str, Any]:
-        """Empty while there is no work to lose."""
+        return {key: value for key, value in self._bound().items() if key != "plugins"}
+
+    def bound_plugins(self) -> dict[str, str]:
+        return self._bound().get("plugins", {})
+
+    def _bound(self) -> dict[str, Any]:
+        """Return what `bind` has noted, or nothing while there is no work to lose."""
         path = self.folder / _SETTINGS
         return read_json(path) if path.exists() and len(list(self.folder.glob("[!.]*.json"))) > 1 else {}
 

@@ -49,10 +49,10 @@ def reduce_in_fp32(trainer: Any, recipe: Recipe) -> None:
 def shard_from_first_rank(trainer: Any, recipe: Recipe, job: Training) -> None:
     """For a trainer that was made without a KL term, so that it loaded no reference of its own."""
     trainer.accelerator.state.fsdp_plugin.cpu_ram_efficient_loading = True
-    if job.role.kl_beta:
+    if beta := job.role.trl.get("beta", job.role.kl_beta):
         # FSDP computes the policy in this precision too, so the two agree before the first step.
         reference = load_on_first_rank(recipe, job.start, compute_dtype(recipe.runtime)).requires_grad_(False)
         disable_dropout_in_model(reference)
         add_fused_lm_head(reference, temperature=job.role.temperature)
         trainer.ref_model = fsdp2_prepare_model(trainer.accelerator, reference).eval()
-        trainer.beta = trainer.args.beta = job.role.kl_beta
+        trainer.beta = trainer.args.beta = beta

@@ -12,8 +12,8 @@ from datasets import Dataset
 from transformers import PrinterCallback, set_seed
 from trl import GRPOConfig
 
-from diagevo.base.console import progress
-from diagevo.base.errors import DiagevoError
+from diagevo.base.console import is_first_process, progress, warn
+from diagevo.base.errors import DiagevoError, InputError
 from diagevo.models.loading import compute_dtype, load_format, load_model, saving_options, unsharded, with_new_adapter
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import note_progress
@@ -27,6 +27,8 @@ from diagevo.training.monitor import Monitor
 from diagevo.training.options import grpo_options, keep_deepspeed_weights_in_fp32
 from diagevo.training.rollouts import Rollouts
 
+_STATEFUL_OPTIONS = ("optim", "sync_ref_model", "use_adaptive_entropy")
+
 
 def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None = None) -> list[dict[str, float]]:
     """Save the trained model in `destination` and return each update's metrics. All ranks call this."""
@@ -34,9 +36,7 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
     texts = [prompt_format.text(prompt) for prompt in job.prompts]
     rollouts = Rollouts(recipe, job, prompt_format, dict(zip(texts, job.prompts, strict=True)), vllm, exports)
     with tempfile.TemporaryDirectory() as scratch, progress(job.label, job.updates, "update") as bar:
-        checkpoint = (
-            TrainingCheckpoint(job, job.unfinished, distributed.launched_sharding()) if job.unfinished else None
-        )
+        checkpoint = _checkpoint(job)
         done = len(texts) // job.updates * len(checkpoint.updates if checkpoint else ())
         dataset = Dataset.from_dict({name: rows[done:] for name, rows in {"prompt": texts, **job.columns}.items()})
         trainer = _trainer(recipe, job, dataset, rollouts, str(job.log_dir) if recipe.report_to else scratch)
@@ -69,6 +69,16 @@ def save_unchanged(recipe: Recipe, start: Path | None, destination: Path, seed: 
         load_format(recipe.model).tokenizer.save_pretrained(destination)
 
 
+def _checkpoint(job: Training) -> TrainingCheckpoint | None:
+    if stateful := [name for name in _STATEFUL_OPTIONS if job.role.trl.get(name)]:
+        if is_first_process():
+            warn(
+                f"{job.label} takes no checkpoints, because they would lack the state of the TRL option {stateful[0]}."
+            )
+        return None
+    return TrainingCheckpoint(job, job.unfinished, distributed.launched_sharding()) if job.unfinished else None
+
+
 def _dismantle(trainer: Any) -> None:
     """DeepSpeed's hooks and accelerate's state would keep the models alive, and their GPU memory."""
     if trainer.is_deepspeed_enabled:
@@ -85,7 +95,12 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
     )
     model, init_kwargs = _policy(recipe, job)
     options |= {"beta": 0.0} if fsdp.loads_once(recipe) else {}  # it gets its reference below
-    config = GRPOConfig(output_dir=output_dir, run_name=job.label, model_init_kwargs=init_kwargs, **options)
+    try:
+        config = GRPOConfig(output_dir=output_dir, model_init_kwargs=init_kwargs, **{"run_name": job.label, **options})
+    except (TypeError, ValueError) as error:
+        if not job.role.trl:
+            raise
+        raise InputError(f"{job.label}: TRL refuses the options {job.role.trl}: {error}") from None
     config._n_gpu = min(config.n_gpu, 1)  # one process drives one GPU; TRL refuses DataParallel
     if config.deepspeed_plugin:
         keep_deepspeed_weights_in_fp32(config.deepspeed_plugin.deepspeed_config, recipe.runtime)

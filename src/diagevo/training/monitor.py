@@ -1,6 +1,7 @@
 """Follows a trainer's updates: keeps their metrics, stops before a ruined model is saved, and takes checkpoints."""
 
 import math
+import warnings
 from statistics import fmean
 from typing import Any
 
@@ -51,6 +52,9 @@ class Monitor(TrainerCallback):
             self._checkpoint.restore(self._state)
         steps = len(self.updates) * self._job.role.optimizer_steps_per_update
         state.global_step = self._trainer._globalstep_last_logged = steps
+        with warnings.catch_warnings(action="ignore"):  # PyTorch expects an optimizer step before each of these
+            for _step in range(steps):
+                self._trainer.lr_scheduler.step()
         self._bar.update(len(self.updates))
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -15,7 +15,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
     completions = prompts_per_update * role.completions_per_prompt // distributed.world_size()
     per_step, most = completions // role.optimizer_steps_per_update, recipe.runtime.completions_per_backward_pass
     per_pass = max(size for size in range(1, min(most, per_step) + 1) if per_step % size == 0)
-    return {
+    options = {
         # Every update samples a fresh batch, and each of its optimizer steps takes an equal part of that.
         "max_steps": updates * role.optimizer_steps_per_update,
         "num_generations": role.completions_per_prompt,
@@ -42,7 +42,8 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "use_adaptive_entropy": False,
         "router_aux_loss_coef": 0.0,
         "sync_ref_model": False,
-        "disable_dropout": True,  # otherwise the policy differs from its reference before any update
+        # Dropout makes the policy differ from its reference before any update, so it is on only where it is asked for.
+        "disable_dropout": not (recipe.lora and recipe.lora.peft.get("lora_dropout")),
         # Sampling. The rollouts come from our sampler; TRL scales its log-probabilities by the temperature.
         "max_completion_length": role.max_completion_tokens,
         "temperature": role.temperature,
@@ -91,6 +92,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "disable_tqdm": True,
         "report_to": list(recipe.report_to),
     }
+    return options | role.trl
 
 
 def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> None:

@@ -1,40 +1,25 @@
-"""The two rewards as reward functions for TRL's `GRPOTrainer`."""
+"""The challenger's reward, computed over the completions of all processes."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
-from diagevo.method.protocols import Message
 from diagevo.method.questions import extract_question
-from diagevo.method.records import RewardKind
-from diagevo.method.rewards import challenger_scores, solver_score
-from diagevo.method.voting import MATH
+from diagevo.method.rewards import challenger_scores
+from diagevo.method.voting import Tally, tally
+from diagevo.recipe.built_in import TrlCompletion, text_of
 
 T = TypeVar("T")
-TrlCompletion = str | Sequence[Message]
-
-
-def _text(completion: TrlCompletion) -> str:
-    return completion if isinstance(completion, str) else completion[-1].get("content") or ""
-
-
-def solver_reward(completions: Sequence[TrlCompletion], pseudo_label: Sequence[str], **_: Any) -> list[float]:
-    """+1 where a completion's boxed answer equals the dataset's `pseudo_label`, otherwise -1."""
-    if any(label is None for label in pseudo_label):
-        raise ValueError("a row of the dataset has no pseudo_label")
-    return [solver_score(_text(text), str(label)) for text, label in zip(completions, pseudo_label, strict=True)]
 
 
 class ChallengerReward:
-    """max(0, uncertainty - repetition_weight * repetition share), and 0 for output in the wrong format.
+    """The challenger's reward, as a reward function for TRL's `GRPOTrainer`.
 
+    It is max(0, uncertainty - repetition_weight * repetition share), and 0 for output in the wrong format.
     `solve` takes a list of questions and returns a list of the frozen solver's responses for each.
     `prefill` is the start of the reply, if the prompts end with one. A question must match `question_pattern`.
     Repetition is measured over the completions of all processes.
     """
-
-    # Private: a run's stage sets them from its recipe.
-    _grader = MATH
-    _kind: RewardKind = "diagevo"
 
     def __init__(
         self,
@@ -54,26 +39,37 @@ class ChallengerReward:
         log_metric: Callable[[str, float], None] | None = None,
         **_: Any,
     ) -> list[float]:
-        questions = [extract_question(self._prefill + _text(text), self._pattern) for text in completions]
-        parts, rank = _gathered(questions)
-        # Each distinct question of the global batch is solved once, and the processes get equally many.
-        distinct = list(dict.fromkeys(question for part in parts for question in part if question is not None))
-        own = distinct[rank :: len(parts)]
-        solved = {
-            question: self._grader.tally(texts).p1
-            for question, texts in zip(own, self._solve(own) if own else [], strict=True)
-        }
-        p1 = {question: value for part in _gathered(solved)[0] for question, value in part.items()}
-        batch = [(question, p1[question] if question else 0.0) for part in parts for question in part]
-        start = sum(map(len, parts[:rank]))
-        if log_metric and batch:
-            log_metric("malformed_ratio", sum(question is None for question, _ in batch) / len(batch))
-        return challenger_scores(batch, self._repetition_weight, self._kind)[start : start + len(questions)]
+        def vote(questions: list[str]) -> list[Tally]:
+            return [tally(responses) for responses in self._solve(questions)]
+
+        questions = [extract_question(self._prefill + text_of(each), self._pattern) for each in completions]
+        return global_rewards(questions, vote, partial(challenger_scores, weight=self._repetition_weight), log_metric)
+
+
+def global_rewards(
+    questions: list[str | None],
+    vote: Callable[[list[str]], list[Tally]],
+    reward: Callable[[list[str | None], list[Tally | None]], list[float]],
+    log_metric: Callable[[str, float], None] | None,
+) -> list[float]:
+    """Return the rewards of this process's `questions`, where None is malformed output. All processes call this."""
+    parts, rank = _gathered(questions)
+    batch = [question for part in parts for question in part]
+    # Each distinct question of the global batch is voted on once, and the processes get equally many.
+    own = [question for question in dict.fromkeys(batch) if question is not None][rank :: len(parts)]
+    voted = dict(zip(own, vote(own) if own else [], strict=True))
+    tallies = {question: votes for part in _gathered(voted)[0] for question, votes in part.items()}
+    if log_metric and batch:
+        log_metric("malformed_ratio", batch.count(None) / len(batch))
+    # Only the first process computes them, so that a reward that draws at random or calls a service does so once.
+    rewards = reward(batch, [tallies[question] if question else None for question in batch]) if rank == 0 else []
+    start = sum(map(len, parts[:rank]))
+    return _gathered(rewards)[0][0][start : start + len(questions)]
 
 
 def _gathered(own: T) -> tuple[list[T], int]:
-    """Every process's value, and this one's rank. TRL shows a reward function only its own part of the batch."""
-    from torch import distributed  # `solver_reward` alone needs no torch
+    """Return every process's value, and this one's rank. TRL shows a reward function only its own part of the batch."""
+    from torch import distributed  # not at the top, because a finished run's stages import this module
 
     if not (distributed.is_available() and distributed.is_initialized()):
         return [own], 0

@@ -21,24 +21,23 @@ class Attempt:
 def collect_failures(
     attempts: Sequence[Attempt], candidates: Iterable[Candidate], grader: Grader = MATH
 ) -> list[Failure]:
-    by_id = {candidate.proposal.id: candidate for candidate in candidates}
-    succeeded = {attempt.question_id: attempt.response for attempt in reversed(attempts) if attempt.reward > 0}
-    failures = []
+    """Return the attempts that miss their question's label, whatever reward they were given."""
+    kept = {each.proposal.id: each for each in candidates if each.kept}
+    labels = {name: each.tally.label or "" for name, each in kept.items() if each.tally}
+    missed, succeeded = [], dict[str, str]()
     for attempt in attempts:
-        if attempt.reward > 0:
-            continue
-        candidate = by_id[attempt.question_id]
-        assert candidate.proposal.question and candidate.tally and candidate.tally.label  # it was kept
-        label, success = candidate.tally.label, succeeded.get(attempt.question_id)
-        failures.append(
-            Failure(
-                question_id=attempt.question_id,
-                question=candidate.proposal.question,
-                pseudo_label=label,
-                cause_ids=candidate.proposal.target.cause_ids,
-                failed_response=attempt.response,
-                agreeing_response=success or next(text for text in candidate.responses if grader.agrees(text, label)),
-                agreeing_source="optimization" if success else "construction",
-            )
-        )
-    return failures
+        if grader.agrees(attempt.response, labels[attempt.question_id]):
+            succeeded.setdefault(attempt.question_id, attempt.response)
+        else:
+            missed.append(attempt)
+
+    def failure(attempt: Attempt) -> Failure:
+        candidate, label = kept[attempt.question_id], labels[attempt.question_id]
+        asked = attempt.question_id, candidate.proposal.question or "", label, candidate.proposal.target.cause_ids
+        if success := succeeded.get(attempt.question_id):
+            return Failure(*asked, attempt.response, success, "optimization")
+        if vote := next((text for text in candidate.responses if grader.agrees(text, label)), None):
+            return Failure(*asked, attempt.response, vote, "construction")
+        return Failure(*asked, attempt.response, f"(No response was right.) The answer is \\boxed{{{label}}}.", "label")
+
+    return [failure(attempt) for attempt in missed]

@@ -1,0 +1,131 @@
+"""Loads the functions that a recipe names, and calls them so that a failure says which one failed, and on what.
+
+Reading a recipe never runs a plug-in. `rules` says what each kind of plug-in is given and must return.
+"""
+
+import re
+import reprlib
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn, TypeVar
+
+from pydantic import AfterValidator
+
+from diagevo.base.errors import InputError, SettingsError
+from diagevo.base.secrets import for_logs
+
+T = TypeVar("T")
+
+# The keys that take a plug-in, with the short names of the functions that diagevo brings.
+BUILT_IN = {
+    "answers.equality": {"math": "diagevo:answers_equal", "text": "diagevo.method.grading.text:same_text"},
+    "labels.rule": {"majority": "diagevo:majority_label"},
+    "filter.rule": {"confidence": "diagevo:confidence_filter"},
+    "targeting.rule": {"frequency": "diagevo:frequency_targeting"},
+    "challenger.reward": {"diagevo": "diagevo:diagevo_reward", "r_zero": "diagevo:r_zero_reward"},
+    "solver.reward": {"label": "diagevo:solver_reward"},
+    "diagnosis.steps": {},
+}
+FAILURE = "failure.txt"  # beside a run's copy of a plug-in that has failed
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 400
+_SHORT.maxlist, _SHORT.maxdict = 8, 16
+_copies: dict[str, Path] = {}
+
+
+class PluginError(SettingsError):
+    pass
+
+
+def names_a_plugin(key: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in BUILT_IN[key] and not re.fullmatch(r"(.+\.py|\w[\w.]*):\w+", name):
+            raise ValueError(f"must be {', '.join([*BUILT_IN[key], 'FILE.py:NAME'])} or MODULE:NAME")
+        return name
+
+    return AfterValidator(check)
+
+
+def use_copies(copies: Mapping[str, Path]) -> None:
+    """Load these plug-ins from a run's copies, so that every process runs the same code for the whole run."""
+    _copies.clear()
+    _copies.update(copies)
+
+
+def source_file(name: str) -> Path | None:
+    """Return the file that holds a user's plug-in, or None if there is none."""
+    source = name.rpartition(":")[0]
+    with suppress(ImportError, OSError, RuntimeError, ValueError):
+        if not source.endswith(".py"):
+            source = getattr(find_spec(source), "origin", None) or ""
+        return path if (path := Path(source).expanduser()).is_file() else None
+    return None
+
+
+def load(key: str, name: str) -> Any:
+    """Return the function or class that `name` stands for. This runs its file."""
+    source, _, attribute = BUILT_IN[key].get(name, name).rpartition(":")
+    file = _copies.get(name) or source_file(name) if source.endswith(".py") else None
+    if source.endswith(".py") and file is None:
+        raise InputError(f"{key} = {name!r} cannot be loaded: {source} does not exist.")
+    try:
+        module = _run_file(file, file.read_bytes(), Path(source).expanduser()) if file else import_module(source)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{key} = {name!r} cannot be loaded: {error!r}\n{_traceback(error)}") from None
+    if not callable(found := getattr(module, attribute, None)):
+        raise InputError(f"{key} = {name!r}: {source} has no function or class {attribute}.")
+    return found
+
+
+@cache
+def _run_file(file: Path, code: bytes, original: Path) -> ModuleType:
+    module = ModuleType(f"diagevo_plugin_{_run_file.cache_info().misses}")
+    module.__file__ = str(original.absolute())  # so that a copy finds the data beside the original
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    exec(compile(code, file, "exec"), vars(module))
+    return module
+
+
+class Plugin:
+    """A function that a recipe names. A user's is called under guard; a failure of a built-in one is our bug."""
+
+    def __init__(self, key: str, name: str, function: Callable[..., Any] | None = None) -> None:
+        self._key, self._name, self._function = key, name, function or load(key, name)
+
+    def call(self, accept: Callable[[Any], T], /, *arguments: Any, **keywords: Any) -> T:
+        """Call it, and pass the result through `accept`, which raises a ValueError that says what it must be."""
+        if self._name in BUILT_IN[self._key]:
+            return accept(self._function(*arguments, **keywords))
+        given = [*arguments, *([keywords] if keywords else [])]
+        try:
+            result = self._function(*arguments, **keywords)
+        except (Exception, SystemExit) as error:
+            self._fail(f"raised {error!r}", given, _traceback(error))
+        try:
+            return accept(result)
+        except (ValueError, TypeError) as error:
+            self._fail(f"returned {_SHORT.repr(result)}, but {error}", given, "")
+
+    def _fail(self, what: str, given: list[Any], trace: str) -> NoReturn:
+        head = f"The plug-in {self._name} ({self._key}) {what}."
+        lines = [head, "Its input was:", *(f"  {_SHORT.repr(each)}" for each in given), trace]
+        if copy := _copies.get(self._name):
+            # This file also tells the next attempt that the plug-in may change.
+            whole = for_logs("\n".join([head, *map(repr, given), trace]))
+            copy.with_name(FAILURE).write_text(whole, encoding="utf-8", errors="backslashreplace")
+            lines += [f"The whole input is in {copy.with_name(FAILURE)}.", "Mend it, and the same command resumes."]
+        raise PluginError("\n".join(filter(None, lines))) from None
+
+
+def _traceback(error: BaseException) -> str:
+    """Format the traceback from the user's code on."""
+    below_the_call = error.__traceback__ and error.__traceback__.tb_next
+    return "".join(traceback.format_exception(type(error), error, below_the_call)).rstrip()

@@ -1,0 +1,67 @@
+"""Copies the user's plug-ins into the run, and refuses one that has changed since a stage used it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from diagevo.base.console import say, warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import replacing
+from diagevo.recipe.plugins import FAILURE, source_file
+from diagevo.recipe.schema import Recipe
+from diagevo.stages import declaration
+from diagevo.store.run_directory import RunDirectory
+from diagevo.store.schedule import Schedule, Step
+from diagevo.store.unfinished import Unfinished
+
+
+def copy_plugins(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, Path]:
+    """Return the run's copy of each plug-in, by its key. A copy lies in a folder that is named after its hash."""
+    used = {step: record.plugins for step in complete if (record := run.record(*step))}
+    for step in Schedule.of(run).steps(max(run.rounds(), default=0))[len(complete) : len(complete) + 1]:
+        used[step] = Unfinished(run.unfinished(*step)).bound_plugins()
+    copies = {}
+    for key, name in recipe.plugins.items():
+        earlier = {run.plugins / files[key]: step for step, files in used.items() if key in files}
+        if (original := source_file(name)) is None:
+            copies[key] = _latest_copy(key, name, list(earlier))
+            continue
+        code = original.read_bytes()
+        copies[key] = run.plugins / _hash(code) / original.name
+        for copy, (number, stage) in earlier.items():
+            # A plug-in that has failed must be mended, or its run could never end.
+            if copy.parent != copies[key].parent and not copy.with_name(FAILURE).exists():
+                raise InputError(
+                    f"The plug-in {name} ({key}) has changed since round {number} {stage} used it. To resume, restore "
+                    f"{original} from {copy}. To go on with the new code, choose another --output-dir, with "
+                    f"--set start.run={run.root} to keep this run's whole rounds."
+                )
+        if earlier and copies[key] not in earlier:
+            warn(f"The plug-in {name} has changed since it failed. What is complete keeps the old code's results.")
+        with replacing(copies[key]) as partial:
+            partial.write_bytes(code)
+    return copies
+
+
+def _latest_copy(key: str, name: str, copies: Sequence[Path]) -> Path:
+    fault = f"{key} = {name!r} cannot be loaded: {name.rpartition(':')[0]} does not exist"
+    if not copies or not copies[-1].is_file() or ".py:" not in name:
+        raise InputError(f"{fault}.")
+    if _hash(copies[-1].read_bytes()) != copies[-1].parent.name:
+        raise InputError(f"{fault}, and the run's copy {copies[-1]} has changed. Put the file back where it was.")
+    say(f"{name.rpartition(':')[0]} does not exist, so the run goes on with its copy, {copies[-1]}.")
+    return copies[-1]
+
+
+def used_by(stage: str, copies: Mapping[str, Path]) -> dict[str, str]:
+    """Return the copies that decide a stage's result, as its record names them."""
+    settings = declaration(stage).settings
+    return {
+        key: f"{copy.parent.name}/{copy.name}"
+        for key, copy in copies.items()
+        if key in settings or key.partition(".")[0] in settings
+    }
+
+
+def _hash(code: bytes) -> str:
+    return hashlib.sha256(code).hexdigest()[:16]
