@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 VLLM_VENV := .venv-vllm
 
-.PHONY: setup demo demo-vllm gpu-check test test-slow chaos lint bench
+.PHONY: setup demo demo-vllm gpu-check test test-slow chaos lint bench docs
 
 setup: $(READY)
 
@@ -32,6 +32,9 @@ chaos: $(READY)
 
 bench: $(READY)
 	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done
+
+docs: $(READY)
+	$(BIN)/python scripts/recipe_keys.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

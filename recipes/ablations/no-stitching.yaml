@@ -1,4 +1,4 @@
-# An aimed question has one cause.
+# A targeted question has one cause.
 extends: qwen3-8b
 targeting:
   stitching: none

@@ -1,4 +1,4 @@
-# No question is aimed. The memory is still built, and never used.
+# No question is targeted. The memory is still built, and never used.
 extends: qwen3-8b
 targeting:
   epsilon: 1.0

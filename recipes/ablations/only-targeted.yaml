@@ -1,4 +1,4 @@
-# Every question is aimed, as soon as there is an Active cause.
+# Every question is targeted, as soon as there is an Active cause.
 extends: qwen3-8b
 targeting:
   epsilon: 0.0

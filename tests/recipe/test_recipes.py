@@ -1,4 +1,5 @@
 import re
+import runpy
 
 import pytest
 from helpers import REPOSITORY
@@ -184,7 +185,8 @@ def test_only_harmless_settings_can_change_under_a_finished_round():
     }
 
 
-def test_the_manual_names_every_key():
-    manual = "".join((REPOSITORY / f"docs/{page}.md").read_text() for page in ("recipes", "scaling", "vllm"))
-    named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
-    assert [key for key in leaf_keys() if key.rpartition(".")[2] not in named] == []
+def test_the_page_of_keys_is_current_and_gives_every_key_a_meaning():
+    page = runpy.run_path(str(REPOSITORY / "scripts/recipe_keys.py"))["page"]()
+    assert (REPOSITORY / "docs/recipe-keys.md").read_text(encoding="utf-8") == page, "Run `make docs`."
+    explained = re.findall(r"^\| `([\w.]+)` \| [^|]+ \| [^|]+\. \|$", page, re.MULTILINE)
+    assert set(leaf_keys()) <= set(explained) <= set(valid_keys())

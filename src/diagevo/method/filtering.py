@@ -13,8 +13,11 @@ VoteReason = Literal["no_answer", "too_hard", "too_easy", "ambiguous"]
 
 class Filter(Settings):
     p_low: Share = 0.25
+    """A question is too hard when p1, the share of its most frequent answer, is below this."""
     p_high: Share = 0.75
+    """A question is too easy when p1 is above this."""
     tau: Annotated[float, Field(ge=1)] = 1.6
+    """A question is ambiguous when p1 is below tau times the share of the second answer."""
 
     @model_validator(mode="after")
     def _is_a_window(self) -> Self:

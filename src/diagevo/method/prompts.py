@@ -69,13 +69,16 @@ class ChallengerPrompts(Settings):
         "checked: no proofs, no yes-or-no questions, no list of parts. Reply with one problem between <question> and "
         "</question>. Do not solve it, hint at the method or give its answer."
     )
+    """The system message. An empty one is left out."""
     free: Annotated[Text, slots()] = "Write one new, challenging problem. Choose any topic in {{subject}}."
+    """The template that asks for a free question."""
     single: Annotated[str, slots("skill", "cause")] = (
         "Skill: {{skill}}\n"
         "The student keeps failing to do this: {{cause}}\n\n"
         "Write one new, challenging problem that cannot be solved without doing it correctly. "
         "Do not name the weakness in the problem."
     )
+    """The template for a question that targets one cause. It needs `{{skill}}` and `{{cause}}`."""
     stitched: Annotated[str, slots("skill", "cause", "mastered_cause")] = (
         "Skill: {{skill}}\n"
         "The student keeps failing to do this: {{cause}}\n"
@@ -83,9 +86,13 @@ class ChallengerPrompts(Settings):
         "Write one new, challenging problem whose single solution needs both, one building on the other. "
         "Do not name either in the problem."
     )
+    """The template for a stitched question. It needs `{{skill}}`, `{{cause}}` and `{{mastered_cause}}`."""
     examples: list[QuestionExample] = []
+    """Format examples. Each has a `question`, and a targeted one also `skill`, `cause` and any `mastered_cause`."""
     examples_per_prompt: Count | None = None
+    """Draw this many examples at random for each prompt. Null shows all."""
     prefill: str = ""
+    """The text that every reply starts with, such as `<question>`."""
 
     def build(
         self,
@@ -120,9 +127,13 @@ class SolutionExample(Settings):
 
 class SolverPrompts(Settings):
     system: Annotated[str, slots()] = "Reason step by step, then put your final answer in \\boxed{}."
+    """The system message. An empty one is left out."""
     user: Annotated[str, slots("question")] = "{{question}}"
+    """The template that asks the question. It needs `{{question}}`."""
     examples: list[SolutionExample] = []
+    """Format examples, each with a `question` and a `response`."""
     prefill: str = ""
+    """The text that every response starts with."""
 
     def build(self, subject: str, question: str) -> Prompt:
         turns = [(fill(self.user, subject=subject, question=e.question), e.response) for e in self.examples]

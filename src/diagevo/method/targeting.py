@@ -13,8 +13,11 @@ from diagevo.method.settings import Settings, Share
 
 class Targeting(Settings):
     k: Annotated[float, Field(gt=0)] = 0.5
-    epsilon: Share | None = None  # fixed, in place of the schedule
+    """The paper's k in the schedule of free questions. A larger k asks more of them."""
+    epsilon: Share | None = None
+    """A fixed share of free questions, in place of the schedule. Without an Active cause, all are free."""
     stitching: Literal["same_node", "random", "none"] = "same_node"
+    """Where the Mastered cause comes from: `same_node`, `random` (any node) or `none` (never stitch)."""
 
 
 def epsilon(memory: Memory, settings: Targeting) -> float:

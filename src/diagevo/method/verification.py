@@ -24,26 +24,34 @@ _SCHEMA = {
 
 class CheckExamples(Settings):
     question_check: list[Exchange] = []
+    """Format examples for the question check, each with a `user` and an `assistant` text."""
     label_check: list[Exchange] = []
+    """Format examples for the label check, each with a `user` and an `assistant` text."""
 
 
 class Verification(Settings):
     """A null template leaves its check out."""
 
     responses_per_check: Count = 3
+    """The number of replies that are sampled for each check."""
     min_share: Share = 0.5
+    """A check passes when at least this share of its replies say yes."""
     max_completion_tokens: Count = 1024
+    """The token limit of a reply."""
     system: Annotated[str, slots()] = (
         'You check problems in {{subject}}. Reply {"reasoning": ..., "verdict": ...}. The verdict is "yes" or "no".'
     )
+    """The system message of both checks."""
     question_check: Annotated[str, slots("question")] | None = (
         "Problem:\n{{question}}\n\nDoes it state everything that is needed, without contradiction, and have exactly "
         "one answer?"
     )
+    """The template that asks whether `{{question}}` is well-posed. Null leaves this check out."""
     label_check: Annotated[str, slots("question", "pseudo_label")] | None = (
         "Problem:\n{{question}}\n\nProposed answer: {{pseudo_label}}\n\nTest the answer against each condition of the "
         "problem. Is it correct?"
     )
+    """The template that asks whether `{{pseudo_label}}` answers `{{question}}`. Null leaves this check out."""
     examples: CheckExamples = CheckExamples()
 
 

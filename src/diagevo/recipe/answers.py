@@ -13,7 +13,9 @@ from diagevo.recipe.plugins import BUILT_IN, Plugin, load, names_a_plugin
 
 class Answers(Settings):
     pattern: Text | None = None
+    r"""A regular expression whose one group, at its last match, is the answer. Null takes the last `\boxed{}`."""
     equality: Annotated[str, names_a_plugin("answers.equality")] = "math"
+    """When two answers are the same: `math`, `text` or a plug-in."""
 
     @field_validator("pattern")
     @classmethod

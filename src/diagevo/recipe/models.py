@@ -31,29 +31,41 @@ Url = Annotated[str, AfterValidator(_is_a_base_url)]
 
 class EndpointSettings(Settings):
     url: Url
+    """The base URL of the server, such as `http://localhost:8000/v1`."""
     api_key_variable: Annotated[Text, AfterValidator(_names_a_variable)] = "OPENAI_API_KEY"
+    """The name of the environment variable that holds the key."""
     concurrency: Count = 8
+    """The number of requests that are sent at a time."""
     timeout_seconds: Annotated[float, Field(gt=0)] = 60.0
+    """The time limit of one call."""
     retries: Annotated[int, Field(ge=0)] = 3
+    """How often a failed call is tried again."""
 
 
 class Pretrained(Settings):
     name: Text
+    """A Hub id, or a folder relative to the working directory."""
     revision: Text | None = None
+    """A branch, tag or commit on the Hub."""
 
 
 class LanguageModel(Pretrained):
     prompt_format: Literal["auto", "chat", "plain"] = "auto"
+    """`chat` (the tokenizer's template), `plain` (User: and Assistant: turns) or `auto` (`chat` if possible)."""
     chat_template_kwargs: dict[str, bool | int | str] = {}
+    """Arguments for the chat template."""
 
 
 class DiagnosticianSettings(LanguageModel):
     name: Text = "Qwen/Qwen3-4B-Instruct-2507"
     chat_template_kwargs: dict[str, bool | int | str] = {"enable_thinking": False}
     max_completion_tokens: Count = 512
+    """The token limit of a reply."""
     temperature: NonNegative = 0.0
+    """The sampling temperature. 0 is greedy."""
     prompts: DiagnosticianPrompts = DiagnosticianPrompts()
     endpoint: EndpointSettings | None = None
+    """An OpenAI-compatible server to call in place of loading the model. `name` is then its name there."""
 
     @property
     def sampling(self) -> Sampling:
@@ -63,6 +75,7 @@ class DiagnosticianSettings(LanguageModel):
 class EmbeddingModel(Pretrained):
     name: Text = "sentence-transformers/all-mpnet-base-v2"
     endpoint: EndpointSettings | None = None
+    """An OpenAI-compatible server to call in place of loading the model. `name` is then its name there."""
 
 
 class Oracle(LanguageModel):

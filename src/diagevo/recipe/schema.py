@@ -1,4 +1,4 @@
-"""The validated configuration of a run. Defaults are the paper's settings; `docs/recipes.md` explains each key."""
+"""The validated configuration of a run. Defaults are the paper's settings; `make docs` lists the keys in the manual."""
 
 import math
 import re
@@ -27,9 +27,13 @@ _STEPS = ("extract", "deduplicate", "place", "merge")
 
 class Lora(Settings):
     rank: Count = 16
+    """The rank of the adapter."""
     alpha: Count = 32
+    """LoRA's scaling factor."""
     target_modules: Literal["all-linear"] | Annotated[list[Text], Field(min_length=1)] = "all-linear"
+    """The modules that get an adapter: `all-linear`, or a list of names."""
     peft: PeftOptions = {}
+    """More options for PEFT's `LoraConfig`."""
 
 
 class Role(Settings):
@@ -37,21 +41,37 @@ class Role(Settings):
 
     max_updates: Count
     prompts_per_update: Count = 256
+    """The number of prompts in one rollout."""
     completions_per_prompt: Annotated[int, Field(ge=2)] = 8
+    """GRPO's group size G."""
     optimizer_steps_per_update: Count = 1
+    """A rollout's completions are shuffled into this many equal mini-batches, and each gets one step."""
     max_completion_tokens: Count
+    """The token limit of a completion."""
     temperature: Positive = 1.0
+    """The sampling temperature, for training, generation and voting alike."""
     top_p: TopP = 0.99
+    """The nucleus-sampling threshold, for training, generation and voting alike."""
     stop: list[Text] = []
+    """A completion ends with the first of these strings."""
     learning_rate: Positive = 1e-6
+    """AdamW's learning rate, which is constant."""
     weight_decay: NonNegative = 1e-2
+    """AdamW's weight decay."""
     kl_beta: NonNegative = 1e-2
+    """The weight of the KL penalty. With 0, no reference model is loaded."""
     clip_low: Positive = 0.2
+    """The lower side of GRPO's clip range. It binds only with several optimizer steps on a rollout."""
     clip_high: Positive = 0.2
+    """The upper side of GRPO's clip range."""
     importance_cap: Annotated[float, Field(ge=1)] | None = 2.0
+    """The largest importance weight for vLLM's rollouts. Null turns the correction off."""
     max_grad_norm: Positive = 1.0
+    """Gradients are clipped to this norm."""
     loss_type: Literal["grpo", "dapo", "dr_grpo"] = "grpo"
+    """TRL's loss: `grpo`, `dapo` or `dr_grpo`."""
     trl: TrlOptions = {}
+    """More options for TRL's `GRPOConfig`."""
 
     @property
     def sampling(self) -> Sampling:
@@ -74,12 +94,16 @@ class Role(Settings):
 
 
 class Challenger(Role):
-    max_updates: Annotated[int, Field(ge=0)] = 6  # 0 leaves it frozen
+    max_updates: Annotated[int, Field(ge=0)] = 6
+    """The number of rollouts in a round. With 0, the challenger stays frozen."""
     max_completion_tokens: Count = 1024
     stop: list[Text] = [QUESTION_CLOSE]
     reward: Annotated[str, names_a_plugin("challenger.reward")] = "diagevo"
+    """`diagevo`, `r_zero` (min(p1, 1 - p1) minus the repetition penalty, and -1 when malformed) or a plug-in."""
     repetition_weight: NonNegative = 1.0
+    """The weight of the repetition penalty, which is the paper's lambda."""
     question_pattern: Text | None = None
+    """A regular expression that must be found in every question. `.` also matches a line break."""
     prompts: ChallengerPrompts = ChallengerPrompts()
 
     @field_validator("question_pattern")
@@ -94,33 +118,44 @@ class Challenger(Role):
 
 class Solver(Role):
     max_updates: Count = 12
+    """The most rollouts in a round. A small curriculum gives fewer."""
     max_passes: Count = 1
+    """The number of passes over the curriculum, within `max_updates`."""
     max_completion_tokens: Count = 4096
     reward: Annotated[str, names_a_plugin("solver.reward")] = "label"
+    """`label` (+1 for the pseudo-label, and otherwise -1), or a plug-in that is a TRL reward function."""
     shuffle_labels: bool = False
+    """A control experiment in which each question is rewarded for another question's pseudo-label."""
     prompts: SolverPrompts = SolverPrompts()
 
 
 class Voting(Settings):
     responses_per_question: Annotated[int, Field(ge=2)] = 12
+    """The number N of responses that vote on a question."""
     stop_early: bool = True
+    """Stop voting on a free question as soon as it can no longer be kept."""
     candidates_per_cause: Count | None = None
+    """Once the curriculum is full, vote only until each cause has this many candidates. Null votes on all."""
 
 
 class Labels(Settings):
     rule: Annotated[str, names_a_plugin("labels.rule")] = "majority"
+    """How a question gets its label: `majority`, or a plug-in."""
 
 
 class FilterSettings(Filter):
     rule: Annotated[str, names_a_plugin("filter.rule")] = "confidence"
+    """Which questions are kept: `confidence` (the paper's filter), or a plug-in."""
 
 
 class TargetingSettings(Targeting):
     rule: Annotated[str, names_a_plugin("targeting.rule")] = "frequency"
+    """How a question's causes are drawn: `frequency` (the paper's rule), or a plug-in."""
 
 
 class Diagnosis(DiagnosisSettings):
     steps: Annotated[str, names_a_plugin("diagnosis.steps")] | None = None
+    """A plug-in class that replaces any of the steps `extract`, `deduplicate`, `place` and `merge`."""
 
     @property
     def own_steps(self) -> list[str]:
@@ -139,9 +174,13 @@ class Diagnosis(DiagnosisSettings):
 
 class Curriculum(Settings):
     candidates: Count = 8000
+    """The number of candidates in a round's first pool."""
     min_questions: Count = 256
+    """While fewer questions than this are kept, more candidates are generated."""
     max_candidates: Count | None = None
+    """The most candidates in a round, top-ups included. Null is twice the first pool."""
     enough_questions: Count | None = None
+    """Voting stops when this many questions are kept. Null is as many as the solver's updates take."""
 
     @property
     def budget(self) -> int:
@@ -157,41 +196,65 @@ class Curriculum(Settings):
 
 class MemorySettings(Settings):
     enabled: bool = True
+    """With false, nothing is diagnosed, and no diagnostician or embedder is needed."""
     state_changes: bool = True
+    """With false, no cause ever becomes Mastered."""
     theta_up: Share = 0.7
+    """A cause becomes Mastered when the mean p1 of the candidates that target it is at least this."""
     examples_per_round: Count = 2
+    """The number of failures that a cause keeps as evidence from each round."""
 
 
 class Stopping(Settings):
     validation: Text | None = None
+    """A file of questions with answers, whose accuracy decides the best round. Null goes by the warnings."""
     patience: Count | None = 2
+    """The run stops this many rounds after its best one. Null only names the best round."""
 
 
 class Vllm(Settings):
     url: Url | None = None
+    """The address of your own vLLM server for the recipe's model. With null, the run starts its own servers."""
     memory_share: TopP = 0.85
+    """The share of the GPU's free memory that vLLM takes outside training."""
     training_memory_share: TopP = 0.4
+    """The share of all the GPU's memory that vLLM takes beside the trainer's weights and optimizer state."""
     max_context_tokens: Count | None = None
+    """A limit on a prompt plus its completion, with a warning if it can cut responses. Null is the model's."""
     concurrency: Count = 512
+    """The number of requests that are sent to each server at a time."""
     timeout_seconds: Positive = 1200.0
+    """The longest that a server may take to start, to load weights, or to compute its next token."""
     arguments: list[Text] = []
+    """More flags for `vllm serve`, such as `[--enforce-eager]`."""
 
 
 class Runtime(Settings):
     """How the work is fitted to the machine. None of it changes the method."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`cpu`, `cuda` or `auto`, which takes a GPU for each process if there are any."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`fp32`, `bf16` or `auto`, which is bf16 on a GPU that supports it."""
     completions_per_sampling_batch: Count = 64
+    """The batch size for sampling with transformers. vLLM does its own batching."""
     completions_per_backward_pass: Count = 4
+    """The most completions in one backward pass. Gradients are accumulated, so an update keeps its size."""
     activation_checkpointing: bool = True
+    """Recompute activations in the backward pass, to save memory."""
     backend: Literal["transformers", "vllm"] = "transformers"
+    """What samples: `transformers` or `vllm`. The GPU recipes set `vllm`."""
     vllm: Vllm = Vllm()
     updates_per_checkpoint: Count | None = 1
+    """A training stage saves the state that it resumes from after this many updates. Null never saves it."""
     keep_checkpoints: Count | None = None
+    """Keep the models of only this many of the latest rounds. Null keeps all."""
     check_disk: bool = True
+    """Refuse to start on a disk that is too small for the run."""
     check_memory: bool = True
+    """Refuse to start when the estimate of memory does not fit the machine."""
     stall_seconds: Positive | None = 1800.0
+    """End a job of many processes when none has made progress for this long. Null waits without limit."""
 
     @model_validator(mode="after")
     def _uses_its_server(self) -> Self:
@@ -203,10 +266,14 @@ class Runtime(Settings):
 class Recipe(Settings):
     model: LanguageModel
     rounds: Count = 5
+    """The number of rounds."""
     seed: Annotated[int, Field(ge=0)] = 0
+    """On a CPU, the same seed, machine and library versions give the same run."""
     subject: Text = "competition mathematics"
+    """The text that fills `{{subject}}` in every prompt."""
     answers: Answers = Answers()
     lora: Lora | None = None
+    """Null is full fine-tuning. Setting any key under it trains a LoRA adapter."""
     start: Start = Start()
     challenger: Challenger = Challenger()
     solver: Solver = Solver()
@@ -214,6 +281,7 @@ class Recipe(Settings):
     labels: Labels = Labels()
     filter: FilterSettings = FilterSettings()
     verification: Verification | None = None
+    """Setting any key under it makes the solver check each question and label that passes the filter."""
     curriculum: Curriculum = Curriculum()
     targeting: TargetingSettings = TargetingSettings()
     diagnostician: DiagnosticianSettings = DiagnosticianSettings()
@@ -222,9 +290,11 @@ class Recipe(Settings):
     memory: MemorySettings = MemorySettings()
     evaluation: Evaluation = Evaluation()
     stopping: Stopping | None = None
+    """Setting any key under it makes the run name its best round, and stop when it no longer improves."""
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []
+    """`tensorboard`, `wandb` or a list of both. Each needs the extra of its name."""
 
     @property
     def plugins(self) -> dict[str, str]:

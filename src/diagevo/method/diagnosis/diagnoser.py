@@ -20,9 +20,13 @@ Outcome = Literal["known", "duplicate", "new", "slip", "unusable"]
 
 class DiagnosisSettings(Settings):
     theta_dup: Cosine = 0.5
+    """Causes whose cosine with a new one is above this are shown as its possible duplicates."""
     theta_merge: Cosine = 0.5
+    """Two skill nodes whose cosine is above this may be merged."""
     top_nodes: Count = 5
+    """The number K of skill nodes that are shown when a new cause is placed."""
     max_failures: Count | None = None
+    """Diagnose a uniform sample of at most this many failures in a round. Null diagnoses all."""
 
 
 @dataclass(frozen=True)

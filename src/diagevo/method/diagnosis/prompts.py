@@ -32,9 +32,13 @@ class Exchange(Settings):
 
 class StepExamples(Settings):
     extract: list[Exchange] = []
+    """Format examples for the extract step, each with a `user` and an `assistant` text."""
     deduplicate: list[Exchange] = []
+    """Format examples for the deduplicate step, each with a `user` and an `assistant` text."""
     place: list[Exchange] = []
+    """Format examples for the place step, each with a `user` and an `assistant` text."""
     merge: list[Exchange] = []
+    """Format examples for the merge step, each with a `user` and an `assistant` text."""
 
 
 class DiagnosticianPrompts(Settings):
@@ -42,6 +46,7 @@ class DiagnosticianPrompts(Settings):
         "You find out why a student fails problems in {{subject}}, and keep a tidy record of the causes. "
         "Reply with one JSON object."
     )
+    """The system message. An empty one is left out."""
     extract: Annotated[
         str, slots("question", "agreeing_response", "failed_response", "known_causes", optional=("pseudo_label",))
     ] = (
@@ -56,6 +61,7 @@ class DiagnosticianPrompts(Settings):
         f'{_PHRASE_RULE}, such as "Check each root of a squared equation against the original equation before '
         'accepting it". Use null for a slip that shows no missing skill, such as a miscopied digit.'
     )
+    """This template needs `{{question}}`, `{{agreeing_response}}`, `{{failed_response}}` and `{{known_causes}}`."""
     deduplicate: Annotated[str, slots("cause", "similar_causes")] = (
         "New cause:\n{{cause}}\n\n"
         "Recorded causes:\n{{similar_causes}}\n\n"
@@ -64,6 +70,7 @@ class DiagnosticianPrompts(Settings):
         '"comparison": one short sentence that sets the new cause against the closest recorded one.\n'
         '"duplicate_of": the id of that one if they are the same, or else null.'
     )
+    """This template needs `{{cause}}` and `{{similar_causes}}`."""
     place: Annotated[str, slots("cause", "nodes")] = (
         "New cause:\n{{cause}}\n\n"
         "Skills, each with one of its causes:\n{{nodes}}\n\n"
@@ -71,12 +78,14 @@ class DiagnosticianPrompts(Settings):
         f'"skill": the skill that the new cause belongs to, broad enough for related causes too, as {_PHRASE_RULE}.\n'
         '"node": the id of the listed skill that covers it, or null if it needs a new entry.'
     )
+    """This template needs `{{cause}}` and `{{nodes}}`."""
     merge: Annotated[str, slots("first", "second")] = (
         "First skill:\n{{first}}\n\n"
         "Second skill:\n{{second}}\n\n"
         'Are these the same skill? If so, reply {"merged_label": ...} with a label that covers both: '
         f'{_PHRASE_RULE}. If they are worth practising apart, reply {{"merged_label": null}}.'
     )
+    """This template needs `{{first}}` and `{{second}}`."""
     examples: StepExamples = StepExamples()
 
     def build(self, step: str, subject: str, schema: dict[str, Any], **values: str) -> Prompt:
