@@ -93,11 +93,13 @@ def test_the_solver_makes_one_pass_or_stops_at_its_limit(questions, per_update, 
 
 def test_a_failure_is_paired_with_an_agreeing_optimization_response():
     pool, _ = pool_of([("good", ("C1",))])
-    attempts = [Attempt("q0", 1, text, reward) for text, reward in [("wrong", -1), ("right", 1), ("cut off", -1)]]
+    [right] = boxed(0)
+    # The rewards say the opposite, as a user's may.
+    attempts = [Attempt("q0", 1, text, reward) for text, reward in [("wrong", 1), (right, -1), ("cut off", 1)]]
     failures = collect_failures(attempts, pool.candidates)
     assert [(f.failed_response, f.agreeing_response, f.agreeing_source, f.cause_ids) for f in failures] == [
-        ("wrong", "right", "optimization", ("C1",)),
-        ("cut off", "right", "optimization", ("C1",)),
+        ("wrong", right, "optimization", ("C1",)),
+        ("cut off", right, "optimization", ("C1",)),
     ]
 
 

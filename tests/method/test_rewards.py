@@ -15,6 +15,7 @@ from sklearn.cluster import AgglomerativeClustering
 from diagevo import ChallengerReward, repetition_shares, solver_reward
 from diagevo.method.repetition import bleu_distances
 from diagevo.method.rewards import challenger_scores, uncertainty
+from diagevo.method.voting import Tally
 
 APPLES = "Tom has 3 apples and buys 4 more . How many apples does he have now ?"
 PEARS = APPLES.replace("Tom", "Ann")
@@ -57,9 +58,9 @@ def test_uncertainty_peaks_at_one_half():
 
 
 def test_the_challengers_score():
-    batch = [(APPLES, 0.5), (PEARS, 1.0), (PRIMES, 0.25), (None, 0.5)]
-    assert challenger_scores(batch, 1.0) == [0.5, 0.0, 0.25, 0.0]
-    assert challenger_scores(batch, 0.5) == [0.75, 0.0, 0.375, 0.0]
+    batch = [APPLES, PEARS, PRIMES, None], [*(Tally((("1", votes),), 4) for votes in (2, 4, 1)), None]
+    assert challenger_scores(*batch, 1.0) == [0.5, 0.0, 0.25, 0.0]
+    assert challenger_scores(*batch, 0.5) == [0.75, 0.0, 0.375, 0.0]
 
 
 def test_the_solver_gets_one_or_minus_one():

@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -27,7 +28,6 @@ from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
 from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.records import Target
-from diagevo.method.rewards import challenger_scores
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification, Verifier
 from diagevo.method.voting import Tally
@@ -97,8 +97,13 @@ def test_the_ablated_filters_and_states():
 
 
 def test_r_zeros_reward_has_no_floor_and_punishes_the_wrong_format():
-    batch = [("a b c d", 0.75), ("a b c d", 1.0), ("w x y z", 0.5), (None, 0.0)]
-    assert challenger_scores(batch, 1.0, "r_zero") == [0.25 - 0.5, 0 - 0.5, 0.5 - 0.25, -1]
+    batch = ["a b c d", "a b c d", "w x y z", None], [*(Tally((("1", votes),), 4) for votes in (3, 4, 2)), None]
+    assert diagevo.r_zero_reward(*batch, SimpleNamespace(settings=load_recipe("baselines/r-zero"))) == [
+        0.25 - 0.5,
+        0 - 0.5,
+        0.5 - 0.25,
+        -1,
+    ]
 
 
 def test_a_run_without_a_memory_needs_no_diagnostician_and_gets_r_zeros_reward(stored_run):
@@ -175,7 +180,7 @@ def test_a_users_format_and_equality_decide_votes_rewards_failures_and_scores(st
     own = [*ONE_UPDATE, r"answers.pattern=is \D*(\d+)", "filter.p_high=1.0"]
     assert main(["run", "tiny.yaml", "--set", *own, "answers.equality=rules.py:absent"]) == 2
     assert main(["run", "tiny.yaml", "--output-dir", "other", "--set", *own, "answers.equality=rules.py:fail"]) == 1
-    assert "rules.py:fail raised OSError() for" in capsys.readouterr().err
+    assert "rules.py:fail (answers.equality) raised OSError()" in capsys.readouterr().err
 
     root = diagevo.run("tiny.yaml", overrides=[*own, "answers.equality=rules.py:same"])
     parity = lambda text: int(diagevo.extract_answer(text)) % 2  # noqa: E731
