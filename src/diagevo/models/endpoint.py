@@ -1,4 +1,4 @@
-"""Models behind an OpenAI-compatible endpoint: the judge, and the diagnostician and the embedder if they are served."""
+"""Calls models at an OpenAI-compatible endpoint: the judge, and a served diagnostician or embedder."""
 
 import os
 import re
@@ -21,7 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _FAILURES_TO_GIVE_UP = 16  # in a row: the endpoint is down, and each call would wait through its retries
-_BEARABLE_FAILURE_SHARE = 0.25
+_MAX_FAILURE_SHARE = 0.25
 _TEXTS_PER_CALL = 32
 # A server that cannot hold a reply to its schema leaves the model free to think first, or to fence its JSON.
 _WRAPPED_JSON = re.compile(r"\s*(?:<think>.*?</think>)?\s*(?:```(?:json)?)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
@@ -49,7 +49,7 @@ class Endpoint:
         return "; ".join(f"{count} x {cause}" for cause, count in self.faults.most_common(3))
 
     def ask(self, conversations: Sequence[Sequence[Message]], label: str) -> list[str | None]:
-        """A greedy reply to each conversation. None where the call failed; `faults` counts the causes."""
+        """Return a greedy reply to each conversation, or None where the call failed. `faults` counts the causes."""
         return self.each(lambda messages: self.chat(messages, temperature=0)[0], conversations, label)
 
     def chat(self, messages: Sequence[Message], **options: Any) -> tuple[str, Any]:
@@ -92,7 +92,7 @@ class Endpoint:
 
 
 class EndpointSampler:
-    """A failed call is counted. An endpoint that is down ends the stage, or the round's memory would stay empty."""
+    """A failed call is counted. An endpoint that is down ends the stage, as the round's memory would stay empty."""
 
     def __init__(self, endpoint: Endpoint, usage: Usage, label: str) -> None:
         self.endpoint, self._usage, self._label = endpoint, usage, label
@@ -103,10 +103,9 @@ class EndpointSampler:
         results = self.endpoint.each(lambda prompt: self._complete(prompt, sampling), repeated, self._label)
         self._calls += len(results)
         failed = self.endpoint.faults.total()
-        if self.endpoint.is_down or failed > _BEARABLE_FAILURE_SHARE * self._calls:
-            raise DiagevoError(
-                f"{failed} of {self._calls} calls to {self.endpoint.name} failed: {self.endpoint.causes()}"
-            )
+        if self.endpoint.is_down or failed > _MAX_FAILURE_SHARE * self._calls:
+            causes = self.endpoint.causes()
+            raise DiagevoError(f"{failed} of {self._calls} calls to {self.endpoint.name} failed: {causes}")
         completions = []
         for completion, prompt_tokens, tokens in (result or (Completion("", "failed"), 0, 0) for result in results):
             self._usage.add(prompt_tokens, tokens, completion.finish)

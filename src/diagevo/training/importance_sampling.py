@@ -1,4 +1,4 @@
-"""A `GRPOTrainer` that corrects for the gap between vLLM, which sampled the tokens, and the trainer.
+"""Makes `GRPOTrainer` correct for the gap between vLLM, which sampled the tokens, and the trainer.
 
 Each token's loss is weighted by min(p_trainer / p_vllm, cap). vLLM reports log-probabilities before temperature and
 top-p, so the trainer's are taken in the same way, and identical weights give weights of 1.
@@ -25,6 +25,7 @@ class CorrectedGRPOTrainer(PackedGRPOTrainer):
             self.vllm_importance_sampling_correction = True
             self.vllm_importance_sampling_clip_min = self.vllm_importance_sampling_clip_max = 1.0
 
+    # TRL has no public hook for this method or the next, and corrects only for an engine that it runs itself.
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         batch = super()._generate_and_score_completions(inputs)
         if _SAMPLED in batch and self.temperature != 1:

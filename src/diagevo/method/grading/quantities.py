@@ -10,26 +10,7 @@ from diagevo.method.grading.syntax import split
 from diagevo.method.grading.units import DEGREES, PERCENT, RADIANS, Unit, looks_like_word, same_unit, split_unit
 
 _CLOCK = re.compile(r"(?i)([01]?\d|2[0-4])(?::([0-5]\d)|(?=.*m))(?:([ap])\.?m\.?)?")
-_SHORT_WORDS = {
-    "am",
-    "an",
-    "as",
-    "at",
-    "be",
-    "by",
-    "do",
-    "go",
-    "he",
-    "if",
-    "in",
-    "is",
-    "it",
-    "no",
-    "of",
-    "on",
-    "to",
-    "up",
-}
+_SHORT_WORD = re.compile("am|an|as|at|be|by|do|go|he|if|in|is|it|no|of|on|to|up")
 _SYNONYMS = {
     **dict.fromkeys(("no solution", "no solutions", "empty set"), r"\emptyset"),
     **dict.fromkeys(("infinitely many", "infinite"), r"\infty"),
@@ -80,14 +61,14 @@ def _words(text: str) -> str:
 
 
 def _is_prose(text: str) -> bool:
-    """As mathematics a word is a product of letters, which would make anagrams equal."""
+    """Detect words. As mathematics, a word is a product of letters, which would make anagrams equal."""
     if re.search(r"[\\^+/=_]", text):
         return False
     runs = re.findall(r"[^\W\d_]+", text)
     return (
         any(looks_like_word(run) or not run.isascii() for run in runs)
         or bool(re.search(rf"{TEXT_MARK}\w\w", text))
-        or unmarked(text).casefold() in _SHORT_WORDS
+        or bool(_SHORT_WORD.fullmatch(unmarked(text).casefold()))
     )
 
 
@@ -110,7 +91,7 @@ def _as_quotient(text: str) -> str:
 
 
 def _rounds(decimal: Numeral, exact: str) -> bool:
-    """Whether a decimal gives a fraction to 3 significant digits or more, or an irrational number to 4 or more."""
+    """Return whether a decimal gives a fraction to at least 3 significant digits, or an irrational number to 4."""
     if decimal.places < 2 or (constant := expressions.constant(exact)) is None:
         return False
     value, is_rational = constant

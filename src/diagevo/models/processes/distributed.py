@@ -1,4 +1,4 @@
-"""Many processes. The first leads: it runs the rounds and owns the run directory. The others do what it hands them.
+"""Coordinates many processes. Rank 0 runs the rounds and owns the run directory, and the others serve its calls.
 
 So nothing is decided twice, and no rank can drift from another because a comparison timed out on only one of them.
 """
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 # A rank may wait for as long as a stage takes. One that dies closes its connections, which ends the wait at once,
 # and one that hangs is for the watchdog.
-PATIENCE = timedelta(days=30)
+TIMEOUT = timedelta(days=30)
 _group: Any = None  # on gloo, so that a waiting rank keeps no kernel spinning on its GPU
 
 
@@ -25,12 +25,12 @@ def launched_size() -> int:
 
 
 def local_size() -> int:
-    """The processes on this machine."""
+    """Return the number of processes on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if launched_size() > 1 else 1
 
 
 def launched_sharding() -> str:
-    """As `accelerate launch` was told, which is known before there is a trainer. Empty for none."""
+    """Return the sharding that `accelerate launch` was given, or "". This is known before there is a trainer."""
     return next((kind for kind in ("FSDP", "DEEPSPEED") if os.environ.get(f"ACCELERATE_USE_{kind}") == "true"), "")
 
 
@@ -44,7 +44,7 @@ def rank() -> int:
 
 @contextmanager
 def joined(device: str) -> Iterator[None]:
-    """Connects the processes that a launcher started. accelerate and TRL take over the process group made here."""
+    """Connect the processes that a launcher started. accelerate and TRL take over the process group made here."""
     global _group
     import torch
     from torch import distributed
@@ -59,10 +59,10 @@ def joined(device: str) -> Iterator[None]:
         torch.cuda.set_device(local)
     is_ours = not distributed.is_initialized()
     if is_ours:
-        # As accelerate would choose: FSDP gathers a checkpoint in main memory.
+        # accelerate would choose the same backends. FSDP needs gloo to gather a checkpoint in main memory.
         on_gpu = "cuda:nccl,cpu:gloo" if launched_sharding() == "FSDP" else "nccl"
-        distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=PATIENCE)
-    _group = distributed.new_group(backend="gloo", timeout=PATIENCE)
+        distributed.init_process_group(on_gpu if device == "cuda" else "gloo", timeout=TIMEOUT)
+    _group = distributed.new_group(backend="gloo", timeout=TIMEOUT)
     try:
         yield
     finally:
@@ -72,7 +72,7 @@ def joined(device: str) -> Iterator[None]:
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, in the order of the ranks. All ranks must call this."""
+    """Return every rank's value, in the order of the ranks. All ranks must call this."""
     if _group is None:
         return [value]
     from torch import distributed
@@ -90,16 +90,16 @@ def barrier() -> None:
 
 
 def everywhere(function: Callable[..., T], *arguments: Any) -> list[T]:
-    """For the leader: calls a module-level function on every rank, and returns the results."""
+    """Call a module-level function on every rank, and return the results. Only rank 0 calls this."""
     gather(partial(function, *arguments))
     return gather(function(*arguments))
 
 
-def follow() -> None:
-    """For the others: serves `everywhere` until the leader calls `dismiss`."""
-    while order := gather(None)[0]:
-        gather(order())
+def serve_calls() -> None:
+    """Serve the calls of `everywhere` until rank 0 calls `stop_serving`. All other ranks call this."""
+    while call := gather(None)[0]:
+        gather(call())
 
 
-def dismiss() -> None:
+def stop_serving() -> None:
     gather(None)
