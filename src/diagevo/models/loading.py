@@ -55,18 +55,13 @@ def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dt
 
 def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:
     assert recipe.lora
-    lora = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=recipe.lora.rank,
-        lora_alpha=recipe.lora.alpha,
-        lora_dropout=0.0,
-        target_modules=recipe.lora.target_modules,
-        **options,
-    )
+    own = {"r": recipe.lora.rank, "lora_alpha": recipe.lora.alpha, "target_modules": recipe.lora.target_modules}
     try:
+        lora = LoraConfig(task_type="CAUSAL_LM", **own, **{"lora_dropout": 0.0, **recipe.lora.peft, **options})
         return get_peft_model(model, lora, revision=recipe.model.revision)
     except ValueError as error:
-        raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
+        keys = "lora.peft or lora.target_modules" if recipe.lora.peft else "lora.target_modules"
+        raise InputError(f"{keys} does not fit {recipe.model.name}: {error}") from error
 
 
 @contextmanager

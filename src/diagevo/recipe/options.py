@@ -20,7 +20,9 @@ _TRL = {
         "it follows from the recipe's seed, model, runtime and report_to, and from `accelerate launch`"
     ),
     r"output_dir|save_.*|resume_from_checkpoint|push_to_hub|hub_.*|logging_(steps|strategy|nan_inf_filter)|eval_.*"
-    r"|load_best_model_at_end|remove_unused_columns": "diagevo keeps checkpoints, records and releases itself",
+    r"|load_best_model_at_end|remove_unused_columns|log_completions_hub_repo": (
+        "diagevo keeps checkpoints, records and releases itself"
+    ),
 }
 _PEFT = {
     "r|lora_alpha|target_modules": "set lora.rank, lora.alpha or lora.target_modules",

@@ -17,8 +17,10 @@ from diagevo.models.processes import distributed
 from diagevo.models.sizes import known_shape
 from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle, vllm_use
+from diagevo.recipe.plugins import load
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import RunDirectory
+from diagevo.training.options import check_passed_options
 
 
 def check(recipe: Recipe) -> None:
@@ -32,8 +34,10 @@ def check(recipe: Recipe) -> None:
     check_language_model("model.name", recipe.model)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         model_file(recipe.model, "README.md")
-    recipe.answers.grader()
-    if recipe.memory.enabled and not recipe.start.curriculum:  # with that, only the solver is trained
+    for key, name in recipe.plugins.items():
+        load(key, name)
+    check_passed_options(recipe)
+    if recipe.diagnoses_with_models:
         check_diagnosis(recipe)
 
 

@@ -1,10 +1,17 @@
-"""TRL's options, each chosen here. Its defaults are DAPO's and change between releases; the paper uses plain GRPO."""
+"""Chooses each of TRL's options. Its defaults are DAPO's and change between releases; the paper uses plain GRPO."""
 
+import json
 import os
-from typing import Any
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any, get_type_hints
 
 import torch
+from peft import LoraConfig
+from pydantic import TypeAdapter, ValidationError
+from trl import GRPOConfig
 
+from diagevo.base.errors import InputError
 from diagevo.models.loading import compute_dtype, device
 from diagevo.models.processes import distributed
 from diagevo.recipe.schema import Recipe, Role, Runtime
@@ -101,3 +108,19 @@ def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> 
     config["torch_autocast"] = {"enabled": compute_dtype(runtime) == torch.bfloat16, "dtype": "bfloat16"}
     config["data_types"], config["communication_data_type"] = {"grad_accum_dtype": "fp32"}, "fp32"
     config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
+
+
+def check_passed_options(recipe: Recipe) -> None:
+    """Check the names and types of what the recipe passes on. The solver's would otherwise fail hours into a run."""
+    passed = [(f"{name}.trl", GRPOConfig, getattr(recipe, name).trl) for name in ("challenger", "solver")]
+    for key, config, options in [*passed, ("lora.peft", LoraConfig, recipe.lora.peft if recipe.lora else {})]:
+        known = [each.name for each in fields(config) if each.init]
+        for name, value in options.items():
+            if name not in known:
+                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, n=1))
+                raise InputError(f"{key}.{name}: {config.__name__} has no such option.{hint}")
+            kind = get_type_hints(config)[name]
+            try:
+                TypeAdapter(kind).validate_json(json.dumps(value), strict=True)
+            except ValidationError as error:
+                raise InputError(f"{key}.{name} = {value!r}: {error.errors()[0]['msg']}.") from None

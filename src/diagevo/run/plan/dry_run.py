@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from diagevo.evaluation.tasks import resolve
 from diagevo.models.machine import Machine, named_machine, whole_machine
 from diagevo.models.sizes import Shape, count_parameters, shape_of, weight_names
 from diagevo.recipe.models import Pretrained
+from diagevo.recipe.plugins import source_file
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
 from diagevo.run.plan.memory import Peak, peaks, shortages
@@ -57,7 +57,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
         [
             "Dry run: no model is loaded and nothing is written.\n",
             f"  model          {recipe.model.name} ({training})",
-            f"  diagnostician  {recipe.diagnostician.name if recipe.memory.enabled else 'none'}",
+            f"  diagnostician  {recipe.diagnostician.name if recipe.diagnoses_with_models else 'none'}",
             f"  sampling       {recipe.runtime.backend}",
             f"  embedder       {recipe.embedder.name}",
             f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
@@ -94,11 +94,9 @@ def _check_named_files(recipe: Recipe) -> None:
         for task in resolve(settings):
             if task.file:
                 task.describe()
-    source = recipe.answers.equality.rpartition(":")[0]
-    if source and not (
-        Path(source).expanduser().is_file() if source.endswith(".py") else find_spec(source.split(".")[0])
-    ):
-        raise InputError(f"answers.equality = {recipe.answers.equality!r} cannot be loaded: {source} does not exist.")
+    for key, name in recipe.plugins.items():
+        if source_file(name) is None:
+            raise InputError(f"{key} = {name!r} cannot be loaded: {name.rpartition(':')[0]} does not exist.")
 
 
 def _model_fault(model: Pretrained, needs_weights: bool) -> str | None:

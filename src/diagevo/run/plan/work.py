@@ -104,7 +104,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
     )
     trained_on = updates * prompts_per_update
     responses = trained_on * attempts
-    failures = min(responses, recipe.diagnosis.max_failures or responses) if recipe.memory.enabled else 0
+    failures = min(responses, recipe.diagnosis.max_failures or responses) if recipe.diagnoses_with_models else 0
     diagnosing = recipe.diagnostician.max_completion_tokens
     return [
         Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
