@@ -1,10 +1,9 @@
-"""Holds a reply to its JSON schema, token by token, with llguidance."""
+"""Constrains a reply to its JSON schema, token by token, with llguidance."""
 
 from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
-from llguidance.hf import from_tokenizer
 
 from diagevo.base.errors import DiagevoError
 
@@ -32,8 +31,3 @@ class JsonConstraint:
         """Take the next token and return whether the reply has ended. One that ends in error fails to parse later."""
         self._matcher.consume_token(token)
         return self._matcher.is_stopped()
-
-
-def read_vocabulary(tokenizer: Any) -> LLTokenizer:
-    """Slow (about a second): keep the result."""
-    return from_tokenizer(tokenizer)

@@ -44,7 +44,7 @@ def is_adapter(checkpoint: Path | None) -> bool:
 
 
 def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dtype, trainable: bool = False) -> Any:
-    """The model of `settings`, or what a round made of it: whole weights, or an adapter on top of it."""
+    """Load the model of `settings`, or a checkpoint of it, which holds whole weights or an adapter."""
     adapted = is_adapter(checkpoint)
     name, revision = (settings.name, settings.revision) if adapted or not checkpoint else (str(checkpoint), None)
     model = AutoModelForCausalLM.from_pretrained(
@@ -55,30 +55,27 @@ def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dt
 
 def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:
     assert recipe.lora
-    lora = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=recipe.lora.rank,
-        lora_alpha=recipe.lora.alpha,
-        lora_dropout=0.0,
-        target_modules=recipe.lora.target_modules,
-        **options,
-    )
+    own = {"r": recipe.lora.rank, "lora_alpha": recipe.lora.alpha, "target_modules": recipe.lora.target_modules}
     try:
+        lora = LoraConfig(task_type="CAUSAL_LM", **own, **{"lora_dropout": 0.0, **recipe.lora.peft, **options})
         return get_peft_model(model, lora, revision=recipe.model.revision)
     except ValueError as error:
-        raise InputError(f"lora.target_modules does not fit {recipe.model.name}: {error}") from error
+        keys = "lora.peft or lora.target_modules" if recipe.lora.peft else "lora.target_modules"
+        raise InputError(f"{keys} does not fit {recipe.model.name}: {error}") from error
 
 
 @contextmanager
 def unsharded() -> Iterator[None]:
-    """Under FSDP or ZeRO-3, transformers would load only this rank's part of a model, or no weights at all."""
+    """Load whole models in here. Under FSDP or ZeRO-3, transformers would load only this rank's part, or nothing."""
+    # transformers can set and unset its DeepSpeed configuration, but has no public way to get it for setting it again.
     config, setting = deepspeed._hf_deepspeed_config_weak_ref, os.environ.pop(_FSDP_LOADING, None)
     deepspeed._hf_deepspeed_config_weak_ref = None
     try:
         yield
     finally:
         deepspeed._hf_deepspeed_config_weak_ref = config
-        os.environ.update({} if setting is None else {_FSDP_LOADING: setting})
+        if setting is not None:
+            os.environ[_FSDP_LOADING] = setting
 
 
 def weights_folder(settings: Pretrained) -> Path:
@@ -88,13 +85,13 @@ def weights_folder(settings: Pretrained) -> Path:
     return Path(snapshot_download(settings.name, revision=settings.revision, **patterns))
 
 
-def _config(settings: Pretrained) -> Any:
+def load_config(settings: Pretrained) -> Any:
     return AutoConfig.from_pretrained(settings.name, revision=settings.revision, trust_remote_code=False)
 
 
 def usable_context(settings: Pretrained, limit: int | None = None) -> int | None:
-    """The model's context in tokens, or the user's `limit` if that is shorter."""
-    own = getattr(_config(settings).get_text_config(), "max_position_embeddings", None)
+    """Return the model's context in tokens, or the user's `limit` if that is shorter."""
+    own = getattr(load_config(settings).get_text_config(), "max_position_embeddings", None)
     return min(filter(None, (own, limit)), default=None)
 
 
@@ -102,20 +99,20 @@ def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
     try:
         return GenerationConfig.from_pretrained(settings.name, revision=settings.revision).eos_token_id
     except OSError:  # it has no generation_config.json
-        return _config(settings).get_text_config().eos_token_id
+        return load_config(settings).get_text_config().eos_token_id
 
 
 def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_bf16: bool = False) -> None:
-    """On the CPU. An adapter is merged in fp32, where the small updates survive."""
+    """Save a checkpoint as a whole model, on the CPU. An adapter is merged in fp32, where small updates survive."""
     dtype = torch.bfloat16 if in_bf16 else torch.float32
     if is_adapter(checkpoint):
         model = load_model(settings, checkpoint, torch.float32).merge_and_unload().to(dtype)
     else:
         model = load_model(settings, checkpoint, dtype)
     model.save_pretrained(destination)
-    has_tokenizer = (checkpoint / "tokenizer_config.json").exists()  # then the base model need not be in reach
-    words = settings.model_copy(update={"name": str(checkpoint), "revision": None}) if has_tokenizer else settings
-    load_format(words).tokenizer.save_pretrained(destination)
+    if (checkpoint / "tokenizer_config.json").exists():  # then the base model need not be in reach
+        settings = settings.model_copy(update={"name": str(checkpoint), "revision": None})
+    load_format(settings).tokenizer.save_pretrained(destination)
 
 
 def quiet_loading() -> None:
@@ -127,7 +124,7 @@ def gpu_memory_held() -> int:
 
 
 def saving_options(model: Any) -> dict[str, Any]:
-    """For `save_pretrained`. Of an adapter, only what was trained is saved.
+    """Return the options with which `save_pretrained` saves only the trained part of an adapter.
 
     TRL keeps the KL reference as a second adapter, and PEFT would ask the Hub whether the vocabulary has changed.
     """

@@ -1,4 +1,4 @@
-"""A model's size and shape, found without loading it and without the network."""
+"""Finds a model's size and shape without loading it and without the network."""
 
 import json
 import math
@@ -14,21 +14,6 @@ from safetensors import SafetensorError, safe_open
 from diagevo.recipe.models import Pretrained
 
 INDEX, UNSHARDED = "model.safetensors.index.json", "model.safetensors"
-
-
-def shard_names(index: Path) -> list[str]:
-    """Raises ValueError if the index is damaged, or names a pickle or a file outside the model's folder."""
-    try:
-        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        paths = [Path(name) for name in names]
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise ValueError(f"{index} is damaged") from None
-    for name, path in zip(names, paths, strict=True):
-        if path.is_absolute() or ".." in path.parts or not name.endswith(".safetensors"):
-            raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
-    return names
-
-
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
 _COUNTED = "counted in its weight files"
 
@@ -47,7 +32,7 @@ class Shape:
 
     @property
     def embedding_parameters(self) -> int:
-        """Of the embedding and the output head."""
+        """Count the parameters of the embedding and the output head."""
         return self.vocabulary * self.width * (1 if self.is_tied else 2)
 
     @property
@@ -56,12 +41,12 @@ class Shape:
         return self.counted or self.layers * each_layer + self.embedding_parameters
 
     def adapter_parameters(self, rank: int) -> int:
-        """With LoRA on all linear layers."""
+        """Count the parameters of a LoRA adapter on all linear layers."""
         return self.layers * rank * (7 * self.width + 2 * self.query_width + 2 * self.key_width + 3 * self.mlp_width)
 
     @property
     def cached_per_token(self) -> int:
-        """The numbers in a token's keys and values."""
+        """Count the numbers in one token's keys and values."""
         return 2 * self.layers * self.key_width
 
 
@@ -78,14 +63,29 @@ KNOWN_SHAPES = {
 }
 
 
-def count_parameters(model: Pretrained) -> tuple[int, str] | None:
-    """The count and where it comes from: the headers of weights that are on this machine, or else the name."""
-    folder = _local_folder(model)
+def shard_names(index: Path) -> list[str]:
+    """Return the shards of an index. Raise ValueError if it is damaged, or names a pickle or a file elsewhere."""
     try:
-        if folder and (counted := sum(map(_parameters_in, _weight_files(folder)))):
+        names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+        paths = [Path(name) for name in names]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ValueError(f"{index} is damaged") from None
+    for name, path in zip(names, paths, strict=True):
+        if path.is_absolute() or ".." in path.parts or not name.endswith(".safetensors"):
+            raise ValueError(f"{index} names {name!r}, which is not a safetensors file of this model")
+    return names
+
+
+def weight_names(folder: Path) -> list[str]:
+    return shard_names(folder / INDEX) if (folder / INDEX).exists() else [UNSHARDED]
+
+
+def count_parameters(model: Pretrained) -> tuple[int, str] | None:
+    """Return the count and its source: the headers of weights on this machine, a known shape, or the name."""
+    folder = _local_folder(model)
+    with suppress(OSError, ValueError, SafetensorError):  # after an unfinished download, another source is named
+        if folder and (counted := sum(_parameters_in(folder / name) for name in weight_names(folder))):
             return counted, _COUNTED
-    except (OSError, ValueError, SafetensorError):
-        pass  # a download that is not whole; the message below says that the name was used
     if known := known_shape(model):
         return known.parameters, "from its published shape"
     if size := _SIZE_IN_NAME.search(Path(model.name).name.replace("_", "-")):
@@ -103,22 +103,18 @@ def _local_folder(model: Pretrained) -> Path | None:
     return Path(config).parent if isinstance(config, str) else None
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    return [folder / name for name in (shard_names(folder / INDEX) if (folder / INDEX).exists() else [UNSHARDED])]
-
-
 def _parameters_in(path: Path) -> int:
     with safe_open(path, framework="numpy") as weights:
         return sum(math.prod(weights.get_slice(name).get_shape()) for name in weights.keys())  # noqa: SIM118
 
 
 def shape_of(model: Pretrained) -> Shape | None:
-    """From its configuration, if that is on this machine. Otherwise the usual proportions for its size."""
+    """Read the shape from a configuration on this machine, or else assume the usual proportions for its size."""
     counted, folder = count_parameters(model), _local_folder(model)
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # loading it will say what is wrong
         if folder:
             config = json.loads((folder / "config.json").read_bytes())
-            shape = _configured(config.get("text_config") or config)
+            shape = _shape_from_config(config.get("text_config") or config)
             return replace(shape, counted=counted[0]) if counted and counted[1] == _COUNTED else shape
     if known := known_shape(model):
         return known
@@ -129,7 +125,7 @@ def shape_of(model: Pretrained) -> Shape | None:
     return Shape(max(width // 100, 1), width, 3 * width, width, width // 4, 128_000, counted=counted[0])
 
 
-def _configured(config: dict[str, Any]) -> Shape:
+def _shape_from_config(config: dict[str, Any]) -> Shape:
     width, heads = config["hidden_size"], config["num_attention_heads"]
     head_width = config.get("head_dim") or width // heads
     return Shape(

@@ -1,4 +1,4 @@
-"""A training stage's state between two updates. The trainer's own checkpoints would hold pickles."""
+"""Saves and restores a training stage's state between updates. The trainer's own checkpoints would hold pickles."""
 
 import hashlib
 import shutil
@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 import xxhash
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from safetensors import safe_open
 from safetensors.torch import save_file
 from torch.distributed.tensor import DTensor
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import NewerFormatError, flush_to_disk, read_json, write_json
+from diagevo.base.files import NewerFormatError, flush_to_disk, read_record, write_json
 from diagevo.method.records import Usage
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import note_progress
@@ -34,7 +34,7 @@ def _local(tensor: torch.Tensor) -> torch.Tensor:
 
 
 class OptimizerState:
-    """Make it once training has begun, when the trainer has sharded its model."""
+    """These are the weights and Adam's moments. Make this once training has begun and the model is sharded."""
 
     def __init__(self, trainer: Any) -> None:
         self._zero: Any = trainer.model_wrapped.optimizer if trainer.is_deepspeed_enabled else None
@@ -73,7 +73,7 @@ class OptimizerState:
 
     @torch.no_grad()
     def finish_restoring(self) -> None:
-        """ZeRO-3 computes with a copy of the optimizer's weights, and keeps the small ones gathered."""
+        """Refresh the copy of the weights that ZeRO-3 computes with, and the small ones that it keeps gathered."""
         if self._zero:
             for working, exact in zip(self._zero.fp16_partitioned_groups_flat, self._weights, strict=True):
                 working.data.copy_(exact.data)
@@ -86,7 +86,7 @@ _PART_BYTES = 2 << 30  # a file's tensors all pass through main memory
 
 
 class _Record(BaseModel):
-    """Written last, and in place of the one before, so that there is always one whole checkpoint."""
+    """This is written last, in place of the one before, so that there is always one whole checkpoint."""
 
     key: str
     updates: list[dict[str, float]]
@@ -106,6 +106,7 @@ class TrainingCheckpoint:
 
     def __init__(self, job: Training, unfinished: Unfinished, sharding: str) -> None:
         self._job, self._unfinished, self._is_sharded = job, unfinished, bool(sharding)
+        self._has_files = self._is_sharded or distributed.rank() == 0
         layout = sharding and [sharding, distributed.world_size()]
         self._key = digest(unfinished.settings, unfinished.inputs, len(job.prompts), job.updates, layout)
         self._started = time.monotonic()
@@ -121,14 +122,14 @@ class TrainingCheckpoint:
     def _find(self) -> _Record | None:
         path, record, fault = self._unfinished.folder / _RECORD, None, None
         try:
-            record = _Record.model_validate(read_json(path)) if path.exists() else None
+            record = read_record(path, _Record, "is damaged")
         except NewerFormatError:
             raise
-        except (InputError, ValidationError):
+        except InputError:
             fault = f"{path} is damaged"
         if record and record.key != self._key:
             fault = "its checkpoint was made with other settings or inputs, or on another number of processes"
-        elif record and (self._is_sharded or distributed.rank() == 0):
+        elif record and self._has_files:
             fault = next(self._faults(record), None)
         if fault := next(filter(None, distributed.gather(fault)), None):
             if distributed.rank() == 0:
@@ -161,7 +162,7 @@ class TrainingCheckpoint:
     def save(self, state: OptimizerState, updates: list[dict[str, float]]) -> None:
         folder, files = self._folder(len(updates)), {}
         folder.mkdir(parents=True, exist_ok=True)
-        for number, part in enumerate(_parts(state.tensors()) if self._is_sharded or distributed.rank() == 0 else ()):
+        for number, part in enumerate(_parts(state.tensors()) if self._has_files else ()):
             save_file(part, path := folder / f"rank-{distributed.rank()}-{number}.safetensors")
             flush_to_disk(path)
             files[path.name] = _hash(path)

@@ -11,7 +11,7 @@ from diagevo.method.grading.units import looks_like_word
 
 
 def _phrase(pattern: str) -> str:
-    r"""Matches the words of `pattern` whether or not they stood in a \text{}."""
+    r"""Return a pattern for these words, whether or not they stood in a \text{}."""
     return rf"(?<![\\\w]){TEXT_MARK}?(?i:{pattern.replace(' ', f' {TEXT_MARK}?')})(?!\w)"
 
 
@@ -31,7 +31,7 @@ _INTEGER_PARAMETER = re.compile(
 _QUANTIFIER = rf"{_phrase('for (?:all|any|every)')}|\\forall"
 _QUANTIFIED = re.compile(rf", ?(?={_QUANTIFIER})")
 _SIGN = rf"[=<>]|\\(?:le|ge|ne|approx){_END}"
-_TURNED = {">": "<", r"\ge": r"\le"}
+_REVERSED = {">": "<", r"\ge": r"\le"}
 _SYMBOL = rf"(?:\\(?!(?:pi|infty|{FUNCTIONS}){_END})[a-zA-Z]+|[a-zA-Z])(?:_(?:\w|\{{[^=]*?\}}))?'*"
 _VARIABLE = re.compile(_SYMBOL)
 _NAME = re.compile(
@@ -50,17 +50,18 @@ def read(text: str) -> Form:
         text = text[filler.end() :]
     readers = (
         _choice,
-        _declared,
-        _several,
+        _with_integer_parameter,
+        _list_of_answers,
         _qualified,
         _membership,
         _relation,
         _labelled,
-        _combined,
+        _set_operation,
         _matrix,
         _bracketed,
+        _plus_minus,
     )
-    return next((form for reader in (*readers, _both_signs) if (form := reader(text)) is not None), text)
+    return next((form for reader in readers if (form := reader(text)) is not None), text)
 
 
 def _choice(text: str) -> Form | None:
@@ -68,24 +69,24 @@ def _choice(text: str) -> Form | None:
     if not match or len(re.findall(r"\(?\b[A-J]\)", match[0])) > 1:  # several choices are a list
         return None
     letter = next(match[group] for group in "abcdef" if match[group])
-    # From the marked text, where a unit is still one. The content follows the first space.
+    # The content is read from the marked text, where a unit is still one. It follows the first space.
     return Choice(letter.upper(), read(text.partition(" ")[2]) if match["content"] else None)
 
 
-def _declared(text: str) -> Form | None:
-    """That k is an integer goes without saying."""
+def _with_integer_parameter(text: str) -> Form | None:
+    """Read an answer without its closing remark that a parameter such as k is an integer."""
     match = _INTEGER_PARAMETER.search(text)
     return read(text[: match.start()]) if match and match.start() > 0 and text[match.start() - 1] != "(" else None
 
 
-def _several(text: str) -> Form | None:
+def _list_of_answers(text: str) -> Form | None:
     text = _QUANTIFIED.sub(" ", text)
     either, both = rf",? ?{_phrase('or')}|\\(?:lor|vee){_END}", rf",? ?{_phrase('and')}|\\(?:land|wedge){_END}|,|&"
     for pattern in (";", either, both):
         parts, _ = split(pattern, text)
         if len(parts) > 1 and all(parts):
             items = [read(part) for part in parts]
-            if pattern == ";":  # it parts solutions, whose own items keep their order
+            if pattern == ";":  # it separates solutions, whose own items keep their order
                 items = [Ordered("()", _expanded(item)) if _is_list(item) else item for item in items]
             return _gather(items, alternatives=pattern != both)
     return None
@@ -143,8 +144,8 @@ def _relation(text: str) -> Form | None:
     if signs[-1] == r"\approx" and not _names(sides[-2]):  # the exact value stands before its approximation
         return read(text[: text.rindex(r"\approx")])
     signs = ["=" if sign == r"\approx" else sign for sign in signs]
-    if all(sign in _TURNED for sign in signs):
-        relation = Relation(tuple(_TURNED[sign] for sign in reversed(signs)), tuple(reversed(sides)))
+    if all(sign in _REVERSED for sign in signs):
+        relation = Relation(tuple(_REVERSED[sign] for sign in reversed(signs)), tuple(reversed(sides)))
     else:
         relation = Relation(tuple(signs), tuple(sides))
     if set(signs) == {"="}:
@@ -182,14 +183,14 @@ def _range(relation: Relation, written_first: str) -> Named | None:
 
 
 def _labelled(text: str) -> Form | None:
-    """ "Ana: 7", and the ratio 1 : 2 : 3. A ratio of two is a quantity."""
+    """Read a label such as "Ana: 7", or a ratio such as 1 : 2 : 3. A ratio of two is a quantity."""
     parts, _ = split(":", text)
     if len(parts) == 2 and re.fullmatch(r"[^\W\d]{3}[\w ]*", unmarked(parts[0])) and parts[1]:
         return Named((compact(parts[0]).casefold(),), read(parts[1]))
     return Ordered(":", tuple(parts)) if len(parts) > 2 else None
 
 
-def _combined(text: str) -> Form | None:
+def _set_operation(text: str) -> Form | None:
     if _REALS.fullmatch(unmarked(text)):
         return ranges.REALS
     parts, _ = split(rf"\\cup{_END}", text)
@@ -249,8 +250,8 @@ def _expanded(form: Form) -> tuple[Form, ...]:
     return ranges.members(form) if _is_list(form) else (form,)
 
 
-def _both_signs(text: str) -> Form | None:
-    """With two of them, it is open whether there are two values or four."""
+def _plus_minus(text: str) -> Form | None:
+    """Read one plus-minus sign as two values. With two signs, it is open whether there are two values or four."""
     if len(re.findall(rf"\\(?:pm|mp){_END}", text)) != 1:
         return None
     return Unordered("list", tuple(read(re.sub(rf"\\(?:pm|mp){_END} ?", sign, text)) for sign in "+-"))

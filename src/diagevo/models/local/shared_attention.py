@@ -1,10 +1,11 @@
-"""Attention for decoding that stores a prompt's keys and values once, however many rows continue it.
+"""Stores a prompt's keys and values once during decoding, however many rows continue it.
 
 A row attends to three segments: the start that all prompts of the batch share, the rest of its prompt, and its own
 tokens. Stock attention copies the first two for each row and each query head, which takes most of a step on a CPU.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -19,7 +20,7 @@ _NAME = "diagevo_shared"
 
 @dataclass
 class _Segment:
-    """Tokens that each of several groups of rows shares."""
+    """A segment holds, for each of several groups of rows, the tokens that the group shares."""
 
     states: list[list[torch.Tensor]]  # keys and values by layer, each [groups, heads, tokens, head size]
     bias: torch.Tensor  # [groups, 1, 1, tokens], minus infinity on padding
@@ -45,7 +46,7 @@ class _Segment:
         return cls(states, bias, group, position, max(positions) + 1)
 
     def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        """Each row's [heads, queries, a] times its group's [heads, a, b], as one product for each group and head."""
+        """Multiply each row's [heads, queries, a] by its group's [heads, a, b], in one product a group and head."""
         _, heads, queries, size = by_row.shape
         by_group = by_row.new_zeros(len(shared), heads, self.group_size, queries, size)
         by_group[self.group, :, self.position] = by_row
@@ -82,15 +83,12 @@ class SharedBatch:
         self._positions = self._positions[order]
 
     def step(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Return the logits that follow one more token in each row. Call this inside `shared_attention`."""
         if self._written == self._own[0][0].shape[2]:
             for pair in self._own:
                 pair[:] = (torch.nn.functional.pad(states, (0, 0, 0, GROWTH_TOKENS)) for states in pair)
-        config, positions = self._model.config, self._positions + self._written
-        stock, config._attn_implementation = config._attn_implementation, _NAME
-        try:
-            output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
-        finally:
-            config._attn_implementation = stock
+        positions = self._positions + self._written
+        output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
         self._written += 1
         return output.logits[:, -1]
 
@@ -119,16 +117,27 @@ def _attention(
 AttentionInterface.register(_NAME, _attention)
 
 
+@contextmanager
+def shared_attention(model: Any) -> Iterator[None]:
+    decoder = model.get_decoder()
+    decoder.set_attn_implementation(_NAME)
+    try:
+        yield
+    finally:
+        decoder.set_attn_implementation("sdpa")  # `can_share` admits no other
+
+
 @torch.no_grad()
 def can_share(model: Any) -> bool:
-    """Tries one step both ways, since some architectures cache other states than they attend to."""
+    """Try one step with both kinds of attention, since some architectures cache other states than they attend to."""
     if not attends_by_mask_alone(model):
         return False
     tokens, cache = torch.tensor([[5, 6, 7, 8]], device=model.device), DynamicCache()
     expected = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1].float()
     states = [(layer.keys[:, :, :3], layer.values[:, :, :3]) for layer in cache.layers]
     try:
-        found = SharedBatch(model, [(5, 6, 7)], {(5, 6, 7): states}).step(tokens[:, 3:])[0].float()
+        with shared_attention(model):
+            found = SharedBatch(model, [(5, 6, 7)], {(5, 6, 7): states}).step(tokens[:, 3:])[0].float()
     except (RuntimeError, LookupError, TypeError, AttributeError):
         return False
     is_exact = states[0][1].dtype == torch.float32
