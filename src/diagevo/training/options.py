@@ -1,10 +1,17 @@
-"""TRL's options, each chosen here. Its defaults are DAPO's and change between releases; the paper uses plain GRPO."""
+"""Chooses each of TRL's options. Its defaults are DAPO's and change between releases; the paper uses plain GRPO."""
 
+import json
 import os
-from typing import Any
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any, get_type_hints
 
 import torch
+from peft import LoraConfig
+from pydantic import TypeAdapter, ValidationError
+from trl import GRPOConfig
 
+from diagevo.base.errors import InputError
 from diagevo.models.loading import compute_dtype, device
 from diagevo.models.processes import distributed
 from diagevo.recipe.schema import Recipe, Role, Runtime
@@ -15,7 +22,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
     completions = prompts_per_update * role.completions_per_prompt // distributed.world_size()
     per_step, most = completions // role.optimizer_steps_per_update, recipe.runtime.completions_per_backward_pass
     per_pass = max(size for size in range(1, min(most, per_step) + 1) if per_step % size == 0)
-    return {
+    options = {
         # Every update samples a fresh batch, and each of its optimizer steps takes an equal part of that.
         "max_steps": updates * role.optimizer_steps_per_update,
         "num_generations": role.completions_per_prompt,
@@ -42,7 +49,8 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "use_adaptive_entropy": False,
         "router_aux_loss_coef": 0.0,
         "sync_ref_model": False,
-        "disable_dropout": True,  # otherwise the policy differs from its reference before any update
+        # Dropout makes the policy differ from its reference before any update, so it is on only where it is asked for.
+        "disable_dropout": not (recipe.lora and recipe.lora.peft.get("lora_dropout")),
         # Sampling. The rollouts come from our sampler; TRL scales its log-probabilities by the temperature.
         "max_completion_length": role.max_completion_tokens,
         "temperature": role.temperature,
@@ -91,6 +99,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "disable_tqdm": True,
         "report_to": list(recipe.report_to),
     }
+    return options | role.trl
 
 
 def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> None:
@@ -99,3 +108,19 @@ def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> 
     config["torch_autocast"] = {"enabled": compute_dtype(runtime) == torch.bfloat16, "dtype": "bfloat16"}
     config["data_types"], config["communication_data_type"] = {"grad_accum_dtype": "fp32"}, "fp32"
     config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
+
+
+def check_passed_options(recipe: Recipe) -> None:
+    """Check the names and types of what the recipe passes on. The solver's would otherwise fail hours into a run."""
+    passed = [(f"{name}.trl", GRPOConfig, getattr(recipe, name).trl) for name in ("challenger", "solver")]
+    for key, config, options in [*passed, ("lora.peft", LoraConfig, recipe.lora.peft if recipe.lora else {})]:
+        known = [each.name for each in fields(config) if each.init]
+        for name, value in options.items():
+            if name not in known:
+                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, n=1))
+                raise InputError(f"{key}.{name}: {config.__name__} has no such option.{hint}")
+            kind = get_type_hints(config)[name]
+            try:
+                TypeAdapter(kind).validate_json(json.dumps(value), strict=True)
+            except ValidationError as error:
+                raise InputError(f"{key}.{name} = {value!r}: {error.errors()[0]['msg']}.") from None
