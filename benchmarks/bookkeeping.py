@@ -31,7 +31,6 @@ from diagevo.method.records import Target
 from diagevo.method.targeting import Targeting, describe, draw_target
 from diagevo.models.embedding import VectorEmbedder
 from diagevo.store import tables
-from diagevo.store.records import write_memory
 
 CANDIDATES, FAILURES, CAUSES, UPDATES, BATCH, ATTEMPTS, VOTES, CAUSES_PER_SKILL = (
     8000,
@@ -127,7 +126,7 @@ class Round:
         diagnoser = kind(draft, self.diagnostician, VectorEmbedder(oracle.encode), DiagnosisSettings())
         tables.write_diagnoses(self.folder / "diagnoses", diagnoser.diagnose(failures))
         self.memory = draft.commit(p1_by_cause(candidates), 0.7)
-        write_memory(self.folder / "memory", self.memory)
+        self.memory.save(self.folder / "memory")
 
     def target(self) -> None:
         count = (CANDIDATES + UPDATES * 256) * self.scale

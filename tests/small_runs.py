@@ -14,7 +14,6 @@ from diagevo.method.voting import tally
 from diagevo.recipe.reading import dump_recipe, load_recipe
 from diagevo.run.resume import verified_inputs
 from diagevo.stages import settings_of
-from diagevo.store.records import write_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule
 from diagevo.store.tables import write_curriculum
@@ -73,7 +72,7 @@ def small_run(root, base, *overrides, rounds=2, text="What is 2 + 2?", causes=Tr
             changed = [
                 cause.model_copy(update={"description": text, "evidence": (EVIDENCE,)}) for cause in memory.causes
             ]
-            write_memory(partial / "memory.json", memory.model_copy(update={"round": number, "causes": tuple(changed)}))
+            memory.model_copy(update={"round": number, "causes": tuple(changed)}).save(partial / "memory.json")
         settings = settings_of(recipe, stage)
         run.commit(number, stage, settings=settings, inputs=inputs, versions={"trl": "1.20"}, stats=STATS[stage])
     return root

@@ -24,8 +24,11 @@ if TYPE_CHECKING:
     from diagevo.recipe.built_in import r_zero_reward as r_zero_reward
     from diagevo.recipe.built_in import solver_reward as solver_reward
     from diagevo.run.launch import run as run
-    from diagevo.store.loaders import load_curriculum as load_curriculum
-    from diagevo.store.loaders import load_memory as load_memory
+    from diagevo.store.sources import load_curriculum as load_curriculum
+    from diagevo.store.sources import load_memory as load_memory
+    from diagevo.tools.challenger_prompts import challenger_prompts as challenger_prompts
+    from diagevo.tools.diagnose import diagnose as diagnose
+    from diagevo.tools.filter import filter_samples as filter_samples
     from diagevo.training.rewards import ChallengerReward as ChallengerReward
 
 __version__ = "0.1.0"
@@ -37,8 +40,8 @@ del globals()["run"]
 # Resolved on first use, so that `import diagevo` loads no heavy library.
 _HOMES = {
     "run": "run.launch",
-    "load_curriculum": "store.loaders",
-    "load_memory": "store.loaders",
+    "load_curriculum": "store.sources",
+    "load_memory": "store.sources",
     "Memory": "method.memory",
     "extract_answer": "method.grading.extraction",
     "answers_equal": "method.grading.equality",
@@ -52,6 +55,9 @@ _HOMES = {
     "r_zero_reward": "recipe.built_in",
     "solver_reward": "recipe.built_in",
     "ChallengerReward": "training.rewards",
+    "filter_samples": "tools.filter",
+    "diagnose": "tools.diagnose",
+    "challenger_prompts": "tools.challenger_prompts",
     "METRIC_PATH": "evaluation",
     "DiagevoError": "base.errors",
     "InputError": "base.errors",

@@ -197,11 +197,11 @@ def test_a_hopeless_vote_is_dropped_under_any_equality_and_any_ending(rng, rule)
             assert all(rule.rejection(count_votes([*begun, *ending], equal)) for ending in endings)
 
 
-def test_only_a_free_question_stops_early_and_an_aimed_duplicate_finishes_its_vote():
-    ballots = {"easy": [1] * 10 + [2, 2], "hard": [1, *[None] * 11], "aimed": [1] * 10 + [2, 2]} | {
+def test_only_a_free_question_stops_early_and_an_targeted_duplicate_finishes_its_vote():
+    ballots = {"easy": [1] * 10 + [2, 2], "hard": [1, *[None] * 11], "targeted": [1] * 10 + [2, 2]} | {
         str(n): [1] * 12 for n in range(9)
     }
-    targets = [("easy", ()), ("hard", ()), ("aimed", ("C1",)), *((str(n), ()) for n in range(9)), ("easy", ("C2",))]
+    targets = [("easy", ()), ("hard", ()), ("targeted", ("C1",)), *((str(n), ()) for n in range(9)), ("easy", ("C2",))]
     candidates, _ = voted(ballots, targets, Filter(), full=1)
     assert [(each.reason, each.tally.total) for each in candidates[:3]] == [
         ("too_easy", 10),
@@ -211,7 +211,7 @@ def test_only_a_free_question_stops_early_and_an_aimed_duplicate_finishes_its_vo
     assert p1_by_cause(candidates) == {"C1": [Fraction(10, 12)], "C2": [Fraction(10, 12)]}
 
 
-def test_a_causes_accuracy_takes_every_candidate_that_was_aimed_at_it():
+def test_a_causes_accuracy_takes_every_candidate_that_was_targeted_it():
     ballots = {str(n): [1, 1, 2, 3] for n in range(40)}
     candidates, sampled = voted(ballots, [(str(n), ("C1",) * (n % 2)) for n in range(40)], Filter(), full=10)
     assert [each.reason for each in candidates] == ["kept"] * 10 + ["surplus"] * 30

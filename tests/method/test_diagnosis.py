@@ -50,10 +50,10 @@ class Script:
         return [[self.table.get((query, text), 0.0) for text in texts] for query in queries]
 
 
-def diagnose(memory, replies, cosines=None, aimed=((),)):
+def diagnose(memory, replies, cosines=None, targeted=((),)):
     script, draft = Script(replies, cosines or {}), MemoryDraft(memory, 2)
     diagnostician = Diagnostician(script, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
-    failures = [Failure("q", "QUESTION", "1", ids, "FAILED", "AGREEING", "optimization") for ids in aimed]
+    failures = [Failure("q", "QUESTION", "1", ids, "FAILED", "AGREEING", "optimization") for ids in targeted]
     diagnoses = WaveDiagnoser(draft, diagnostician, script, DiagnosisSettings()).diagnose(failures)
     assert not script.replies
     return draft.commit({}, 0.7), [diagnosis.outcome for diagnosis in diagnoses], script, diagnostician
@@ -63,8 +63,8 @@ def frequencies(memory):
     return [cause.frequency for cause in memory.causes]
 
 
-def test_extraction_sees_both_responses_and_only_the_causes_aimed_at():
-    memory, outcomes, script, _ = diagnose(memory_of([1, 1]), [extracted("C2")], aimed=[("C2",)])
+def test_extraction_sees_both_responses_and_only_the_causes_targeted():
+    memory, outcomes, script, _ = diagnose(memory_of([1, 1]), [extracted("C2")], targeted=[("C2",)])
     assert all(part in script.requests[0] for part in ("QUESTION", "solution:\nAGREEING\n\nFailed", "C2: cause 2"))
     assert "cause 1" not in script.requests[0]
     assert (outcomes, frequencies(memory)) == (["known"], [1, 2])
@@ -86,7 +86,7 @@ def test_a_later_failure_sees_the_cause_that_an_earlier_one_added():
         duplicate("P1"),
         placed(),
     ]
-    memory, outcomes, script, _ = diagnose(Memory(), replies, {(minus, signs): 0.9}, aimed=[(), (), ()])
+    memory, outcomes, script, _ = diagnose(Memory(), replies, {(minus, signs): 0.9}, targeted=[(), (), ()])
     assert (outcomes, frequencies(memory)) == (["new", "duplicate", "duplicate"], [3])
     assert (memory.causes[0].description, memory.nodes[0].label) == (signs, phrase("algebra"))
     assert script.batch_sizes == [3, 1, 1]
@@ -128,7 +128,7 @@ def test_similar_nodes_merge_when_the_diagnostician_agrees_and_the_new_label_is_
         (['{"divergence": "cut o'], "extract"),
         ([""], "extract"),
         (["[]"], "extract"),
-        ([extracted("C1")], "extract"),  # not aimed at
+        ([extracted("C1")], "extract"),  # not targeted
         ([extracted("None")], "extract"),
         ([extracted(phrase("the 7 apples"))], "extract"),
         ([extracted(phrase("very " * 11 + "long phrases"))], "extract"),

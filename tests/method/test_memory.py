@@ -29,7 +29,7 @@ def committed(memory, p1s=(), failures=0):
         (4, ["1", "1/2"], 0, ("mastered", 0)),
         (4, ["7/10"] * 3, 0, ("mastered", 0)),  # exactly theta_up; the floating-point mean is below it
         (4, ["2/3"], 0, ("active", 4)),
-        (4, [], 0, ("active", 4)),  # nothing was aimed at it
+        (4, [], 0, ("active", 4)),  # nothing targeted it
         (4, ["1/2"], 3, ("active", 7)),
         (4, ["1"], 3, ("active", 3)),  # promoted, then failed: a new spell
         (0, [], 2, ("active", 2)),

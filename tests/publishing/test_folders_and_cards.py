@@ -115,7 +115,7 @@ def test_a_model_card_opens_with_code_that_generates_from_the_training_prompt(
     recipe = load_recipe(run / "recipe.yaml")
     prompts = {
         "challenger": recipe.challenger.prompts.build(recipe.subject, random.Random(0)),
-        "solver": recipe.solver.prompts.build(recipe.subject, "What is 12 * 13?"),
+        "solver": recipe.solver_prompt("What is 12 * 13?"),
     }
     for kind, prompt in prompts.items():
         blocks = MARKDOWN.parse(ModelCard.load(f"round-001/{kind}/README.md").text)

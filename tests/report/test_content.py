@@ -81,7 +81,7 @@ def test_a_causes_story_agrees_with_its_history(stored_run):
     stories = [story for skill in skills_of(read_facts(stored_run)) for story in skill.stories]
     assert sum(story.trained_on for story in stories) == 6
     for step in (step for story in stories for step in story.steps):
-        assert step.record.candidates == sum(row["p1"] is not None for row in step.aimed)
+        assert step.record.candidates == sum(row["p1"] is not None for row in step.targeted)
 
 
 def _each_candidate(**changes):

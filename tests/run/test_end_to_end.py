@@ -52,11 +52,11 @@ def test_the_curriculum_is_what_the_stored_votes_and_the_filter_give(smoke_run, 
     assert all(row["prompt"][-1]["content"] == row["question"] for row in curriculum)
 
 
-def test_round_two_is_aimed_by_round_ones_memory(smoke_run):
+def test_round_two_is_targeted_by_round_ones_memory(smoke_run):
     root, _ = smoke_run
     assert {row["mode"] for row in rows(root, 1, "candidates")} == {"free"}
-    aimed_at = {cause_id for row in rows(root, 2, "candidates") for cause_id in row["cause_ids"]}
-    assert set() < aimed_at <= {cause.id for cause in diagevo.load_memory(root, 1).causes}
+    targeted = {cause_id for row in rows(root, 2, "candidates") for cause_id in row["cause_ids"]}
+    assert set() < targeted <= {cause.id for cause in diagevo.load_memory(root, 1).causes}
     assert [stage_stats(root, number)["generate"]["epsilon"] for number in (1, 2)] == [1, 1 / 3]
     voted = [row for row in rows(root, 2, "candidates") if row["p1"] is not None]
     for cause in diagevo.load_memory(root).causes:

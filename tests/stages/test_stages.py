@@ -7,7 +7,6 @@ from huggingface_hub import snapshot_download
 from diagevo.recipe.reading import load_recipe
 from diagevo.stages import Context, generate
 from diagevo.stages.generate import question_requests
-from diagevo.store.records import write_memory
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.tables import read_proposals
 from diagevo.store.unfinished import Unfinished
@@ -17,7 +16,7 @@ pytestmark = pytest.mark.models
 
 def test_a_mastered_sibling_gives_stitched_questions(tmp_path):
     run = RunDirectory(tmp_path)
-    write_memory(run.path(1, "memory.json"), memory_of([2, 0], [2]))
+    memory_of([2, 0], [2]).save(run.path(1, "memory.json"))
     context = Context(load_recipe("smoke"), run, 2, "generate", run.begin(2, "generate"), Unfinished(tmp_path))
     model = snapshot_download(INSTRUCT_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"])
     run.path(2, "challenger").symlink_to(model)

@@ -20,9 +20,8 @@ from diagevo.method.protocols import Completion, Sampling
 from diagevo.method.questions import extract_question
 from diagevo.method.targeting import Targeting, describe
 from diagevo.recipe.reading import dump_recipe, load_recipe
-from diagevo.store.records import write_memory
 from diagevo.tools.diagnose import find_failures
-from diagevo.tools.sample_columns import NamedColumns
+from diagevo.tools.sample_columns import Reading
 from diagevo.tools.samples import answer_patterns, read_samples
 
 PIECES = [
@@ -110,7 +109,7 @@ def test_a_memory_is_refused_or_can_be_used_and_stored_again(folder, content):
         assert "memory.json" in str(error)
         return
     assert len(describe(memory, draw_targets(memory, Targeting(), 20, random.Random(0)))) == 20
-    write_memory(path, memory)
+    memory.save(path)
     assert load_memory(path) == memory
 
 
@@ -132,7 +131,7 @@ def _parquet():
 def test_a_sample_file_is_refused_by_name_or_gives_storable_samples(folder, file):
     (path := folder / file[0]).write_bytes(file[1])
     try:
-        samples = read_samples(path, NamedColumns())
+        samples = read_samples(path, Reading())
     except InputError as error:
         assert path.name in str(error)
         return

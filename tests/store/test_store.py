@@ -8,7 +8,6 @@ from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
 from diagevo.store import tables
-from diagevo.store.records import write_memory
 from diagevo.store.run_directory import RunDirectory
 
 KEPT = Candidate(Proposal("a", Target(("C1", "C2")), "out", "π?"), "kept", Tally((("3", 2), ("4", 1)), 4), ("r",) * 4)
@@ -30,13 +29,13 @@ def test_a_curriculum_loads_as_a_dataset(tmp_path, prompt):
     (tmp_path / "round-001").mkdir()
     tables.write_curriculum(tmp_path / "round-001/curriculum.parquet", [KEPT], [prompt])
     labels = {"pseudo_label": "3", "p1": 0.5, "p2": 0.25}
-    aim = {"mode": "stitched", "cause_ids": ["C1", "C2"]}
-    assert load_curriculum(tmp_path).to_list() == [{"id": "a", "question": "π?", "prompt": prompt, **labels, **aim}]
+    targets = {"mode": "stitched", "cause_ids": ["C1", "C2"]}
+    assert load_curriculum(tmp_path).to_list() == [{"id": "a", "question": "π?", "prompt": prompt, **labels, **targets}]
 
 
 def test_the_latest_round_is_the_last_that_has_the_file(tmp_path):
-    write_memory(tmp_path / "round-001/memory.json", memory_of([1]))
-    write_memory(tmp_path / "round-002/memory.json", memory_of([2]))
+    memory_of([1]).save(tmp_path / "round-001/memory.json")
+    memory_of([2]).save(tmp_path / "round-002/memory.json")
     (tmp_path / "round-003").mkdir()
     assert (load_memory(tmp_path), load_memory(str(tmp_path), round=1)) == (memory_of([2]), memory_of([1]))
     with pytest.raises(InputError, match=r"Round 3 .* \[1, 2\]"):
@@ -59,7 +58,7 @@ def test_the_latest_round_is_the_last_that_has_the_file(tmp_path):
 )
 def test_a_damaged_memory_is_named(tmp_path, damage, message):
     path = tmp_path / "round-001/memory.json"
-    write_memory(path, memory_of([1]))
+    memory_of([1]).save(path)
     path.write_text(damage(path.read_text()))
     with pytest.raises(InputError, match=rf"memory\.json.*{message}"):
         load_memory(tmp_path)

@@ -6,7 +6,7 @@ from helpers import boxed, read_details, shared_file, shared_rows, stage_stats, 
 import diagevo
 from diagevo.cli import main
 from diagevo.tools.diagnose import find_failures
-from diagevo.tools.sample_columns import NamedColumns
+from diagevo.tools.sample_columns import Reading
 from diagevo.tools.samples import read_samples
 
 ROWS = [
@@ -21,7 +21,7 @@ ROWS = [
 
 def test_gold_grades_where_a_row_has_it_and_the_majority_elsewhere(tmp_path):
     source = write_rows(tmp_path / "a.jsonl", ROWS)
-    failures, counts = find_failures(read_samples(source, NamedColumns()))
+    failures, counts = find_failures(read_samples(source, Reading()))
     assert [(each.question, each.failed_response, each.agreeing_response) for each in failures] == [
         *[("outvoted gold", *boxed(2, 1))] * 2,
         ("worked gold", *boxed(5), ROWS[1]["answer"]),
@@ -29,13 +29,13 @@ def test_gold_grades_where_a_row_has_it_and_the_majority_elsewhere(tmp_path):
         ("majority", *boxed(4, 3)),
     ]
     assert list(counts.values()) == [3, 1, 2, 9, 6, 1, 3, 1, 1]
-    failures, _ = find_failures(read_samples(source, NamedColumns(ignore_gold=True)))
+    failures, _ = find_failures(read_samples(source, Reading(ignore_gold=True)))
     assert [each.failed_response for each in failures] == boxed(1, 4)
 
 
 def test_real_outputs_fail_where_their_source_says():
     name = "samples/gsm8k_one_response_per_row.jsonl"
-    failures, _ = find_failures(read_samples(shared_file(name), NamedColumns()))
+    failures, _ = find_failures(read_samples(shared_file(name), Reading()))
     marked = [row["response"].strip() for row in shared_rows(name) if not row["source_marked_correct"]]
     assert sorted(each.failed_response for each in failures) == sorted(marked)
 
@@ -50,7 +50,7 @@ def test_an_evaluation_becomes_a_memory_that_a_run_starts_from(stored_run, capsy
     assert sum(cause.frequency for cause in memory.causes) == sum(bool(row["cause_id"]) for row in diagnoses) > 0
     assert memory.causes[0].description in (stored_run.parent / "found/report.html").read_text()
     [file] = stored_run.glob("eval/untrained/details/*")
-    assert len(find_failures(read_samples(file, NamedColumns()))[0]) == len(wrong)
+    assert len(find_failures(read_samples(file, Reading()))[0]) == len(wrong)
 
     capsys.readouterr()
     assert main(command) == main(["report", "found"]) == 0

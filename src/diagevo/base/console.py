@@ -18,7 +18,7 @@ _watchers: list[Watcher] = []
 
 
 def is_first_process() -> bool:
-    """Of those that a launcher started. It alone speaks."""
+    """Return whether this is the first of the processes that a launcher started. Only that one prints."""
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
@@ -52,7 +52,7 @@ class Bar:
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    """`watcher` gets the open bars, outermost first, whenever one of them moves."""
+    """Call `watcher` with the open bars, outermost first, whenever one of them moves."""
     _watchers.append(watcher)
     try:
         yield
@@ -62,7 +62,7 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 @contextmanager
 def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
-    """A bar with an ETA. In a log file it is redrawn less often."""
+    """Show a bar with an ETA. In a log file it is redrawn less often."""
     with tqdm(
         desc=label,
         total=total + 1e-6,  # fractions that add up to the total must not round to above it
@@ -94,7 +94,7 @@ def size(count: float) -> str:
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:
-    """The first column flush left, the rest flush right."""
+    """Lay out a table, with the first column flush left and the rest flush right."""
     cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]

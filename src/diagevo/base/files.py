@@ -17,6 +17,7 @@ from diagevo.base.limits import MAX_JSON_BYTES
 
 FORMAT_VERSION = 1
 RECIPE, MARKER = "recipe.yaml", "run.json"  # in a run directory
+MANIFEST = "diagevo.json"  # in every folder of a release
 
 R = TypeVar("R", bound=BaseModel)
 

@@ -22,7 +22,7 @@ def _secret_variables(names: tuple[str, ...]) -> list[str]:
 
 
 def without_tokens(text: str) -> str:
-    """Hides what looks like an access token, and the values of variables such as HF_TOKEN and OPENAI_API_KEY."""
+    """Hide what looks like an access token, and the values of variables such as HF_TOKEN and OPENAI_API_KEY."""
     for name in _secret_variables(tuple(os.environ)):
         if len(value := os.environ.get(name, "").strip()) >= _SHORTEST:
             text = text.replace(value, HIDDEN)
@@ -30,12 +30,12 @@ def without_tokens(text: str) -> str:
 
 
 def for_logs(text: str) -> str:
-    """Also hides the credentials in a URL."""
+    """Hide tokens, and also the credentials in a URL."""
     return _IN_URL.sub(HIDDEN, without_tokens(text))
 
 
 def without_secret_flags(arguments: Sequence[str]) -> list[str]:
-    """Drops a flag such as `--hf-token`, with its value."""
+    """Drop each flag such as `--hf-token`, with its value."""
     kept, is_dropping = [], False
     for argument in arguments:
         if argument.startswith("-"):

@@ -13,7 +13,7 @@ from diagevo.base.console import is_first_process, say
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.base.secrets import for_logs
 from diagevo.cli import evaluate, inspect, publish, samples
-from diagevo.cli.flags import add_overrides
+from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
 from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.store.run_directory import REPORT, RunDirectory

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.base.errors import InputError
-from diagevo.base.files import RECIPE, write_text
-from diagevo.cli.flags import validated
+from diagevo.base.files import RECIPE, output_file
 from diagevo.recipe.evaluation import GROUPS, Evaluation
+from diagevo.recipe.messages import validated
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import RunDirectory
@@ -75,7 +75,7 @@ def _add_flags(command: argparse.ArgumentParser, flags: dict[str, tuple[str, dic
 
 
 def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
-    """The flags, over a run's recipe or the defaults. With --tasks or --data, of `evaluation` only `backend` stays."""
+    """Apply the flags to a run's recipe or to the defaults. --tasks or --data replaces the recipe's evaluation."""
     flags = {key: value for key, value in vars(arguments).items() if key in _FLAG_OF and value is not None}
     settings = (
         load_recipe(run.root / RECIPE) if run else load_recipe({"model": {"name": arguments.source}})
@@ -136,7 +136,5 @@ def _check_contamination(arguments: argparse.Namespace) -> None:
         print(f"\n{row['id']} and {row['task']} {row['benchmark_id']}: {row['overlap']:.0%} in common, {numbers}")
         print(f"  {row['question']!r}\n  {row['benchmark_question']!r}")
     if arguments.output:
-        try:
-            write_text(arguments.output, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
-        except OSError as error:
-            raise InputError(f"{arguments.output} cannot be written: {error.strerror}.") from None
+        with output_file(arguments.output) as partial:
+            partial.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")

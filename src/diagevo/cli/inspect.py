@@ -8,7 +8,7 @@ from typing import Any
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.cli.flags import validated
+from diagevo.recipe.messages import validated
 from diagevo.recipe.models import Oracle
 from diagevo.store.run_directory import REPORT, RunDirectory
 

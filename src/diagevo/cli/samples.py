@@ -2,18 +2,16 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pydantic import BaseModel
 
 from diagevo.base.errors import InputError
-from diagevo.cli.flags import add_overrides, validated
 from diagevo.method.filtering import Filter
-from diagevo.method.voting import MATH, Grader
-from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.messages import validated
+from diagevo.recipe.reading import recipe_without_training
 from diagevo.recipe.schema import Recipe
 from diagevo.store.user_files.rows import SUFFIXES
-
-if TYPE_CHECKING:
-    from diagevo.tools.samples import Sample
 
 
 def add_commands(commands: Any) -> None:
@@ -49,39 +47,42 @@ def add_commands(commands: Any) -> None:
         reading.add_argument("--answer-pattern", metavar="REGEX", help="its one group is the answer")
 
 
-def _samples(arguments: argparse.Namespace, grader: Grader = MATH) -> "list[Sample]":
-    from diagevo.tools.sample_columns import NamedColumns
-    from diagevo.tools.samples import answer_patterns, read_samples
-
-    names = arguments.question_column, arguments.response_column, arguments.answer_column, arguments.id_column
-    patterns = answer_patterns(arguments.answer_marker, arguments.answer_pattern)
-    return read_samples(arguments.file.expanduser(), NamedColumns(*names, arguments.ignore_gold), patterns, grader)
+def _flags(arguments: argparse.Namespace, settings: type[BaseModel]) -> dict[str, tuple[str, Any]]:
+    return {f"--{name.replace('_', '-')}": (name, getattr(arguments, name)) for name in settings.model_fields}
 
 
 def _filter(arguments: argparse.Namespace) -> None:
-    flags = {f"--{name.replace('_', '-')}": (name, getattr(arguments, name)) for name in Filter.model_fields}
-    rule, source, output = validated(Filter, {}, flags), arguments.file.expanduser(), arguments.output.expanduser()
+    source, output = arguments.file.expanduser(), arguments.output.expanduser()
     if output.suffix.lower() not in SUFFIXES:
         raise InputError(f"--output {output} must end in one of {', '.join(SUFFIXES)}.")
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"--output {output} is the file that is read, and would lose its dropped rows. Name another.")
-    from diagevo.tools.filter import filter_samples
+    from diagevo.tools.filter import FilterOptions, filter_file
 
-    filter_samples(_samples(arguments), rule, output, arguments.all)
+    filter_file(source, validated(FilterOptions, {}, _flags(arguments, FilterOptions)), output)
 
 
 def _diagnose(arguments: argparse.Namespace) -> None:
-    # A recipe needs a model to train, which a diagnosis never loads.
-    source = arguments.recipe or {"model": {"name": "none"}, "subject": "mathematics"}
     flags = {
         "--diagnostician": ("diagnostician.name", arguments.diagnostician),
         "--embedder": ("embedder.name", arguments.embedder),
         "--max-failures": ("diagnosis.max_failures", arguments.max_failures),
     }
-    settings = load_recipe(source, arguments.overrides).model_dump()
-    settings["memory"]["enabled"] = True  # also with the recipe of a run that had none
-    recipe = validated(Recipe, settings, flags)
-    from diagevo.tools.diagnose import diagnose_samples
+    recipe = validated(Recipe, recipe_without_training(arguments.recipe, arguments.overrides).model_dump(), flags)
+    from diagevo.tools.diagnose import diagnose_file
+    from diagevo.tools.sample_columns import Reading
 
-    samples = _samples(arguments, recipe.answers.grader())
-    diagnose_samples(samples, arguments.file.expanduser(), recipe, arguments.output.expanduser())
+    reading = validated(Reading, {}, _flags(arguments, Reading))
+    diagnose_file(arguments.file.expanduser(), reading, recipe, arguments.output.expanduser())
+
+
+def add_overrides(command: argparse.ArgumentParser, example: str) -> None:
+    command.add_argument(
+        "--set",
+        dest="overrides",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"override settings, such as {example}",
+    )

@@ -58,7 +58,7 @@ class Stopper:
             self._end(f"interrupted by {self._signal.name}", self._signal)
 
     def _end(self, cause: str, number: int) -> NoReturn:
-        """Without Python's own shutdown, which would wait for calls to an endpoint and for other ranks."""
+        """End without Python's own shutdown, which would wait for calls to an endpoint and for other ranks."""
         self._ending.acquire()
         try:
             import psutil
@@ -75,7 +75,7 @@ class Stopper:
 
 
 def _launcher() -> int | None:
-    """The parent's id, if that is torchrun or `accelerate launch`."""
+    """Return the parent's id, if the parent is torchrun or `accelerate launch`."""
     if not any(name.startswith(("TORCHELASTIC_", "ACCELERATE_")) for name in os.environ):
         return None
     import psutil

@@ -27,7 +27,7 @@ class Checkpoint:
 
 
 def find_checkpoint(name: str, revision: str | None = None, base: str | None = None) -> Checkpoint:
-    """`base` replaces the base model that an adapter names."""
+    """Find a model in a folder or on the Hub. `base` replaces the base model that an adapter names."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
         folder = _snapshot(name, revision)
@@ -57,7 +57,7 @@ def _adapted(folder: Path, other_base: str | None) -> Checkpoint:
 
 
 def _snapshot(repo: str, revision: str | None) -> Path:
-    """The folder with a Hub model's configuration, and with an adapter's weights. Without a network, the cached one."""
+    """Download a Hub model's configuration, or a whole adapter, and return its folder."""
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.errors import EntryNotFoundError, HFValidationError
 
@@ -78,7 +78,7 @@ def folder_fingerprint(folder: Path) -> str:
 
 
 def scored_the_solver(fingerprint: str, run: RunDirectory, number: int) -> bool:
-    """By the hashes that the run recorded, so it reads no weights, and holds after they are deleted."""
+    """Return whether this is the fingerprint of a round's solver. It goes by recorded hashes, and reads no weights."""
     files = recorded_files(run, number, "solver")
     hashes = {name: file.sha256 for name, file in files.items() if any(fnmatch(name, kind) for kind in _MODEL_FILES)}
     return fingerprint.endswith(_fingerprint(hashes))  # an adapter's follows that of its base model

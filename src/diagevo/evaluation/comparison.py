@@ -53,7 +53,7 @@ def _scores(folder: Path) -> Scores:
 def _paired(
     name: str, a: Sequence[Detail], b: Sequence[Detail], warn: Callable[[str], None]
 ) -> list[tuple[Detail, Detail]]:
-    """By the question's text and gold answer, because its position depends on the copy of the data."""
+    """Pair the questions by their text and gold answer, because a position depends on the copy of the data."""
     left, right = _by_question(a), _by_question(b)
     pairs = [(detail, right[key]) for key, detail in left.items() if key in right]
     if not pairs:

@@ -29,7 +29,7 @@ def _tokens(text: str) -> list[str]:
 
 
 def _phrases(text: str) -> list[str]:
-    """Runs of five words, in which any number is like any other. A shorter text is one phrase, numbers included."""
+    """Return the runs of five words, in which all numbers are alike. A short text is one phrase, with its numbers."""
     tokens = _tokens(text)
     if len(tokens) <= 2 * _PHRASE_WORDS:
         return [" ".join(tokens)] if tokens else []
@@ -42,7 +42,7 @@ def _numbers(text: str) -> set[str]:
 
 
 def overlaps(questions: Sequence[str], benchmark: Sequence[str], threshold: float) -> Iterator[Overlap]:
-    """For each question, the benchmark's that shares most of the shorter one's phrases, if that reaches `threshold`."""
+    """Yield for each question the benchmark question that shares most phrases with it, if they reach `threshold`."""
     texts = [*questions, *benchmark]
     if not questions or not any(map(_phrases, texts)):
         return

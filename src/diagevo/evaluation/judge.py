@@ -36,7 +36,7 @@ def request(question: str, reference: str, student: str) -> list[Message]:
 
 
 def rejudge(details: Sequence[Detail], settings: Judge, label: str) -> list[Detail]:
-    """The details with the judge's marks. It is asked once for each distinct answer that it has not ruled on yet."""
+    """Add the judge's marks. It is asked once about each distinct answer that it has not ruled on yet."""
     endpoint = Endpoint(settings, settings.model)
     known = [_known_marks(detail, endpoint.name) for detail in details]
     asked = dict.fromkeys(
@@ -65,7 +65,7 @@ def rejudge(details: Sequence[Detail], settings: Judge, label: str) -> list[Deta
 
 
 def _known_marks(detail: Detail, judge: str) -> list[bool | None]:
-    """None where the judge has to be asked. No answer, a wrong letter and a failed exact match stay wrong."""
+    """Return each response's mark, or None where the judge must be asked. It sees only mathematical answers."""
     if detail.judge == judge and detail.judged_correct is not None:
         return detail.judged_correct
     return [

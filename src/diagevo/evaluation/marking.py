@@ -33,7 +33,7 @@ def protocol_prompt(question: Question) -> str:
 
 
 def solver_question(question: Question) -> str:
-    """For a solver's own prompt, which asks for a box and knows nothing of letters."""
+    """Return the question for a solver's own prompt, which asks for a box and does not mention letters."""
     return protocol_prompt(question) if question.kind == "choice" else question.asked
 
 
@@ -42,7 +42,7 @@ def equality(kind: Kind, grader: Grader = MATH) -> Callable[[str, str], bool]:
 
 
 def mark(question: Question, responses: Sequence[str], grader: Grader = MATH) -> Marks:
-    """`grader` is for questions of the kind "math", which is any question without options in a user's file."""
+    """Mark the responses. `grader` applies to the kind "math", which is any user's question without options."""
     equal = equality(question.kind, grader)
     answers = [answer_in(question, response, grader) for response in responses]
     majority = count_votes(answers, equal).label
@@ -62,7 +62,7 @@ def answer_in(question: Question, response: str, grader: Grader = MATH) -> str |
 
 
 def _letter(answer: str, options: Sequence[str]) -> str | None:
-    """The one option that the answer names. Anything else is no answer, never a guess."""
+    """Return the one option that the answer names, or None. This never guesses."""
     letters = ascii_uppercase[: len(options)]
     spelled_out = [letter for letter, option in zip(letters, options, strict=True) if same_text(option, answer)]
     match = _LETTER.fullmatch(answer)

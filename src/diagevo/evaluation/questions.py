@@ -63,7 +63,7 @@ class Columns:
         return self.question_in(keys), next((name for name in answers if name in keys), None)
 
     def found_in(self, rows: Sequence[Row], source: str) -> "Columns":
-        """One choice for the whole file, so that a row without an answer does not fall back on another column."""
+        """Choose the columns once for the whole file, so that a row without an answer does not take another column."""
         keys = list(dict.fromkeys(key for row in rows for key in row.cells))
         question, answer = self._find(keys)
         require_column(question, source, keys, "question", self.question, QUESTION_COLUMNS)
@@ -83,7 +83,7 @@ def require_column(
 
 
 def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Question:
-    """`columns` are those found in the row's file. Without a `kind`, a row with options is a choice."""
+    """Read a row by the `columns` that were found in its file. Without a `kind`, a row with options is a choice."""
     assert columns.answer
     for column in (columns.question[-1], columns.answer):
         if column not in row.cells:
@@ -97,7 +97,7 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Quest
 
 
 def with_options(row: Row, text: str) -> Question:
-    """A question without a gold answer."""
+    """Return a question that has no gold answer, with the row's options."""
     has_options = any(column in row.cells for column in _OPTION_COLUMNS)
     return Question(text, "", "choice", tuple(_options(row))) if has_options else Question(text, "")
 

@@ -79,7 +79,7 @@ class SamplerModel(LightevalModel):
         )
 
     def greedy_until(self, docs: Sequence[Any]) -> list[Any]:
-        """lighteval's name for generating, greedy or not. The docs of a task are adjacent."""
+        """Generate responses, greedily or not. The docs of a task are adjacent."""
         return [
             response for _, task in groupby(docs, lambda doc: doc.task_name) for response in self._answer(list(task))
         ]
@@ -104,7 +104,7 @@ class SamplerModel(LightevalModel):
 
     def _prompt(self, doc: Any) -> Prompt:
         if self._asks_as_solver:
-            return self._recipe.solver.prompts.build(self._recipe.subject, solver_question(question_of(doc)))
+            return self._recipe.solver_prompt(solver_question(question_of(doc)))
         return Prompt(PromptManager().prepare_prompt_api(doc))
 
     @property

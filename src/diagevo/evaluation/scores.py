@@ -71,7 +71,7 @@ def summarise(details: Sequence[Detail], file: str, questions_available: int, pr
 
 
 def group_averages(estimates: Mapping[str, Estimate | None]) -> dict[str, Estimate]:
-    """Only of groups that are whole: the mean of some of the benchmarks is not the paper's figure."""
+    """Average each group that is whole. The mean of only some of its benchmarks is not the paper's figure."""
     groups = {
         group: [estimate for name in names if (estimate := estimates.get(name))] for group, names in AVERAGES.items()
     }
@@ -84,7 +84,7 @@ def read_scores(folder: Path) -> Scores | None:
 
 
 def add_scores(folder: Path, model: str, checkpoint: str, tasks: Mapping[str, TaskScores]) -> Scores:
-    """Earlier tasks stay, unless they were another checkpoint's."""
+    """Add the tasks to the folder's scores. Earlier tasks stay, unless they were another checkpoint's."""
     with FileLock(folder / ".lock"):
         earlier = read_scores(folder)
         tasks = {**(earlier.tasks if earlier and earlier.checkpoint == checkpoint else {}), **tasks}

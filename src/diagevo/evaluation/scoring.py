@@ -51,7 +51,7 @@ def run_job(job: Job) -> None:
 def score_checkpoint(
     checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path, engines: int | None = None
 ) -> Scores:
-    """This reads only the recipe's `evaluation`, `runtime` and `seed`, and how it prompts the solver."""
+    """Score the tasks. Of the recipe, only `evaluation`, `runtime`, `seed` and the solver's prompts count."""
     try:
         (folder / "details").mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -16,7 +16,7 @@ class Estimate:
 
 
 def share(scores: Sequence[float], responses: int = 1) -> Estimate:
-    """The mean of per-question scores, each the mean of `responses` marks, with Wilson's interval.
+    """Return the mean of per-question scores, each the mean of `responses` marks, with Wilson's interval.
 
     Several responses count for as many independent ones as the spread between the questions shows (Korn and Graubard).
     """
@@ -31,7 +31,7 @@ def share(scores: Sequence[float], responses: int = 1) -> Estimate:
 
 
 def paired_difference(before: Sequence[float], after: Sequence[float], responses: int = 1) -> Estimate:
-    """The mean of after minus before on the same questions, with the interval of Bonett and Price.
+    """Return the mean of after minus before on the same questions, with the interval of Bonett and Price.
 
     It adds one question on which a response turned right and one on which a response turned wrong, so that a few
     questions with no change do not pass for certainty.
@@ -43,7 +43,7 @@ def paired_difference(before: Sequence[float], after: Sequence[float], responses
 
 
 def average(estimates: Sequence[Estimate]) -> Estimate:
-    """The unweighted mean of independent estimates. Their margins add in quadrature."""
+    """Return the unweighted mean of independent estimates. Their margins add in quadrature."""
     mean, count = fmean(estimate.value for estimate in estimates), len(estimates)
     below = math.hypot(*(estimate.value - estimate.low for estimate in estimates)) / count
     above = math.hypot(*(estimate.high - estimate.value for estimate in estimates)) / count
@@ -51,7 +51,7 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def pass_at(k: int, correct: Sequence[bool]) -> float:
-    """The chance that k of the responses, drawn without replacement, hold a correct one."""
+    """Return the chance that k of the responses, drawn without replacement, hold a correct one."""
     return 1 - math.comb(len(correct) - sum(correct), k) / math.comb(len(correct), k)
 
 

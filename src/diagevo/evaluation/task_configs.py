@@ -23,8 +23,8 @@ from diagevo.evaluation.benchmarks import BENCHMARKS, PROTOCOL_VERSION, Benchmar
 from diagevo.evaluation.marking import mark, protocol_prompt
 from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.evaluation.tasks import resolve
-from diagevo.recipe.answers import Answers
 from diagevo.recipe.evaluation import GENERAL, MATH, Evaluation
+from diagevo.recipe.schema import Answers
 from diagevo.store.user_files.rows import Row
 
 # Every task has all four, because lighteval's average of a group takes a missing one for 0.

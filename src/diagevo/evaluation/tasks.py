@@ -59,7 +59,7 @@ class Task:
 
 
 def resolve(settings: Evaluation) -> list[Task]:
-    """An entry of `data` is a folder of copies, TASK=FILE, or a file: a named task's copy, or a task of its own."""
+    """Return the tasks. An entry of `data` is a folder of copies, TASK=FILE, a task's copy or a task of its own."""
     folders, named, loose = _sort_entries(settings.data)
     benchmarks = list(settings.tasks)
     for file in loose:

@@ -1,8 +1,12 @@
 """The memory after a round: skill nodes that hold error causes. It is immutable; a `MemoryDraft` makes the next."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from diagevo.base.files import write_json
 
 State = Literal["active", "mastered"]
 Frequency = Annotated[int, Field(ge=0, le=10**15)]  # it becomes a float
@@ -75,3 +79,7 @@ class Memory(_Frozen):
             if cause.node_id not in node_ids:
                 raise ValueError(f"cause {cause.id} belongs to {cause.node_id}, which is not a node")
         return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the memory as JSON. `load_memory` and the recipe key `start.memory` open the file."""
+        write_json(Path(path).expanduser(), self.model_dump(mode="json"))

@@ -26,7 +26,7 @@ def repetition_shares(questions: Sequence[str]) -> list[float]:
 
 
 def bleu_distances(questions: Sequence[str]) -> np.ndarray:
-    """1 - BLEU of hypothesis i against reference j for i < j, mirrored.
+    """Return 1 - BLEU of hypothesis i against reference j for i < j, mirrored below the diagonal.
 
     The values are those of NLTK's `sentence_bleu`, which would take minutes for the pairs of one update.
     """

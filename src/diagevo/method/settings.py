@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -12,6 +12,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 TopP = Annotated[float, Field(gt=0, le=1)]
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 Text = Annotated[str, Field(min_length=1)]
+Several = Annotated[list[Text], BeforeValidator(lambda v: [] if v is None else [v] if isinstance(v, str) else v)]
 
 # What double-quoted YAML makes of \boxed, \frac, \alpha, \vec, \end, \right, \times and \text.
 _EATEN_BACKSLASH = re.compile(r"[\x00\x07\x08\x0b\x0c\x1b]|\r(?!\n)|\t(?:imes|ext)")

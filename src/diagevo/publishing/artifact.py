@@ -4,22 +4,22 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from diagevo.base.files import RECIPE, sha256, write_json, write_text
+from diagevo.base.files import MANIFEST, RECIPE, sha256, write_json, write_text
 from diagevo.publishing.cards import Sibling, render_card
 from diagevo.publishing.privacy import public_config, public_recipe
 from diagevo.publishing.rounds import Releasable
-from diagevo.recipe.reading import dump_recipe
+from diagevo.recipe.reading import RELEASED, dump_recipe
 from diagevo.store.records import read_memory
-from diagevo.store.release import ADAPTER, CARD, CAUSES, MANIFEST, Kind, Manifest, repo_type
-from diagevo.store.release_sources import find_artifact
+from diagevo.store.release import ADAPTER, CARD, CAUSES, Kind, Manifest, repo_type
 from diagevo.store.run_directory import MEMORY, StoredFile
+from diagevo.store.sources import find_artifact
 from diagevo.store.tables import write_causes
 
 
 def assemble(
     source: Releasable, number: int, kind: Kind, siblings: Mapping[Kind, Sibling], scratch: Path
 ) -> dict[str, Path]:
-    """Each file by its name in the artifact. What is not in the run directory already is written to `scratch`."""
+    """Return each file by its name in the artifact. Files that the run does not have are written to `scratch`."""
     stored = find_artifact(source.run.root, kind, number)
     files = {name: stored.verified(name) for name in stored.files}
     known = {files[name]: file for name, file in stored.files.items()}  # weights take minutes to hash
@@ -38,7 +38,7 @@ def assemble(
     _, fetched = source.run.fetch_record() or (None, None)
     recipe = public_recipe(source.recipe, source.run.root, bool(fetched and fetched.stats["repo"]), source.patient)
     files[RECIPE] = scratch / RECIPE
-    write_text(files[RECIPE], dump_recipe(recipe))
+    write_text(files[RECIPE], dump_recipe(recipe) + (f"{RELEASED}: true\n" if recipe.plugins else ""))
     listed = {
         name: known.get(path) or StoredFile(sha256=sha256(path), size=path.stat().st_size)
         for name, path in sorted(files.items())

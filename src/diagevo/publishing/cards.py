@@ -1,8 +1,10 @@
 """Fills the templates in `hub_cards/`."""
 
+import random
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
@@ -14,7 +16,6 @@ from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.scores import TaskScores, read_scores
-from diagevo.publishing.example import example_for
 from diagevo.publishing.privacy import without_secrets
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.schema import Recipe
@@ -161,3 +162,29 @@ def _metadata(
         eval_results=results or None,
         **shared,
     )
+
+
+@dataclass(frozen=True)
+class Example:
+    prompt: str
+    add_special_tokens: bool
+    stop: list[str]
+    slot: str = "{{question}}"  # where a solver's prompt takes its question
+
+
+def example_for(kind: str, checkpoint: Path, recipe: Recipe, public: Recipe) -> Example:
+    """All text comes from the `public` recipe. `recipe` only says where the base model's tokenizer is."""
+    from diagevo.models.loading import load_format
+
+    origin = recipe.model.model_dump(include={"name", "revision"})
+    if (checkpoint / "tokenizer_config.json").exists():
+        origin = {"name": str(checkpoint), "revision": None}
+    prompt_format = load_format(public.model.model_copy(update=origin))
+    if kind == "solver":
+        prompt, stop = public.solver_prompt(Example.slot), public.solver.stop
+    else:
+        prompt, stop = public.challenger.prompts.build(public.subject, random.Random(0)), public.challenger.stop
+    # A base model's generation config often lacks the token that ends a turn.
+    end_tokens = [prompt_format.tokenizer.decode([token]) for token in sorted(prompt_format.end_tokens(None))]
+    stop = [*stop, *prompt_format.turn_stops, *(end_tokens if prompt_format.is_chat else [])]
+    return Example(prompt_format.text(prompt), not prompt_format.is_chat, stop)

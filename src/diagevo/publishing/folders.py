@@ -7,11 +7,11 @@ from filelock import FileLock
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import flush_to_disk
+from diagevo.base.files import MANIFEST, flush_to_disk
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.rounds import Releasable
-from diagevo.store.release import KINDS, MANIFEST, read_manifest
+from diagevo.store.release import KINDS, read_manifest
 from diagevo.store.run_directory import RunDirectory, round_name
 
 

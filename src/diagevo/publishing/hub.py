@@ -16,11 +16,12 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, Re
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
+from diagevo.base.files import MANIFEST
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.hub_requests import with_or_without_xet, with_retries
 from diagevo.publishing.rounds import Releasable
-from diagevo.store.release import CARD, MANIFEST, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
+from diagevo.store.release import CARD, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
 from diagevo.store.run_directory import round_name
 
 _SCRATCH = ".publishing"
@@ -56,7 +57,7 @@ def publish_to_hub(source: Releasable) -> None:
 
 @contextmanager
 def _only_uploader(root: Path) -> Iterator[Path]:
-    """Gives a folder beside the checkpoints, where there is room for merged weights."""
+    """Keep other uploaders out, and yield a folder beside the checkpoints that has room for merged weights."""
     lock = FileLock(root / f"{_SCRATCH}.lock")
     try:
         try:

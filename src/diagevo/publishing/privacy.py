@@ -7,7 +7,7 @@ from typing import Any
 from huggingface_hub import get_token
 
 from diagevo.base.secrets import HIDDEN, without_tokens
-from diagevo.publishing.base_model import is_on_hub
+from diagevo.publishing.rounds import is_on_hub
 from diagevo.recipe.releases import Publish, Start
 from diagevo.recipe.schema import Recipe
 from diagevo.store.release import LOCAL_NAME
@@ -16,7 +16,7 @@ _CREDENTIALS = ("token", "use_auth_token")
 
 
 def without_secrets(text: str, root: Path | None = None) -> str:
-    """For free text, such as a prompt that a token or the run's folder was pasted into."""
+    """Hide the tokens and local folders in free text, such as a prompt that one was pasted into."""
     token = get_token() or ""
     text = without_tokens(text.replace(token, HIDDEN) if len(token) >= 8 else text)
     for folder in (root.resolve(), Path.cwd(), Path.home()) if root else ():
@@ -26,7 +26,7 @@ def without_secrets(text: str, root: Path | None = None) -> str:
 
 
 def public_recipe(recipe: Recipe, root: Path, started_on_hub: bool, patient: bool) -> Recipe:
-    """It still loads. It has no `publish` section, so that running it uploads nothing."""
+    """Return a recipe that is safe to publish. It still loads, and running it uploads nothing."""
     changes: dict[str, Any] = {
         "publish": Publish(),
         "runtime": recipe.runtime.model_copy(
@@ -34,7 +34,9 @@ def public_recipe(recipe: Recipe, root: Path, started_on_hub: bool, patient: boo
         ),
         "evaluation": recipe.evaluation.model_copy(update={"data": [], "judge": None}),
     }
-    changes["answers"] = recipe.answers.model_copy(update={"equality": re.split(r"[/\\]", recipe.answers.equality)[-1]})
+    for key, name in recipe.plugins.items():
+        section, field = key.split(".")
+        changes[section] = getattr(recipe, section).model_copy(update={field: re.split(r"[/\\]", name)[-1]})
     if recipe.stopping and recipe.stopping.validation:
         changes["stopping"] = recipe.stopping.model_copy(update={"validation": LOCAL_NAME})
     if not started_on_hub:
@@ -58,7 +60,7 @@ def _each_text(value: Any, root: Path) -> Any:
 
 
 def public_config(config: Any, base_repo: str | None) -> Any:
-    """transformers and PEFT note in their JSON files where a model was loaded from."""
+    """Remove the places that transformers and PEFT note in their JSON files when they load a model."""
     if not isinstance(config, dict):
         return config
     public = {}

@@ -1,14 +1,74 @@
-"""What a run has to release."""
+"""What a run has to release: its complete rounds, and the id and licence of the model that it started with."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
-from diagevo.publishing.base_model import BaseModel, describe_base
+import httpx
+from huggingface_hub import hf_hub_download, metadata_load, try_to_load_from_cache
+from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils import validate_repo_id
+from yaml import YAMLError
+
+from diagevo.base.console import warn
+from diagevo.recipe.models import Pretrained
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
-from diagevo.store.release import KINDS, Kind, Manifest, lineage, path_in_run, recorded_files
+from diagevo.store.release import CARD, KINDS, Kind, Manifest, lineage, path_in_run, recorded_files
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class BaseModel:
+    repo: str | None  # None for a folder
+    licence: dict[str, str]  # card metadata
+
+
+def is_on_hub(model: Pretrained, patient: bool) -> bool:
+    """`models/mine` looks like an id, and may be a folder of another working directory. So an id needs proof."""
+    try:
+        validate_repo_id(model.name)
+    except ValueError:
+        return False
+    return not Path(model.name).exists() and _hub_file(model, "config.json", patient) is not None
+
+
+def _hub_file(model: Pretrained, name: str, patient: bool) -> Path | None:
+    if isinstance(cached := try_to_load_from_cache(model.name, name, revision=model.revision), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(model.name, name, revision=model.revision))
+    except (RepositoryNotFoundError, RevisionNotFoundError, RemoteEntryNotFoundError):
+        return None
+    except (OSError, httpx.HTTPError):
+        if patient:
+            raise
+        return None
+
+
+def describe_base(model: Pretrained, licence: str | None, patient: bool) -> BaseModel:
+    on_hub = is_on_hub(model, patient)
+    if licence:
+        return BaseModel(model.name if on_hub else None, {"license": licence})
+    card = _hub_file(model, CARD, patient) if on_hub else Path(model.name, CARD)
+    try:
+        metadata = (metadata_load(card) if card else None) or {}
+    except (OSError, ValueError, YAMLError):
+        metadata = {}
+    found = {key: metadata.get(key) for key in ("license", "license_name", "license_link")}
+    if isinstance(found["license"], list) and len(found["license"]) == 1:
+        [found["license"]] = found["license"]
+    if not isinstance(found["license"], str):
+        warn(
+            f"The licence of {model.name} was not found, so the cards say 'unknown'. "
+            "publish.license or --license sets it."
+        )
+        found = {"license": "unknown"}
+    link = found.get("license_link")
+    if isinstance(link, str) and not link.startswith(("https://", "http://")):  # a file of the base model's repository
+        found["license_link"] = f"https://huggingface.co/{model.name}/blob/main/{link}" if on_hub else None
+    return BaseModel(model.name if on_hub else None, {k: v for k, v in found.items() if isinstance(v, str)})
 
 
 @dataclass(frozen=True)
@@ -28,7 +88,7 @@ class Releasable:
         return self.settings.weights_with(self.recipe.lora)
 
     def kinds_on_disk(self, number: int) -> list[Kind]:
-        """Old checkpoints may have been deleted to save disk."""
+        """Return the artifacts that the round still has. Old checkpoints may have been deleted to save disk."""
         return [
             kind
             for kind in self.kinds

@@ -2,11 +2,11 @@
 
 import re
 from difflib import get_close_matches
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
-from diagevo.method.settings import Count, Settings, Text
+from diagevo.method.settings import Count, NonNegative, Settings, Several, Text
 from diagevo.recipe.models import EndpointSettings
 
 MATH = ("math500", "gsm8k", "olympiadbench", "minerva", "amc23")
@@ -25,7 +25,7 @@ _SPELLINGS = {_letters(name): name for name in (*GROUPS["all"], *GROUPS)} | {
 
 
 def benchmark_named(text: str) -> str | None:
-    """The benchmark that "MATH-500" or "mmlu-pro" means."""
+    """Return the benchmark that a spelling such as "MATH-500" or "mmlu-pro" means."""
     name = _SPELLINGS.get(_letters(text))
     return None if name in GROUPS else name
 
@@ -41,31 +41,36 @@ def _expanded(text: str) -> tuple[str, ...]:
 
 class Judge(EndpointSettings):
     model: Text
+    """The judge's name at the endpoint."""
 
 
 class Evaluation(Settings):
-    """A null leaves the choice to each task's protocol."""
-
-    tasks: list[Text] = []
-    data: list[Text] = []
-    question_columns: list[Text] = []
+    tasks: Several = []
+    """Benchmarks, or the groups `math`, `general` and `all` (`--tasks`)."""
+    data: Several = []
+    """Your own questions, or local copies of benchmarks (`--data`)."""
+    question_columns: Several = []
+    """The columns that hold the question. Several are joined (`--question-column`)."""
     answer_column: Text | None = None
+    """The column that holds the gold answer (`--answer-column`)."""
     max_questions: Count | None = None
+    """Score a fixed random slice of this many questions of each task (`--max-samples`)."""
     responses_per_question: Count | None = None
+    """Sample this many responses to each question (`--responses`). Null follows the task's protocol."""
     max_completion_tokens: Count | None = None
-    temperature: Annotated[float, Field(ge=0)] | None = None
+    """The token limit of a response (`--max-tokens`). Null follows the task's protocol."""
+    temperature: NonNegative | None = None
+    """The sampling temperature (`--temperature`). Null is greedy for one response, and 1 for several."""
     prompts: Literal["protocol", "solver"] = "protocol"
+    """`protocol` asks with one fixed sentence, and `solver` asks as the solver is asked in training (`--prompts`)."""
     backend: Literal["transformers", "vllm"] = "transformers"
+    """What samples: `transformers` or `vllm` (`--backend`)."""
     judge: Judge | None = None
+    """A model at an endpoint that takes a second look at rejected answers (`--judge-url` and `--judge-model`)."""
 
     @property
     def is_wanted(self) -> bool:
         return bool(self.tasks or self.data)
-
-    @field_validator("tasks", "data", "question_columns", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: object) -> object:
-        return [] if value is None else [value] if isinstance(value, str) else value
 
     @field_validator("tasks")
     @classmethod

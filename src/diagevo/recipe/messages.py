@@ -5,10 +5,11 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cache
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from diagevo.base.errors import InputError
 from diagevo.base.secrets import HIDDEN, for_logs, is_secret_name
 from diagevo.recipe.schema import Recipe
 
@@ -34,7 +35,7 @@ def _walk(section: type[BaseModel], prefix: str) -> Iterator[tuple[str, Any]]:
 
 @cache
 def valid_keys() -> dict[str, Any]:
-    """Every dotted key, with its type."""
+    """Return every dotted key, with its type."""
     return dict(_walk(Recipe, ""))
 
 
@@ -49,7 +50,7 @@ def _likeness(a: str, b: str) -> float:
 
 
 def nearest_key(key: str) -> str:
-    """Finds a misspelt key, and one in the wrong section."""
+    """Find the key that was meant, whether it was misspelt or put in the wrong section."""
     section, _, name = key.rpartition(".")
 
     def score(valid: str) -> float:
@@ -92,7 +93,7 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
 
 
 def _shown(value: Any, path: Sequence[Any]) -> str:
-    """Hidden before it is shortened, because a part of a key is no longer known for one."""
+    """Show a value. Secrets are hidden before it is shortened, because a part of a key would not be recognised."""
     if any(is_secret_name(str(part).removesuffix("_variable")) for part in path):
         return HIDDEN
     if isinstance(value, Mapping):
@@ -133,3 +134,25 @@ def _has(layer: Any, path: Sequence[Any]) -> bool:
             return False
         layer = layer[part]
     return True
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def validated(kind: type[S], settings: dict[str, Any], flags: Mapping[str, tuple[str, Any]]) -> S:
+    """Validate `settings` with the flags applied. Each flag has a dotted key, and a value or None."""
+    for key, value in flags.values():
+        if value is not None:
+            *sections, name = key.split(".")
+            section = settings
+            for part in sections:
+                section[part] = section.get(part) or {}
+                section = section[part]
+            section[name] = value
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        wrong = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        name = next((flag for flag, (key, _) in flags.items() if key == wrong), wrong)
+        raise InputError(f"{name}: " * bool(name) + f"{complaint(problem, wrong)}.") from None

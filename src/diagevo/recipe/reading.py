@@ -10,17 +10,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from diagevo.base.errors import InputError
-from diagevo.base.files import FORMAT_VERSION, MARKER, RECIPE, bundled_folder, check_version
+from diagevo.base.files import FORMAT_VERSION, MANIFEST, MARKER, RECIPE, bundled_folder, check_version
 from diagevo.base.limits import MAX_RECIPE_ANCESTORS
 from diagevo.base.secrets import without_secret_flags
 from diagevo.recipe.messages import Layers, explain, takes_text
+from diagevo.recipe.releases import Start
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.yaml_text import dump_yaml, parse_yaml, read_yaml
 
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 RELEASED = "released"  # marks a published recipe that names plug-ins
-MANIFEST = "diagevo.json"  # in every folder of a release
 
 _SUFFIXES = (".yaml", ".yml")
 _BUNDLED = bundled_folder("recipes")
@@ -187,3 +187,10 @@ def dump_recipe(recipe: Recipe) -> str:
     settings = recipe.model_dump()
     settings["runtime"]["vllm"]["arguments"] = without_secret_flags(recipe.runtime.vllm.arguments)
     return dump_yaml({"format_version": FORMAT_VERSION, **settings})
+
+
+def recipe_without_training(source: RecipeSource | None, overrides: Iterable[str] = ()) -> Recipe:
+    """Read a recipe for work that loads no model to train. It need not name one, and its memory is always on."""
+    recipe = load_recipe(source or {"subject": "mathematics"}, overrides, kept={"model.name": "none"})
+    memory = recipe.memory.model_copy(update={"enabled": True})
+    return recipe.model_copy(update={"memory": memory, "start": Start()})

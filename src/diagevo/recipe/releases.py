@@ -13,9 +13,13 @@ _LONGEST_NAME = 96 - len("-challenger")  # the Hub's limit, less the longest suf
 
 class Publish(Settings):
     repo: Text | None = None
+    """`ORG/NAME`, which starts the names of the four repositories (`--repo`). With null, nothing is uploaded."""
     private: bool = True
+    """Whether new repositories are private (`--public` makes them public). Existing ones keep their visibility."""
     license: Text | None = None
+    """The licence on the cards (`--license`). Null is the base model's, or `unknown` with a warning."""
     weights: Literal["fp32", "bf16", "adapter"] = "fp32"
+    """What the released models hold: `fp32`, `bf16` or `adapter` (`--weights`)."""
 
     def weights_with(self, lora: object) -> str:
         """A run without LoRA has no adapter, and so releases what it trained: the whole weights."""
@@ -49,9 +53,13 @@ class Start(Settings):
     """Each source is a release on the Hub, exported folders or a run directory."""
 
     run: Text | None = None
+    """Continue this release or run, from its challenger, solver and memory."""
     memory: Text | None = None
+    """Start with the memory of this release, run, diagnosis or file."""
     curriculum: Text | None = None
+    """Only train the solver, for one round, on the curriculum of this release, run or file."""
     round: Count | None = None
+    """The round of the source to take. Null is its latest."""
 
     @property
     def sources(self) -> dict[StartKind, str]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 from operator import attrgetter
 from typing import Annotated, Literal, Self
 
@@ -10,17 +11,39 @@ from pydantic import Field, field_validator, model_validator
 from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
+from diagevo.method.grading.extraction import answer_pattern, marked_answer
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
-from diagevo.recipe.answers import Answers
+from diagevo.method.voting import MATH, Grader
 from diagevo.recipe.evaluation import Evaluation
 from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, Url
 from diagevo.recipe.options import PeftOptions, TrlOptions
-from diagevo.recipe.plugins import BUILT_IN, load, names_a_plugin
+from diagevo.recipe.plugins import BUILT_IN, Plugin, load, names_a_plugin
 from diagevo.recipe.releases import Publish, Start
+
+
+class Answers(Settings):
+    pattern: Text | None = None
+    r"""A regular expression whose one group, at its last match, is the answer. Null takes the last `\boxed{}`."""
+    equality: Annotated[str, names_a_plugin("answers.equality")] = "math"
+    """When two answers are the same: `math`, `text` or a plug-in."""
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_one_group(cls, pattern: str | None) -> str | None:
+        return pattern and answer_pattern(pattern).pattern
+
+    def grader(self) -> Grader:
+        """Return how answers are found and compared. This loads the user's plug-in, if there is one."""
+        extract = partial(marked_answer, patterns=[answer_pattern(self.pattern)]) if self.pattern else MATH.extract
+        if self.equality in BUILT_IN["answers.equality"]:
+            return Grader(extract, load("answers.equality", self.equality))
+        plugin = Plugin("answers.equality", self.equality)
+        return Grader(extract, lambda a, b: a == b or plugin.call(bool, a, b))
+
 
 _STEPS = ("extract", "deduplicate", "place", "merge")
 

@@ -1,4 +1,4 @@
-"""Joins the memory with the rounds: for each cause, what was aimed at it and what came of that."""
+"""Joins the memory with the rounds: for each cause, what targeted it and what came of that."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 from diagevo.method.memory import Cause, RoundRecord
 from diagevo.report.facts import Facts
 
-_QUESTIONS_SHOWN = 12  # for each cause and round; a large run aims hundreds
+_QUESTIONS_SHOWN = 12  # for each cause and round; a large run has hundreds
 
 
 @dataclass
@@ -16,12 +16,12 @@ class Step:
 
     round: int
     record: RoundRecord | None = None
-    aimed: list[dict[str, Any]] = field(default_factory=list)
+    targeted: list[dict[str, Any]] = field(default_factory=list)
     trained_on: int = 0
 
     @property
     def shown(self) -> list[dict[str, Any]]:
-        return sorted(self.aimed, key=lambda row: (row["reason"] != "kept", row["p1"] is None))[:_QUESTIONS_SHOWN]
+        return sorted(self.targeted, key=lambda row: (row["reason"] != "kept", row["p1"] is None))[:_QUESTIONS_SHOWN]
 
 
 @dataclass
@@ -35,8 +35,8 @@ class Story:
         return sum(record.failures for record in self.cause.history)
 
     @property
-    def aimed(self) -> int:
-        return sum(len(step.aimed) for step in self.steps)
+    def targeted(self) -> int:
+        return sum(len(step.targeted) for step in self.steps)
 
     @property
     def trained_on(self) -> int:
@@ -48,7 +48,7 @@ class Story:
 
     @property
     def has_relapsed(self) -> bool:
-        """It met theta_up once, and has failed since."""
+        """Whether the cause met theta_up once, and has had failures since."""
         return self.cause.state == "active" and any(record.promoted for record in self.cause.history)
 
 
@@ -68,7 +68,7 @@ class Skill:
 
 
 def skills_of(facts: Facts) -> list[Skill]:
-    """The skill nodes and their causes, each with the most frequent first."""
+    """Return the skill nodes and their causes, the most frequent first."""
     if facts.memory is None:
         return []
     steps: defaultdict[str, dict[int, Step]] = defaultdict(dict)
@@ -78,7 +78,7 @@ def skills_of(facts: Facts) -> list[Skill]:
         for row in each.candidates:
             for cause_id in row["cause_ids"] if row["question"] else ():
                 step = steps[cause_id].setdefault(each.number, Step(each.number))
-                step.aimed.append(row)
+                step.targeted.append(row)
                 step.trained_on += row["id"] in each.attempts
     skills = {node.id: Skill(node.id, node.label, []) for node in facts.memory.nodes}
     for cause in sorted(facts.memory.causes, key=lambda cause: -cause.frequency):

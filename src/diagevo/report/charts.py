@@ -3,9 +3,9 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
 from typing import Any
 
-from diagevo.method.candidates import DROP_REASONS
 from diagevo.method.records import MODES
 from diagevo.report import measures
 from diagevo.report.facts import Facts, Round
@@ -13,7 +13,6 @@ from diagevo.report.figures import COLOURS, Chart, Series, as_text, categories, 
 from diagevo.store.schedule import STAGES
 
 _FATES = ("kept", "too_easy", "too_hard", "ambiguous", "no_answer", "malformed", "duplicate", "copied_example")
-_FATES_IN_COLOUR_ORDER = (*_FATES, *(reason for reason in DROP_REASONS if reason not in _FATES))
 _POINTS_PER_ROUND = 400
 _PERCENT = {"tickformat": ".0%", "hoverformat": ".1%", "rangemode": "tozero"}
 
@@ -22,9 +21,11 @@ class Charts:
     def __init__(self, runs: Sequence[Facts]) -> None:
         self._runs, self._names = runs, [run.name for run in runs]
         self._rounds = {(run.name, each.number): each for run in runs for each in run.rounds}
+        given = (reason for vote in self._having("vote").values() for reason in vote["dropped"])
+        self._fates = list(dict.fromkeys([*_FATES, *given]))  # in the order of their colours
 
     def sections(self) -> dict[str, list[Chart]]:
-        """Only the charts that have something to show."""
+        """Return, by section, the charts that have something to show."""
         sections = {
             "Scores and labels": self._scores(),
             "Curriculum": self._curriculum(),
@@ -78,9 +79,7 @@ class Charts:
         votes = self._having("vote")
         fates = {key: {"kept": vote["kept"], **vote["dropped"]} for key, vote in votes.items()}
         caption = "Every candidate, by why it was kept or dropped."
-        yield Chart(
-            "funnel", "From candidates to curriculum", caption, stacks(fates, _FATES_IN_COLOUR_ORDER, "candidates")
-        )
+        yield Chart("funnel", "From candidates to curriculum", caption, stacks(fates, self._fates, "candidates"))
         caption = "The shares of the two commonest answers. The filter keeps the shaded area; size is the count."
         yield Chart("plane", "p1 and p2", caption, self._plane())
 
@@ -110,17 +109,24 @@ class Charts:
             first, rule = len(plot.data), each.records["vote"].settings["filter"]
             xs, ys = zip(*kept_area(rule["p_low"], rule["p_high"], rule["tau"]), strict=True)
             area = {"fill": "toself", "fillcolor": "rgba(0,114,178,0.10)", "line": {"color": COLOURS[0], "width": 1}}
-            plot.add_scatter(x=xs, y=ys, name="filter", mode="lines", hoverinfo="skip", **area)
+            if rule.get("rule", "confidence") == "confidence":  # a plug-in need not go by these thresholds
+                plot.add_scatter(x=xs, y=ys, name="filter", mode="lines", hoverinfo="skip", **area)
             voted = (row for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate")
             cells = Counter((row["reason"], row["p1"], row["p2"]) for row in voted)
             largest = max(cells.values(), default=1)
-            for fate, colour in zip(_FATES_IN_COLOUR_ORDER, COLOURS, strict=False):
+            for fate, colour in zip(self._fates, cycle(COLOURS)):
                 if points := [(p1, p2, count) for (reason, p1, p2), count in cells.items() if reason == fate]:
                     p1s, p2s, counts = zip(*points, strict=True)
                     marker = {"color": colour, "size": [6 + 20 * (count / largest) ** 0.5 for count in counts]}
                     hover = "p1 %{x:.2f}, p2 %{y:.2f}: %{customdata} candidates"
                     plot.add_scatter(
-                        x=p1s, y=p2s, customdata=counts, name=fate, mode="markers", marker=marker, hovertemplate=hover
+                        x=p1s,
+                        y=p2s,
+                        customdata=counts,
+                        name=as_text(fate),
+                        mode="markers",
+                        marker=marker,
+                        hovertemplate=hover,
                     )
             views[self._view(key)] = range(first, len(plot.data))
         return with_views(plot, views)
@@ -165,7 +171,11 @@ class Charts:
 
     def _training(self) -> Iterator[Chart]:
         for metric, title, caption in (
-            ("reward", "Reward", "The challenger's runs from 0 to 1, the solver's from -1 to 1."),
+            (
+                "reward",
+                "Reward",
+                "With the built-in rewards, the challenger's runs from 0 to 1, the solver's from -1 to 1.",
+            ),
             ("kl", "KL", "From the model that the round started with, so it restarts each round."),
             ("entropy", "Entropy", "For each token. A steep fall means that the model is losing variety."),
         ):
@@ -190,7 +200,7 @@ class Charts:
 
 
 def kept_area(p_low: float, p_high: float, tau: float) -> list[tuple[float, float]]:
-    """The outline of the (p1, p2) that pass the filter and can occur: p2 <= p1 / tau, and p1 + p2 <= 1."""
+    """Return the outline of the (p1, p2) that pass the filter and can occur: p2 <= p1 / tau, and p1 + p2 <= 1."""
     corner = min(max(tau / (1 + tau), p_low), p_high)
     top = [(p1, min(p1 / tau, 1 - p1)) for p1 in (p_low, corner, p_high)]
     return [(p_low, 0), *top, (p_high, 0), (p_low, 0)]

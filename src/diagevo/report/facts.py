@@ -54,7 +54,7 @@ class Round:
 
     @property
     def questions(self) -> list[str]:
-        """All that are well-formed, kept or not: they show what the challenger writes."""
+        """All well-formed questions, kept or not, because they show what the challenger writes."""
         return [row["question"] for row in self.candidates if row["question"]]
 
 
@@ -82,7 +82,7 @@ class Facts:
             self.note(f"Left out: {error}")
 
     def note(self, text: str) -> None:
-        """Without the run's place on this machine, because a report is passed around."""
+        """Add a note. It leaves out the run's place on this machine, because a report is passed around."""
         self.notes.append(text.replace(f"{self.root}/", ""))
 
 

@@ -48,7 +48,7 @@ class Series:
 
 
 def as_text(text: str, width: int = 60) -> str:
-    """Plotly reads tags and links in any label."""
+    """Escape and wrap a label. Plotly would read tags and links in it."""
     lines = textwrap.wrap(without_tokens(text), width, max_lines=6, placeholder=" …")
     return "<br>".join(html.escape(line, quote=False).replace("%{", "%&#123;") for line in lines)
 
@@ -107,12 +107,12 @@ def _error_bars(values: Sequence[float], intervals: Sequence[tuple[float, float]
 def stacks(
     bars: Mapping[tuple[str, int], Mapping[str, float]], parts: Sequence[str], y_title: str, **y_axis: Any
 ) -> Any:
-    """A stacked bar for each (run, round). A part has the same colour in every chart."""
+    """Draw a stacked bar for each (run, round). A part has the same colour in every chart."""
     plot = figure("round", y_title, **y_axis).update_layout(barmode="stack", bargap=0.35)
     for position, part in enumerate(parts):
         if any(values := [counts.get(part, 0) for counts in bars.values()]):
             colour = COLOURS[position % len(COLOURS)]
-            plot.add_bar(x=categories(list(bars)), y=values, name=part, marker_color=colour, showlegend=True)
+            plot.add_bar(x=categories(list(bars)), y=values, name=as_text(part), marker_color=colour, showlegend=True)
     return plot.update_xaxes(type="multicategory" if len({run for run, _ in bars}) > 1 else "category")
 
 
@@ -122,7 +122,7 @@ def categories(keys: Sequence[tuple[str, int]]) -> list[Any]:
 
 
 def with_views(plot: Any, views: Mapping[str, Sequence[int]]) -> Any:
-    """A menu that shows one set of traces at a time. The last is shown first."""
+    """Add a menu that shows one set of traces at a time. The last is shown first."""
     masks = {label: [index in shown for index in range(len(plot.data))] for label, shown in views.items()}
     for trace, visible in zip(plot.data, [*masks.values()][-1] if masks else [], strict=True):
         trace.visible = visible

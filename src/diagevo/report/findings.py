@@ -32,7 +32,7 @@ def findings(facts: Facts, skills: Sequence[Skill]) -> Findings:
         actions=[*map(_action, facts.rounds), *_waiting(stories)] if facts.rounds else ["No stage is complete yet."],
         verdicts=_verdicts(facts),
         signs=[*_signs(stories), *_best(facts)],
-        stories=sorted(stories, key=lambda story: (-story.failures, -story.aimed))[:_CAUSES_IN_OVERVIEW],
+        stories=sorted(stories, key=lambda story: (-story.failures, -story.targeted))[:_CAUSES_IN_OVERVIEW],
     )
 
 
@@ -50,14 +50,18 @@ def _weakness(facts: Facts, skills: Sequence[Skill], stories: Sequence[Story]) -
 
 
 def _action(each: Round) -> str:
-    aimed = [row for row in each.candidates if row["question"] and row["cause_ids"]]
-    causes = {cause_id for row in aimed for cause_id in row["cause_ids"]}
+    targeted = [row for row in each.candidates if row["question"] and row["cause_ids"]]
+    causes = {cause_id for row in targeted for cause_id in row["cause_ids"]}
     parts = []
     if each.candidates:
-        aim = f"{len(aimed):,} of them aimed at {counted(len(causes), 'cause')}" if aimed else "none of them aimed"
-        parts.append(f"the challenger wrote {counted(len(each.questions), 'question')}, {aim}")
+        targets = (
+            f"{len(targeted):,} of them targeting {counted(len(causes), 'cause')}"
+            if targeted
+            else "none of them targeted"
+        )
+        parts.append(f"the challenger wrote {counted(len(each.questions), 'question')}, {targets}")
     if solver := each.stats("train_solver"):
-        of_them = f" ({sum(row['id'] in each.attempts for row in aimed):,} aimed)" if aimed else ""
+        of_them = f" ({sum(row['id'] in each.attempts for row in targeted):,} targeted)" if targeted else ""
         parts.append(
             f"the solver trained on {counted(len(each.attempts), 'question')}{of_them} "
             f"in {counted(len(solver['updates']), 'update')}"
@@ -68,8 +72,8 @@ def _action(each: Round) -> str:
 
 
 def _waiting(stories: Sequence[Story]) -> list[str]:
-    count = sum(story.cause.state == "active" and not story.aimed for story in stories)
-    return [f"No question has been aimed yet at {counted(count, 'Active cause')}; a next round can."] if count else []
+    count = sum(story.cause.state == "active" and not story.targeted for story in stories)
+    return [f"No question has yet targeted {counted(count, 'Active cause')}; a next round can."] if count else []
 
 
 def _verdicts(facts: Facts) -> list[str]:

@@ -66,7 +66,7 @@ def symptoms(facts: Facts) -> list[Symptom]:
 
 
 def _drift(so_far: Sequence[Round]) -> _Found:
-    """Of the last of them, against the first that has enough questions."""
+    """Compare the latest round's questions with those of the first round that has enough of them."""
     latest, measurable = so_far[-1], [each for each in so_far if len(each.questions) >= _FEWEST_TO_JUDGE]
     if not measurable or measurable[-1] is not latest:
         return

@@ -24,7 +24,7 @@ def sample_size(rounds: Iterable[Round]) -> int:
 
 
 def bigram_diversity(questions: Sequence[str], size: int) -> float | None:
-    """Distinct 2-grams over all 2-grams, in `size` questions drawn at random. The expectation is exact."""
+    """Return the expected share of distinct 2-grams in `size` questions that are drawn at random."""
     bigrams = [list(pairwise(question.casefold().split())) for question in questions]
     if not (total := sum(map(len, bigrams))):
         return None
@@ -37,7 +37,7 @@ def bigram_diversity(questions: Sequence[str], size: int) -> float | None:
 
 
 def difficulty(each: Round) -> float | None:
-    """1 - mean p1 of the distinct questions that were voted on."""
+    """Return 1 - mean p1 of the distinct questions that were voted on."""
     shares = [row["p1"] for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate"]
     return 1 - fmean(shares) if shares else None
 
@@ -55,7 +55,7 @@ def commonest_label(labels: Sequence[str]) -> tuple[str, int]:
 
 
 def principal_components(questions: Sequence[str]) -> list[tuple[float, float]]:
-    """The first two of the questions' TF-IDF vectors, with all numbers as one word. Empty if there are not two."""
+    """Return the first two components of the questions' TF-IDF vectors, or nothing if there are not two."""
     from sklearn.decomposition import PCA
     from sklearn.feature_extraction.text import TfidfVectorizer
 

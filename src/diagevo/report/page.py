@@ -14,10 +14,8 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from diagevo.base.console import duration, warn
-from diagevo.base.errors import InputError
-from diagevo.base.files import write_text
+from diagevo.base.files import output_file, write_text
 from diagevo.base.secrets import without_tokens
-from diagevo.method.candidates import DROP_REASONS
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import Charts
 from diagevo.report.facts import Facts, read_facts
@@ -31,15 +29,13 @@ _ASSETS = Path(__file__).parent / "assets"
 def write_report(sources: Sequence[Path], destination: Path) -> list[Facts]:
     runs = [read_facts(source) for source in sources]
     _name_apart(runs)
-    try:
-        write_text(destination, render(runs))
-    except OSError as error:
-        raise InputError(f"{destination} cannot be written: {error.strerror}.") from None
+    with output_file(destination) as partial:
+        partial.write_text(render(runs), encoding="utf-8")
     return runs
 
 
 def refresh_report(root: Path) -> list[Symptom]:
-    """For a command with another job, which a failed report must not stop. Returns the warnings in the report."""
+    """Write the report and return its warnings. A failure is only reported, as the caller has another job."""
     found: list[Symptom] = []
     try:
         facts = read_facts(root)
@@ -82,7 +78,7 @@ def render(runs: Sequence[Facts]) -> str:
         views=views,
         sections=sections,
         figures={chart.id: chart.figure.to_plotly_json() for charts in sections.values() for chart in charts},
-        reasons=[reason for reason in DROP_REASONS if any(vote["dropped"].get(reason) for vote in votes)],
+        reasons=list(dict.fromkeys(reason for vote in votes for reason, count in vote["dropped"].items() if count)),
         styles=Markup(_katex_styles() + _asset("report.css")),
         scripts=map(Markup, scripts),
         script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from importlib import import_module
 from typing import Any
 
-from diagevo.base.faults import explained
+from diagevo.base.errors import explained
 from diagevo.method.grading.sandbox import abandoned_comparisons
 from diagevo.method.records import Usage
 from diagevo.models import sharded_sampler
@@ -20,7 +20,7 @@ Work = Callable[[Context], dict[str, Any]]
 
 
 def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
-    """Returns the stage's statistics. They cover all ranks. `work` replaces the stage's own."""
+    """Do the stage and return its statistics, which cover all ranks. `work` replaces the stage's own."""
     started, earlier = time.monotonic(), context.unfinished
     try:
         with progress_expected():

@@ -33,7 +33,7 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
 
 
 def recipe_for(root: Path, source: RecipeSource, overrides: Iterable[str]) -> Recipe:
-    """The recipe as the run in `root` goes by it: a default that has changed since that run began does not apply."""
+    """Load the recipe for the run in `root`. A default that has changed since that run began does not apply."""
     overrides = overrides if isinstance(overrides, str) else list(overrides)
     kept = values_to_keep(root / RECIPE)
     recipe, fresh = load_recipe(source, overrides, kept), load_recipe(source, overrides)
@@ -84,7 +84,7 @@ def _lead_or_follow(recipe: Recipe, root: Path, work: Callable[[], None]) -> Non
 
 
 def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:
-    """`runs/NAME` unless one is given. A run's own `recipe.yaml` resumes that run."""
+    """Return the run directory, which is `runs/NAME` by default. A run's own `recipe.yaml` resumes that run."""
     if output_dir is not None:
         return Path(output_dir).expanduser()
     if isinstance(recipe, Mapping):

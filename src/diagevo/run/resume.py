@@ -17,7 +17,7 @@ from diagevo.store.unfinished import Unfinished
 
 
 def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], None] = warn) -> list[Step]:
-    """Every step up to the last one whose results are all there."""
+    """Return every step up to the last one whose results are all there."""
     order = Schedule.of(run).steps(max(run.rounds(), default=0))
     records = [run.record(number, stage) for number, stage in order]
     missing = [_missing_outputs(run, record) if record else [] for record in records]
@@ -54,7 +54,7 @@ def complete_rounds(run: RunDirectory, recipe: Recipe) -> list[int]:
 
 
 def check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
-    """Refuses settings under which the interrupted stage, the one after `complete` steps, would start again."""
+    """Refuse settings under which the interrupted stage, the one after `complete` steps, would start again."""
     for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0))[complete : complete + 1]:
         unfinished = Unfinished(run.unfinished(number, stage))
         if changes := _changes(unfinished.bound_settings(), _unrecorded(run, recipe), recipe, stage):
@@ -65,7 +65,7 @@ def check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
 
 
 def settings_to_bind(run: RunDirectory, recipe: Recipe, number: int, stage: str) -> dict[str, Any]:
-    """Those of unfinished work stay as they were written if they mean the same, because its checkpoint names them."""
+    """Return the stage's settings. Unfinished work keeps its own spelling of them, which its checkpoint names."""
     bound = Unfinished(run.unfinished(number, stage)).bound_settings()
     is_same = bound and not _changes(bound, _unrecorded(run, recipe), recipe, stage)
     return bound if is_same else settings_of(recipe, stage)
@@ -77,7 +77,7 @@ def _changes(used: dict[str, Any], unrecorded: Recipe, recipe: Recipe, stage: st
 
 
 def _unrecorded(run: RunDirectory, recipe: Recipe) -> Recipe:
-    """What the stages of an earlier release did about the keys that their records lack."""
+    """Return a recipe that says what an earlier release did about the keys that its records lack."""
     with suppress(InputError):
         recipe = load_recipe(run.root / RECIPE)
     # These two existed, but the vote did not record them.
@@ -101,7 +101,7 @@ def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
 
 
 def verified_inputs(run: RunDirectory, number: int, stage: str) -> dict[str, StoredFile]:
-    """The files that a stage is about to read, after checking that each is what an earlier stage wrote."""
+    """Return the files that a stage is about to read, after checking that each is what an earlier stage wrote."""
     wanted = [f"{round_name(number)}/{name}" for name in declaration(stage).reads]
     wanted += [f"{round_name(number - 1)}/{name}" for name in declaration(stage).reads_previous]
     steps = Schedule.of(run).steps(number)

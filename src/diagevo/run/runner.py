@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.base.console import duration, say, warn
-from diagevo.base.errors import DiagevoError, InputError, SettingsError
-from diagevo.base.faults import DiskFullError, explained, memory_advice
+from diagevo.base.errors import DiagevoError, DiskFullError, InputError, SettingsError, explained, memory_advice
 from diagevo.base.files import RECIPE, write_json, write_text
 from diagevo.method.records import Usage
 from diagevo.models.processes import distributed

@@ -19,13 +19,13 @@ _TASK = "validation"
 
 
 def best_by_validation(accuracies: Mapping[int, float]) -> tuple[int, int]:
-    """The best round, the earliest of equals, and how many scored rounds came after it."""
+    """Return the best round, the earliest among equals, and how many scored rounds came after it."""
     best = max(sorted(accuracies), key=accuracies.__getitem__)
     return best, sum(number > best for number in accuracies)
 
 
 def best_by_signals(decay: Mapping[int, Sequence[str]]) -> tuple[int, int]:
-    """The last round without a sign of decay that the first lacked, and how many came after it.
+    """Return the last round without a sign of decay that the first lacked, and how many came after it.
 
     What the first round already shows is a matter of the recipe, and no reason to think that later rounds do harm.
     """

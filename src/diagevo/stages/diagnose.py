@@ -19,7 +19,6 @@ from diagevo.method.records import Failure
 from diagevo.recipe.rules import DiagnosisSteps
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import Context, Stage
-from diagevo.store.records import write_memory
 from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
 from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses
 
@@ -63,7 +62,7 @@ def file_failures(
         diagnoses = diagnoser.diagnose(chosen, bar.update)
     memory = draft.commit(p1s, recipe.memory.theta_up if recipe.memory.state_changes else None)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
-    write_memory(context.output / MEMORY, memory)
+    memory.save(context.output / MEMORY)
 
     if endpoint and context.usage.failed_calls:
         context.warnings.append(f"{context.usage.failed_calls} calls to the diagnostician failed: {endpoint.causes()}")

@@ -16,11 +16,11 @@ from diagevo.recipe.changes import differences, without_endpoints
 from diagevo.recipe.reading import read_settings, with_earlier_values
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import Stage, settings_of
-from diagevo.store.records import read_memory, write_memory
+from diagevo.store.records import read_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
-from diagevo.store.release_sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SOLVER
 from diagevo.store.schedule import STAGES
+from diagevo.store.sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
 from diagevo.store.tables import read_table
 
 STAGE = Stage(settings=("start", "model", "lora"))  # what it writes depends on what the run starts from
@@ -38,7 +38,7 @@ class Fetch:
 
 
 def plan(recipe: Recipe, number: int | None) -> Fetch:
-    """Finds the source's round, and makes the checks that need no large download."""
+    """Find the source's round, and make the checks that need no large download."""
     [(start, source)] = recipe.start.sources.items()
     if start == "run":
         return _continued(recipe, source, number)
@@ -51,7 +51,7 @@ def plan(recipe: Recipe, number: int | None) -> Fetch:
         stats.update(repo=found.repo, round=found.round)
     if start == "memory":
         memory = _ending_at_round_zero(read_memory(path))
-        return Fetch(0, lambda folder: write_memory(folder / MEMORY, memory), stats)
+        return Fetch(0, lambda folder: memory.save(folder / MEMORY), stats)
     _check_curriculum(path, source)
 
     def write(folder: Path) -> None:
@@ -61,7 +61,7 @@ def plan(recipe: Recipe, number: int | None) -> Fetch:
 
 
 def _ending_at_round_zero(memory: Memory) -> Memory:
-    """So that its rounds are not taken for this run's."""
+    """Renumber the memory's rounds, so that they are not taken for this run's."""
     content = memory.model_dump()
     for cause in content["causes"]:
         for entry in (*cause["evidence"], *cause["history"]):

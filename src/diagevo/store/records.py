@@ -12,10 +12,6 @@ from diagevo.store.run_directory import RunDirectory
 BEST, DIAGNOSIS = "best.json", "diagnosis.json"
 
 
-def write_memory(path: Path, memory: Memory) -> None:
-    write_json(path, memory.model_dump(mode="json"))
-
-
 def read_memory(path: Path) -> Memory:
     return require_record(path, Memory, "is not a valid memory.")
 

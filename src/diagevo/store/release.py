@@ -14,7 +14,7 @@ from diagevo.store.run_directory import CHALLENGER, CURRICULUM, FETCH, MEMORY, S
 Kind = Literal["challenger", "curriculum", "solver", "memory"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 IN_ROUND: dict[Kind, str] = dict(zip(KINDS, (CHALLENGER, CURRICULUM, SOLVER, MEMORY), strict=True))
-MANIFEST, CARD, CAUSES, ADAPTER = "diagevo.json", "README.md", "causes.parquet", "adapter/"
+CARD, CAUSES, ADAPTER = "README.md", "causes.parquet", "adapter/"
 LOCAL_NAME = "local-folder"  # stands for a path in a published recipe
 
 # A manifest may come from anyone, and its names become paths on this machine.

@@ -99,7 +99,7 @@ class RunDirectory:
 
     @staticmethod
     def scores_name(number: int) -> str:
-        """The folder, among the evaluations, of a round's solver. Round 0 is the untrained model."""
+        """Return the name of the folder with a round's scores. Round 0 is the untrained model."""
         return round_name(number) if number else "untrained"
 
     def rounds(self) -> list[int]:
@@ -113,7 +113,7 @@ class RunDirectory:
         return found
 
     def fetch_record(self) -> "tuple[int, StageRecord] | None":
-        """The round that received what the run started from, and the record of that."""
+        """Return the round that received what the run started from, and the record of that."""
         return next(((each, record) for each in self.rounds() if (record := self.record(each, FETCH))), None)
 
     @contextmanager
@@ -134,7 +134,7 @@ class RunDirectory:
             yield
 
     def _sweep(self) -> None:
-        """What a kill left behind, and no later attempt will use."""
+        """Delete what a kill left behind and no later attempt will use."""
         for pattern in ("", "round-*/", "round-*/stages/", "round-*/*.unfinished/"):
             for file in self.root.glob(f"{pattern}.*.partial"):
                 file.unlink(missing_ok=True)
@@ -151,7 +151,7 @@ class RunDirectory:
         return sum(file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file())
 
     def is_in_use(self) -> bool | None:
-        """Whether a run has claimed it. None where that cannot be told, as in a directory that we may only read."""
+        """Return whether a run has claimed the directory, or None if that cannot be told, as when it is read-only."""
         from filelock import FileLock, Timeout
 
         if not (self.root / _LOCK).exists():
@@ -179,7 +179,7 @@ class RunDirectory:
         return self.path(number, f"{stage}.partial")
 
     def begin(self, number: int, stage: str) -> Path:
-        """An empty folder for the stage to write in."""
+        """Return an empty folder for the stage to write in."""
         self._record_path(number, stage).unlink(missing_ok=True)
         partial = self._partial(number, stage)
         if partial.exists():

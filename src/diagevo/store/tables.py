@@ -130,7 +130,7 @@ def write_diagnoses(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
 
 
 def write_causes(path: Path, memory: Memory) -> None:
-    """The memory as a flat table, with the latest measured accuracy and the latest example of each cause."""
+    """Write the memory as a flat table, with the latest measured accuracy and the latest example of each cause."""
     skills = {node.id: node.label for node in memory.nodes}
     rows = (
         {

@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from diagevo.base.console import table, warn
-from diagevo.base.errors import DiagevoError, InputError
-from diagevo.base.faults import explained
+from diagevo.base.errors import DiagevoError, InputError, explained
 from diagevo.base.files import RECIPE, sha256
 from diagevo.evaluation.display import percent
 from diagevo.evaluation.statistics import Estimate, share
@@ -97,10 +96,7 @@ class _Auditor:
 
         recipe = self._recipe
         prompts = [
-            replace(
-                recipe.solver.prompts.build(recipe.subject, row["question"]), seed=seed_from(recipe.seed, row["id"])
-            )
-            for row in rows
+            replace(recipe.solver_prompt(row["question"]), seed=seed_from(recipe.seed, row["id"])) for row in rows
         ]
         self._sampler = self._sampler or self._load()
         chunk = _QUESTIONS_PER_CHUNK * self._oracle.responses

@@ -43,7 +43,7 @@ def score_model(recipe: Recipe, folder: Path | None) -> None:
 
 
 def score_run(recipe: Recipe, run: RunDirectory, number: int | None, folder: Path | None) -> None:
-    """One round, where 0 is the untrained model; or else that and every solver that the run still has."""
+    """Score one round, where 0 is the untrained model, or else that and every solver that the run still has."""
     available = [0, *(found for found in run.rounds() if run.path(found, SOLVER).is_dir())]
     if number is not None and number not in available:
         raise InputError(f"{run.root} has no solver of round {number}. It has {available}, where 0 is untrained.")
@@ -62,7 +62,7 @@ def _finish(scores: list[Scores], tasks: list[Task], folder: Path) -> None:
 
 
 def scores_folder(source: str) -> Path:
-    """Where the scores of a folder of scores, a run, a round, a solver or a model are."""
+    """Find the scores of a folder of scores, a run, a round, a solver or a model."""
     path = Path(source).expanduser()
     path = path.parent if path.name == SCORES else path
     candidates = [path, default_folder(source)]
@@ -79,7 +79,7 @@ def scores_folder(source: str) -> Path:
 def contaminated(
     run: RunDirectory, number: int | None, settings: Evaluation, threshold: float
 ) -> Iterator[dict[str, Any]]:
-    """A row for each curriculum question and task that overlap."""
+    """Yield a row for each curriculum question and task that overlap."""
     from diagevo.evaluation.contamination import overlaps
 
     rows = [

@@ -5,18 +5,23 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import pyarrow as pa
 
 from diagevo.base.console import say, table, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import replacing
+from diagevo.base.files import output_file
 from diagevo.evaluation.marking import solver_question
 from diagevo.method.filtering import Filter, VoteReason
 from diagevo.method.prompts import SolverPrompts
+from diagevo.recipe.messages import validated
 from diagevo.store.tables import MESSAGES, VOTES, write_table
-from diagevo.tools.samples import Sample
+from diagevo.tools.sample_columns import Reading
+from diagevo.tools.samples import Sample, Samples, read_samples
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 _COLUMNS = {
     **dict.fromkeys(("id", "question", "pseudo_label"), pa.string()),
@@ -30,20 +35,42 @@ _COLUMNS = {
 _GOLD_COLUMNS = {"answer": pa.string(), "label_correct": pa.bool_()}
 
 
-def filter_samples(samples: Sequence[Sample], rule: Filter, output: Path, keep_all: bool) -> None:
+class FilterOptions(Filter, Reading):
+    all: bool = False
+
+
+def filter_samples(samples: Samples, **settings: Any) -> "Dataset":
+    """Vote on each question's responses, and return the questions that pass the double-confidence filter.
+
+    `samples` is a path, a `Dataset` or a list of rows. `settings` are the flags of `diagevo filter`, with underscores.
+
+        curriculum = diagevo.filter_samples(rows, p_low=0.3, answer_marker="Final answer:")
+    """
+    if unknown := set(settings) - set(FilterOptions.model_fields):
+        raise InputError(f"{min(unknown)} is not a setting. The settings: {', '.join(FilterOptions.model_fields)}.")
+    options = validated(FilterOptions, settings, {})
+    columns, rows = _voted(read_samples(samples, options), options)
+    from datasets import Dataset
+
+    return Dataset(pa.Table.from_pylist([row for row in rows if options.all or row["kept"]], pa.schema(columns)))
+
+
+def _voted(samples: Sequence[Sample], rule: Filter) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """Return the output's columns, and a row for each question."""
     sizes = Counter(len(sample.responses) for sample in samples)
     if max(sizes) < 2:
         raise InputError("Every question has one response, and a vote needs several. Sample more for each question.")
     if hopeless := sum(count for size, count in sizes.items() if not rule.is_reachable(size)):
         warn(f"{hopeless:,} questions have too few responses for any vote to pass this filter.")
     rows = [_row(sample, rule) for sample in samples]
-    columns = _COLUMNS | (_GOLD_COLUMNS if any(row["answer"] for row in rows) else {})
-    written = [{name: row[name] for name in columns} for row in rows if keep_all or row["kept"]]
-    try:
-        with replacing(output) as partial:
-            _write(partial, output.suffix.lower(), columns, written)
-    except OSError as error:
-        raise InputError(f"{output} cannot be written: {error.strerror or error}.") from None
+    return _COLUMNS | (_GOLD_COLUMNS if any(row["answer"] for row in rows) else {}), rows
+
+
+def filter_file(source: Path, rule: FilterOptions, output: Path) -> None:
+    columns, rows = _voted(read_samples(source, rule), rule)
+    written = [{name: row[name] for name in columns} for row in rows if rule.all or row["kept"]]
+    with output_file(output) as partial:
+        _write(partial, output.suffix.lower(), columns, written)
     say(f"\nFilter: {rule.p_low} <= p1 <= {rule.p_high} and p1 >= {rule.tau} * p2\n{_summary(rows)}\n")
     say(f"Wrote {len(written):,} of {len(rows):,} questions to {output}.")
     if not any(row["kept"] for row in rows):

@@ -7,6 +7,7 @@ from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.evaluation.questions import ANSWER_COLUMNS, QUESTION_COLUMNS, Columns, require_column
+from diagevo.method.settings import Settings, Several, Text
 from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key
 
 _ONE = ("response", "completion", "output", "generation", "sample", "model_response", "model_output", "prediction")
@@ -14,21 +15,22 @@ _SEVERAL = tuple(f"{name}s" for name in _ONE)
 _GOLD = tuple(name for name in ANSWER_COLUMNS if name != "label")  # beside a response, that is usually its mark
 
 
-@dataclass(frozen=True)
-class NamedColumns:
-    """What the user named. The rest is found by its usual names."""
+class Reading(Settings):
+    """How samples are read. These are flags of `filter` and `diagnose`; a column that is not named is guessed."""
 
-    question: Sequence[str] = ()
-    response: Sequence[str] = ()
-    answer: str | None = None
-    id: str | None = None
+    question_column: Several = []
+    response_column: Several = []
+    answer_column: Text | None = None
+    id_column: Text | None = None
     ignore_gold: bool = False
+    answer_marker: Several = []
+    answer_pattern: str | None = None
 
     def is_header(self, keys: Sequence[str]) -> bool:
-        return bool(Columns(self.question).question_in(keys) and self._responses_in(keys))
+        return bool(Columns(self.question_column).question_in(keys) and self._responses_in(keys))
 
     def _responses_in(self, keys: Sequence[str]) -> list[str]:
-        if named := [column_key(name) for name in self.response]:
+        if named := [column_key(name) for name in self.response_column]:
             return named * (set(named) <= set(keys))
         for name in (*_SEVERAL, *_ONE):
             if found := [name] * (name in keys) or [key for key in keys if re.fullmatch(rf"{name}_?\d+", key)]:
@@ -37,19 +39,25 @@ class NamedColumns:
 
     def layout_of(self, rows: Sequence[Row], source: str) -> "Layout":
         keys = list(dict.fromkeys(key for row in rows for key in row.cells))
-        question, responses = Columns(self.question).question_in(keys), self._responses_in(keys)
-        require_column(question, source, keys, "question", self.question, QUESTION_COLUMNS)
-        require_column(responses, source, keys, "response", self.response, ("responses", "response", "completion"))
-        for role, name in (("answer", self.answer), ("id", self.id)):
+        question, responses = Columns(self.question_column).question_in(keys), self._responses_in(keys)
+        require_column(question, source, keys, "question", self.question_column, QUESTION_COLUMNS)
+        require_column(
+            responses, source, keys, "response", self.response_column, ("responses", "response", "completion")
+        )
+        for role, name in (("answer", self.answer_column), ("id", self.id_column)):
             require_column(not name or column_key(name) in keys, source, keys, role, [name or ""])
-        golds = [column_key(self.answer)] if self.answer else [name for name in _GOLD if name not in responses]
+        golds = (
+            [column_key(self.answer_column)]
+            if self.answer_column
+            else [name for name in _GOLD if name not in responses]
+        )
         gold = None if self.ignore_gold else next((name for name in golds if name in keys), None)
         lists = {column for column in responses if _holds_lists(rows, column)}
-        return Layout(question, responses, lists, gold, self.id and column_key(self.id))
+        return Layout(question, responses, lists, gold, self.id_column and column_key(self.id_column))
 
 
 def _holds_lists(rows: Sequence[Row], column: str) -> bool:
-    """Decided for the whole file, because one response may well read "[1, 2]"."""
+    """Decide for the whole file whether a column holds lists, because one response may well read "[1, 2]"."""
     cells = [_as_messages(row.cells[column]) for row in rows if column in row.cells]
     if any(type(cell) is list for cell in cells):
         return not all(_is_conversation(cell) for cell in cells)
@@ -58,7 +66,7 @@ def _holds_lists(rows: Sequence[Row], column: str) -> bool:
 
 
 def _as_messages(cell: Any) -> Any:
-    """In a CSV file they are text."""
+    """Parse chat messages that a CSV cell holds as text. Any other cell stays as it is."""
     is_messages = isinstance(cell, str) and re.match(r"""\s*\[\s*\{\s*['"](role|content)['"]""", cell)
     return (is_messages and as_list(cell)) or cell
 
@@ -101,7 +109,7 @@ class Layout:
 
 
 def _text(value: Any, row: Row, column: str, role: str = "assistant") -> str:
-    """Text, a number, or what TRL and servers store: a message, or the last by `role` in a list of them."""
+    """Return the text of a string, a number or a message. Of a list of messages, the last by `role` counts."""
     value = _as_messages(value)
     if type(value) is list and value and all(isinstance(item, dict) for item in value):
         value = next((item for item in reversed(value) if item.get("role", role) == role), value)

@@ -1,10 +1,12 @@
 """Reads samples into one record for each question, whatever the shape of their file."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
@@ -14,8 +16,10 @@ from diagevo.evaluation.questions import Columns, Question, read_question, with_
 from diagevo.evaluation.scores import SCORES, read_scores
 from diagevo.method.grading.extraction import answer_pattern, marked_answer
 from diagevo.method.voting import MATH, Grader, Tally, count_votes
-from diagevo.store.user_files.rows import Row, clean_text, read_rows
-from diagevo.tools.sample_columns import Layout, NamedColumns
+from diagevo.store.user_files.rows import Row, as_list, clean_text, read_rows
+from diagevo.tools.sample_columns import Layout, Reading
+
+Samples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 
 @dataclass
@@ -27,6 +31,7 @@ class Sample:
     answers: list[str | None] = field(default_factory=list)
     marks: list[bool] | None = None  # as `diagevo eval` gave them, with its judge's
     grader: Grader = MATH
+    cause_ids: tuple[str, ...] = ()  # the causes that the question targets
 
     @cached_property
     def tally(self) -> Tally:
@@ -36,21 +41,15 @@ class Sample:
         return answer is not None and equality(self.question.kind, self.grader)(answer, other)
 
 
-def read_samples(
-    source: Path, named: NamedColumns, patterns: Sequence[re.Pattern[str]] = (), grader: Grader = MATH
-) -> list[Sample]:
-    """`source` is a user's file, or the details or the folder of scores that `diagevo eval` wrote."""
-    if source.is_dir() or source.name == SCORES:
-        folder = source if source.is_dir() else source.parent
-        if (scores := read_scores(folder)) is None:
-            raise InputError(f"{source} has no {SCORES}. Give a file, or a folder such as RUN/eval/round-001.")
-        files = {name: folder / task.details for name, task in scores.tasks.items()}
-        samples = [sample for name, path in files.items() for sample in _evaluated(path, f"{name}-", named)]
-        layout = f"evaluation of {', '.join(files)}"
-    elif is_details(source):
-        samples, layout = _evaluated(source, "", named), "details of an evaluation"
+def read_samples(source: Samples, reading: Reading, grader: Grader = MATH) -> list[Sample]:
+    """Read rows, a user's file, or the details or the folder of scores that `diagevo eval` wrote."""
+    patterns = answer_patterns(reading.answer_marker, reading.answer_pattern)
+    if isinstance(source, str | os.PathLike):
+        name = str(path := Path(source).expanduser())
+        samples, layout = _in_file(path, reading)
     else:
-        samples, layout = _users(source, named)
+        name = "`samples`"
+        samples, layout = _grouped(_given_rows(source), name, reading)
     for sample in samples:
         sample.grader = grader
         if patterns or sample.marks is None:
@@ -59,11 +58,31 @@ def read_samples(
                 marked_answer(text, patterns) if patterns else answer_in(sample.question, text, grader)
                 for text in sample.responses
             ]
-    _check_answers(source, samples, layout, bool(patterns))
+    _check_answers(name, samples, layout, bool(patterns))
     return samples
 
 
-def _check_answers(source: Path, samples: Sequence[Sample], layout: str, has_markers: bool) -> None:
+def _given_rows(source: Iterable[Mapping[str, Any]]) -> list[Row]:
+    rows = list(source) if isinstance(source, Iterable) else []
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        raise InputError("`samples` must be a path, a Dataset (one split) or a list of dicts, with at least one row.")
+    return [Row.of(f"`samples`, row {number}", row) for number, row in enumerate(rows, 1)]
+
+
+def _in_file(source: Path, reading: Reading) -> tuple[list[Sample], str]:
+    if source.is_dir() or source.name == SCORES:
+        folder = source if source.is_dir() else source.parent
+        if (scores := read_scores(folder)) is None:
+            raise InputError(f"{source} has no {SCORES}. Give a file, or a folder such as RUN/eval/round-001.")
+        files = {name: folder / task.details for name, task in scores.tasks.items()}
+        samples = [sample for name, path in files.items() for sample in _evaluated(path, f"{name}-", reading)]
+        return samples, f"evaluation of {', '.join(files)}"
+    if is_details(source):
+        return _evaluated(source, "", reading), "details of an evaluation"
+    return _grouped(read_rows(source, reading.is_header), str(source), reading)
+
+
+def _check_answers(source: str, samples: Sequence[Sample], layout: str, has_markers: bool) -> None:
     answers = [answer for sample in samples for answer in sample.answers]
     say(f"{source}: {len(samples):,} questions, {len(answers):,} responses ({layout})")
     advice = (
@@ -79,19 +98,18 @@ def _check_answers(source: Path, samples: Sequence[Sample], layout: str, has_mar
         warn(f"{text} {advice}") if lacking > len(answers) / 5 else say(text)
 
 
-def _evaluated(path: Path, prefix: str, named: NamedColumns) -> list[Sample]:
+def _evaluated(path: Path, prefix: str, reading: Reading) -> list[Sample]:
     samples = []
     for detail in read_details(path):
-        question = Question(detail.question, "" if named.ignore_gold else detail.answer, detail.kind)  # type: ignore[arg-type]
+        question = Question(detail.question, "" if reading.ignore_gold else detail.answer, detail.kind)  # type: ignore[arg-type]
         judged = detail.judged_correct or detail.correct
         marks = [by_rule or bool(by_judge) for by_rule, by_judge in zip(detail.correct, judged, strict=True)]
         samples.append(Sample(f"{prefix}{detail.id}", question, None, detail.responses, detail.extracted, marks))
     return samples
 
 
-def _users(path: Path, named: NamedColumns) -> tuple[list[Sample], str]:
-    rows = read_rows(path, named.is_header)
-    layout = named.layout_of(rows, str(path))
+def _grouped(rows: Sequence[Row], source: str, reading: Reading) -> tuple[list[Sample], str]:
+    layout = reading.layout_of(rows, source)
     samples: dict[str, Sample] = {}
     first_rows: dict[str, Row] = {}
     for row in rows:
@@ -105,6 +123,9 @@ def _users(path: Path, named: NamedColumns) -> tuple[list[Sample], str]:
             sample.question, first_rows[key] = question, row
         sample.solution = sample.solution or _solution(row, layout)
         sample.responses += layout.responses_of(row)
+        sample.cause_ids = tuple(
+            dict.fromkeys([*sample.cause_ids, *map(str, as_list(row.cells.get("cause_ids")) or ())])
+        )
     return list(samples.values()), layout.describe()
 
 
@@ -128,7 +149,7 @@ def _check_agreement(sample: Sample, question: Question, first: Row, row: Row, l
 
 
 def _solution(row: Row, layout: Layout) -> str | None:
-    """A worked solution, as GSM8K keeps in its answers and MATH beside them."""
+    """Return the row's worked solution. GSM8K keeps it in its answers, and MATH beside them."""
     if layout.gold is None or layout.gold not in row.cells:
         return None
     cells = (row.cells.get(column) for column in (layout.gold, "solution") if column not in layout.responses)

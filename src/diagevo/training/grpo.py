@@ -59,7 +59,7 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
 
 
 def save_unchanged(recipe: Recipe, start: Path | None, destination: Path, seed: int) -> None:
-    """For a role that is not trained, so that its round has the same files as any other. All ranks call this."""
+    """Save a role that is not trained, so that its round has the same files as any other. All ranks call this."""
     if distributed.rank() == 0 and start:
         shutil.copytree(start, destination)
     elif distributed.rank() == 0:
@@ -131,7 +131,7 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
 
 
 def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
-    """The model to train, or its name with the arguments that TRL loads it and its reference with."""
+    """Return the model to train, or its name and the arguments with which TRL loads it and its reference."""
     # fp32 weights even when computing in bf16, whose rounding would erase a step of 1e-6.
     if fsdp.loads_once(recipe):
         return fsdp.load_on_first_rank(recipe, job.start, torch.float32), None

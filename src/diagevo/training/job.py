@@ -41,7 +41,7 @@ def is_sharded(trainer: Any) -> bool:
 
 
 def save_policy(trainer: Any, destination: Path, dtype: torch.dtype | None = None) -> None:
-    """All ranks call this, and return when the first has written the files."""
+    """Save the trained weights. All ranks call this, and return when the first has written the files."""
     model = trainer.accelerator.unwrap_model(trainer.model)
     weights = trainer.accelerator.get_state_dict(trainer.model_wrapped) if is_sharded(trainer) else model.state_dict()
     if distributed.rank() == 0:

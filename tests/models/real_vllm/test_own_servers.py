@@ -75,7 +75,7 @@ def test_an_adapter_survives_sleep_and_two_engines_score_it_as_transformers_does
     score_checkpoint(find_checkpoint(str(tmp_path / "adapter")), "", [task], recipe, tmp_path / "scores", engines=2)
     assert read_scores(tmp_path / "scores")["tasks"]["sums"]["protocol"]["backend"] == "vllm"
     assert sorted(path.name for path in (tmp_path / "scores").glob("*.log")) == ["vllm-0.log", "vllm-1.log"]
-    prompts = [recipe.solver.prompts.build(recipe.subject, question.text) for question in task.questions]
+    prompts = [recipe.solver_prompt(question.text) for question in task.questions]
     samplers = [
         load_sampler(recipe.model, each, recipe.runtime, seed=0, usage=Usage(), label="")
         for each in (tmp_path / "adapter", None)

@@ -130,7 +130,7 @@ def _sample_in_turn(recipe: Recipe, use: VllmUse, changed: Sequence[Path], conte
     client.start(None)
     client.connect()
     require_context(client, context_tokens)
-    text = prompt_format.encode(recipe.solver.prompts.build(recipe.subject, "What is 12 + 7? " * _PROMPT_TOKENS))
+    text = prompt_format.encode(recipe.solver_prompt("What is 12 + 7? " * _PROMPT_TOKENS))
     prompt = text[: min(_PROMPT_TOKENS, client.context // 2)]
 
     def sample(checkpoint: Path | None, sampling: Sampling = _SAMPLING) -> list[Row]:

@@ -28,7 +28,7 @@ from diagevo.run.plan.work import (
     solver_lengths,
     temporary_bytes,
 )
-from diagevo.store.release_sources import local_folder
+from diagevo.store.sources import local_folder
 
 _FREE_HUB_BYTES = 100e9  # of private storage
 

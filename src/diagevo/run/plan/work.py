@@ -45,7 +45,7 @@ def challenger_lengths(recipe: Recipe) -> Lengths:
 
 
 def solver_lengths(recipe: Recipe) -> Lengths:
-    shared = _tokens(recipe.solver.prompts.build(recipe.subject, ""))
+    shared = _tokens(recipe.solver_prompt(""))
     return Lengths(shared, recipe.challenger.max_completion_tokens, recipe.solver.max_completion_tokens)
 
 

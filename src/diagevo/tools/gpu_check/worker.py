@@ -10,7 +10,7 @@ import psutil
 import torch
 from pydantic import BaseModel
 
-from diagevo.base.faults import explained
+from diagevo.base.errors import explained
 from diagevo.models.sizes import KNOWN_SHAPES, Shape
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe

@@ -1,17 +1,19 @@
-"""Finds one artifact of one round: in a run directory, in exported folders, or on the Hub."""
+"""Finds and opens one artifact of one round: in a run directory, in exported folders, or on the Hub."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from diagevo.base.errors import InputError
-from diagevo.base.files import sha256
+from diagevo.base.files import MANIFEST, sha256
+from diagevo.method.memory import Memory
+from diagevo.store.records import read_memory
 from diagevo.store.release import (
     IN_ROUND,
     KINDS,
-    MANIFEST,
     Kind,
     lineage,
     path_in_run,
@@ -47,7 +49,7 @@ class Artifact:
 
 
 def local_folder(source: Source) -> Path | None:
-    """None for what can only be on the Hub. A folder comes before a repository of the same name."""
+    """Return the source as a folder, or None if it can only be on the Hub. A folder comes before a repository."""
     from huggingface_hub.utils import validate_repo_id
 
     folder = Path(source).expanduser()
@@ -65,7 +67,7 @@ def is_exported(folder: Path) -> bool:
 
 
 def lone_file(source: Source, kind: Kind, number: int | None) -> Path | None:
-    """The file that `source` is or holds, if it stands alone and has no rounds: what `diagnose` and `filter` write."""
+    """Return the file that `source` is or holds, if it belongs to no round, as those of `diagnose` and `filter`."""
     path = Path(source).expanduser()
     path = path if path.is_file() or is_exported(path) else path / IN_ROUND[kind]
     if path.is_file() and number is not None:
@@ -74,7 +76,7 @@ def lone_file(source: Source, kind: Kind, number: int | None) -> Path | None:
 
 
 def find_artifact(source: Source, kind: Kind, number: int | None) -> Artifact:
-    """`number` None is the latest round."""
+    """Find the artifact of a round, or of the latest round if `number` is None."""
     folder = local_folder(source)
     if folder is None:
         return _on_hub(str(source), kind, number)
@@ -162,3 +164,41 @@ def _explained(source: str, repo: str) -> Iterator[None]:
         raise InputError(f"{repo} holds no round that diagevo published, or lacks one of its files.") from None
     except (OSError, httpx.HTTPError) as error:
         raise InputError(f"{source} is not a directory, and {repo} cannot be read from the Hub: {error}") from None
+
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+
+def load_curriculum(repo_id_or_run_dir: str | os.PathLike[str], round: int | None = None) -> "Dataset":
+    """Return the kept questions of a round. The default is the latest round that has them.
+
+    The source is a run directory, a release on the Hub (`ORG/NAME`), or folders from `diagevo publish --to-dir`.
+    """
+    path = _find(repo_id_or_run_dir, round, "curriculum")
+    from datasets import Dataset
+
+    from diagevo.store.tables import read_table
+
+    return Dataset(read_table(path, is_foreign=True))
+
+
+def load_memory(repo_id_or_run_dir: str | os.PathLike[str], round: int | None = None) -> Memory:
+    """Return the memory after a round. The default is the latest round.
+
+    Takes the sources of `load_curriculum`, and a folder that `diagevo diagnose` wrote.
+    """
+    return read_memory(_find(repo_id_or_run_dir, round, "memory"))
+
+
+def _find(source: Source, number: int | None, kind: Kind) -> Path:
+    if path := lone_file(source, kind, number):
+        return path
+    name, folder = IN_ROUND[kind], local_folder(source)
+    if folder and not is_exported(folder):  # a run's own file opens without its stage record
+        return RunDirectory(folder).path(chosen_round(source, name, number, rounds_with(source, kind)), name)
+    return find_artifact(source, kind, number).verified(name)
+
+
+def as_memory(memory: Memory | Source | None) -> Memory:
+    return memory if isinstance(memory, Memory) else Memory() if memory is None else load_memory(memory)
