@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 from helpers import INSTRUCT_MODEL, STORED, launch
@@ -55,3 +56,11 @@ def stored_run(tmp_path, monkeypatch):
     folder = shutil.copytree(STORED, tmp_path / "work")
     monkeypatch.chdir(folder)
     return folder / "v1"
+
+
+@pytest.fixture(autouse=True)
+def gradients_stay_on():
+    """lighteval turns them off for the whole process."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_grad_enabled(True)

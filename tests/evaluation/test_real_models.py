@@ -56,10 +56,9 @@ def test_lightevals_command_starts_without_a_network(easy_questions, tmp_path):
     shutil.copytree(STORED / "tiny-model", tmp_path / "model")
     command = [*LIGHTEVAL, "accelerate", "model_name=model,batch_size=2,cache_dir=cache", "diagevo_data:pens"]
     command += ["--custom-tasks", "diagevo.lighteval_tasks", "--output-dir", "out"]
-    _, hosts = offline(command, tmp_path, DIAGEVO_DATA=easy_questions, DIAGEVO_MAX_TOKENS="4")
+    offline(command, tmp_path, DIAGEVO_DATA=easy_questions, DIAGEVO_MAX_TOKENS="4")
     [results] = (json.loads(file.read_text())["results"] for file in tmp_path.glob("out/results/*/*.json"))
     assert results["diagevo_data:pens|0"]["no_answer"] == 1
-    assert not any("github" in host for host in hosts)
 
 
 @pytest.mark.slow

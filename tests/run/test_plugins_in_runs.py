@@ -128,6 +128,7 @@ def test_a_failed_plug_in_loses_nothing_may_be_mended_and_must_not_change_otherw
     Path("mine.py").write_text(WRAPPERS)
     settings = ["rounds=1", "challenger.max_updates=1", "diagnosis.max_failures=2", "voting.stop_early=false"]
     settings += ["solver.trl.lr_scheduler_type=linear"]  # its rate must go on where it stood
+    settings += ["filter.tau=1"]  # a user's label has no ratio test
     keys = {"filter.rule": "confidence_filter", "labels.rule": "majority_label", "solver.reward": "reward"}
     keys |= {"challenger.reward": "diagevo_reward", "targeting.rule": "frequency_targeting"}
     own = [*settings, *(f"{key}=mine.py:{name}" for key, name in keys.items())]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
-from sklearn.cluster import AgglomerativeClustering
 
 _MAX_ORDER = 4
 _SMOOTHING = 0.1  # NLTK's method 1 counts this in place of zero matches
@@ -18,6 +17,8 @@ def repetition_shares(questions: Sequence[str]) -> list[float]:
         raise TypeError("repetition_shares takes a list of questions, not one string")
     if len(questions) < 2:
         return [1.0] * len(questions)
+    from sklearn.cluster import AgglomerativeClustering  # slow to import, and a dry run imports this module
+
     clustering = AgglomerativeClustering(
         n_clusters=None, metric="precomputed", linkage="average", distance_threshold=_DISTANCE_THRESHOLD
     )

@@ -57,7 +57,7 @@ def confidence_filter(question: str, tally: Tally) -> str | None:
     """Return why the double-confidence filter drops a question, or None. This is the default of `filter.rule`."""
     recipe = _recipes[-1]
     # A user's label need not be the most frequent answer, so it need not lead the next one.
-    return recipe.filter.rejection(tally, tests_ratio="labels.rule" not in recipe.plugins)
+    return recipe.filter.rejection(tally, tests_ratio=not recipe.has_plugin("labels.rule"))
 
 
 def frequency_targeting(memory: Memory, rng: random.Random) -> list[str]:

@@ -322,13 +322,15 @@ class Recipe(Settings):
     @property
     def plugins(self) -> dict[str, str]:
         """The user's plug-ins, by their keys."""
-        named = {key: attrgetter(key)(self) for key in BUILT_IN}
-        return {key: name for key, name in named.items() if name and name not in BUILT_IN[key]}
+        return {key: attrgetter(key)(self) for key in BUILT_IN if self.has_plugin(key)}
+
+    def has_plugin(self, key: str) -> bool:
+        return attrgetter(key)(self) not in (None, *BUILT_IN[key])
 
     @property
     def stops_votes_early(self) -> bool:
         """Only the built-in label and filter can be known to drop a question before its last vote."""
-        return self.voting.stop_early and not {"filter.rule", "labels.rule"} & set(self.plugins)
+        return self.voting.stop_early and not (self.has_plugin("filter.rule") or self.has_plugin("labels.rule"))
 
     @property
     def diagnoses_with_models(self) -> bool:

@@ -28,7 +28,7 @@ STAGE = Stage(
 def run(context: Context) -> dict[str, Any]:
     proposals = TrainedChallenger(context).propose(context.recipe.curriculum.candidates)
     write_proposals(context.output / PROPOSALS, proposals)
-    if "targeting.rule" in context.recipe.plugins:  # it has no schedule, so the share of free questions is measured
+    if context.recipe.has_plugin("targeting.rule"):  # it has no schedule, so the share of free questions is measured
         return {"epsilon": fmean(not proposal.target.cause_ids for proposal in proposals)}
     return {"epsilon": epsilon(context.memory, context.recipe.targeting)}
 

@@ -30,6 +30,7 @@ from diagevo.training.rollouts import Rollouts
 _STATEFUL_OPTIONS = ("optim", "sync_ref_model", "use_adaptive_entropy")
 
 
+@torch.enable_grad()  # importing lighteval turns gradients off for the whole process
 def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None = None) -> list[dict[str, float]]:
     """Save the trained model in `destination` and return each update's metrics. All ranks call this."""
     prompt_format, exports = load_format(recipe.model), destination.with_name("rollout-weights")
