@@ -1,5 +1,6 @@
-"""The most that a file may hold. Each is far above real use; `docs/reliability.md` lists them for users."""
+"""The most that an input may hold. Each is far above real use; `docs/reliability.md` lists them for users."""
 
+MAX_DIGITS = 100_000  # of a number that the grader works out
 MAX_ROW_CHARACTERS = 1 << 24
 MAX_NESTING = 100
 MAX_JSON_BYTES = 1 << 29  # of a memory or a record

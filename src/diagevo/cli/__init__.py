@@ -7,6 +7,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from diagevo import __version__
 from diagevo.base.console import is_first_process, say
@@ -15,6 +16,7 @@ from diagevo.base.secrets import for_logs
 from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
+from diagevo.method.grading.sandbox import reporting_abandoned
 from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.store.run_directory import REPORT, RunDirectory
 from diagevo.store.schedule import STAGES
@@ -98,7 +100,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and not that of a program that calls this
         stopper.install()
     try:
-        arguments.handler(arguments)
+        with nullcontext() if trains else reporting_abandoned():  # a stage reports its own
+            arguments.handler(arguments)
     except DiagevoError as error:
         stopper.end_if_stopped()  # another rank was quicker to go, and that is no fault
         print(f"diagevo: error: {for_logs(str(error))}", file=sys.stderr)

@@ -7,7 +7,7 @@ from diagevo.evaluation.questions import Kind
 from diagevo.recipe.evaluation import Evaluation
 
 # Raise this when a prompt or the grader changes, so that stored responses are not mixed with new ones.
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 _TEMPERATURE, _TOP_P = 1.0, 0.99  # the paper's
 
 

@@ -1,14 +1,13 @@
 """How each kind of question is asked, and how its responses are marked."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from string import ascii_uppercase
+from functools import partial
 
 from diagevo.evaluation.questions import Kind, Question
-from diagevo.method.grading.extraction import final_box
-from diagevo.method.grading.spelling import MAX_CHARACTERS
-from diagevo.method.grading.text import plain, same_text
+from diagevo.method.grading.statements import chosen_letter, stated_text
+from diagevo.method.grading.text import same_text
+from diagevo.method.grading.turns import first_answer, own_turn
 from diagevo.method.voting import MATH, Grader, count_votes
 
 _INSTRUCTIONS: dict[Kind, str] = {
@@ -16,9 +15,6 @@ _INSTRUCTIONS: dict[Kind, str] = {
     "choice": "Reason step by step, then put the letter of the correct option in \\boxed{}.",
     "exact": "Reason step by step, then put only your final answer in \\boxed{}.",
 }
-_LETTER = re.compile(r"(?i:option |choice )?(?:\((\w)\)|(\w)\)?)|(?:\(([A-Z])\)|([A-Z])[.):]) .+")
-_ANOTHER_LETTER = re.compile(r"\([A-Z]\)|\b(?:or|and) [A-Z]\b")
-_STATEMENT = re.compile(r"(?i)answer(?: is\b:?|\**:)[\s*]*(.*)")
 
 
 @dataclass(frozen=True)
@@ -53,21 +49,5 @@ def mark(question: Question, responses: Sequence[str], grader: Grader = MATH) ->
 def answer_in(question: Question, response: str, grader: Grader = MATH) -> str | None:
     if question.kind == "math":
         return grader.extract(response)
-    # Without a box, a response may still state its answer outright. A box that is cut off states nothing.
-    statements = [] if "\\boxed" in response else _STATEMENT.findall(response)
-    answer = statements[-1].strip() if statements else final_box(response)
-    if not answer or len(answer) > MAX_CHARACTERS:
-        return None
-    return _letter(plain(answer), question.options) if question.kind == "choice" else answer
-
-
-def _letter(answer: str, options: Sequence[str]) -> str | None:
-    """Return the one option that the answer names, or None. This never guesses."""
-    letters = ascii_uppercase[: len(options)]
-    spelled_out = [letter for letter, option in zip(letters, options, strict=True) if same_text(option, answer)]
-    match = _LETTER.fullmatch(answer)
-    if match and (letter := match[match.lastindex or 0].upper()) in letters:
-        rest = answer[match.end(match.lastindex or 0) + 1 :].strip()
-        quotes_option = same_text(rest, options[letters.index(letter)])
-        return letter if quotes_option or not _ANOTHER_LETTER.search(rest) else None
-    return spelled_out[0] if len(spelled_out) == 1 else None
+    find = partial(chosen_letter, options=question.options) if question.kind == "choice" else stated_text
+    return first_answer(own_turn(response)[0], find)

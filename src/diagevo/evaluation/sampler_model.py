@@ -23,16 +23,11 @@ from diagevo.models.hosting import load_sampler
 from diagevo.models.loading import device, load_format, quiet_loading
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.vllm.use import VllmUse, is_cpu_build, vllm_obstacle
-from diagevo.recipe.models import LanguageModel
 from diagevo.recipe.schema import Recipe
 
 
 class _LightevalFormat(PromptFormat):
     """As lighteval's own back ends do, gives a model without a chat template the bare text."""
-
-    def __init__(self, tokenizer: Any, settings: LanguageModel) -> None:
-        super().__init__(tokenizer, settings)
-        self.turn_stops = ()
 
     def text(self, prompt: Prompt) -> str:
         return super().text(prompt) if self.is_chat else "\n\n".join(turn["content"] for turn in prompt.messages)

@@ -23,6 +23,7 @@ from diagevo.evaluation.benchmarks import BENCHMARKS, PROTOCOL_VERSION, Benchmar
 from diagevo.evaluation.marking import mark, protocol_prompt
 from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.evaluation.tasks import resolve
+from diagevo.method.grading.turns import NEXT_TURN
 from diagevo.recipe.evaluation import GENERAL, MATH, Evaluation
 from diagevo.recipe.schema import Answers
 from diagevo.store.user_files.rows import Row
@@ -42,7 +43,7 @@ class Marker(SamplingMetric, SampleLevelComputation):
         return self.responses
 
     def compute(self, doc: Any, model_response: Any, **_: Any) -> dict[str, float]:
-        marks = mark(question_of(doc), model_response.final_text, self.answers.grader())
+        marks = mark(question_of(doc), model_response.text, self.answers.grader())
         doc.specific.update(asdict(marks))  # for the details
         unanswered = fmean(answer is None for answer in marks.answers)
         scores = (fmean(marks.correct), unanswered, any(marks.correct), marks.majority_correct)
@@ -133,6 +134,6 @@ def _config(
         few_shots_split=source.split,  # unused at zero shots; without one, lighteval warns
         metrics=[metric],
         generation_size=protocol.max_tokens,
-        stop_sequence=[],
+        stop_sequence=[NEXT_TURN],
         version=PROTOCOL_VERSION,
     )

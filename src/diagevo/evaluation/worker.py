@@ -12,18 +12,14 @@ import datasets
 import torch
 from lighteval.metrics import apply_metric
 from lighteval.tasks.lighteval_task import LightevalTask
-from lighteval.utils.utils import remove_reasoning_tags
 
-from diagevo.base.console import warn
 from diagevo.base.errors import DiagevoError
 from diagevo.evaluation.details import Detail, write_details
 from diagevo.evaluation.sampler_model import SamplerModel
 from diagevo.evaluation.scoring import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
-from diagevo.method.grading.sandbox import abandoned_comparisons
+from diagevo.method.grading.sandbox import reporting_abandoned
 from diagevo.models.hosting import release_memory
-
-_REASONING_TAGS = [("<think>", "</think>")]  # lighteval's command leaves these out before it marks, too
 
 
 def _score(job: Job, task: Assignment, model: SamplerModel, scratch: Path) -> None:
@@ -31,8 +27,6 @@ def _score(job: Job, task: Assignment, model: SamplerModel, scratch: Path) -> No
     config = local_config(task.name, folder, task.protocol, job.recipe.evaluated_answers)
     docs = LightevalTask(config).get_docs(job.recipe.evaluation.max_questions)
     responses = model.greedy_until(docs)
-    for response in responses:
-        response.text_post_processed = [remove_reasoning_tags(text, _REASONING_TAGS) for text in response.text]
     apply_metric(responses, docs, config.metrics)
     write_details(task.details, sorted(map(_detail, docs, responses), key=lambda detail: detail.id))
 
@@ -52,6 +46,7 @@ def _detail(doc: Any, response: Any) -> Detail:
     )
 
 
+@reporting_abandoned()
 def main(job_json: bytes) -> None:
     job = JOB_FORMAT.validate_json(job_json)
     logging.getLogger("lighteval").setLevel(logging.ERROR)
@@ -68,5 +63,3 @@ def main(job_json: bytes) -> None:
         ) from None
     finally:
         release_memory()  # before the run goes on, and needs the GPUs
-    if abandoned := abandoned_comparisons():
-        warn(f"{job.label}: {abandoned} comparisons of answers were abandoned and counted as unequal.")

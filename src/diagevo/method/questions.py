@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from diagevo.method.grading.extraction import extract_answer
+from diagevo.method.grading.extraction import stated_answer
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
 
 _SECOND_LABEL = re.compile(r"\bB\s*[:.)]")
@@ -18,7 +18,7 @@ def extract_question(output: str, pattern: str | None = None) -> str | None:
     question = question.strip()
     if not closed or not any(character.isalnum() for character in question):
         return None
-    if extract_answer(before + after) is not None or _holds_an_answer(question):
+    if stated_answer(before + after) is not None or _holds_an_answer(question):
         return None
     return question if pattern is None or re.search(pattern, question, re.DOTALL) else None
 
@@ -28,7 +28,7 @@ def _holds_an_answer(question: str) -> bool:
     last = question.rpartition("\n")[2].lstrip()
     if last.startswith("A:") and ("?" in last or _SECOND_LABEL.search(question)):
         question = question.replace("A:", "")  # a box in it still counts
-    return extract_answer(question) is not None
+    return stated_answer(question) is not None
 
 
 def duplicate_key(question: str) -> str:

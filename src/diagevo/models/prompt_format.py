@@ -6,11 +6,11 @@ from typing import Any
 from jinja2 import TemplateError
 
 from diagevo.base.errors import InputError
+from diagevo.method.grading.turns import NEXT_TURN, opened_reasoning
 from diagevo.method.protocols import Message, Prompt
 from diagevo.recipe.models import LanguageModel
 
 _SPEAKERS = {"system": "", "user": "User: ", "assistant": "Assistant: "}
-_NEXT_TURN = "\nUser:"  # a base model that writes this has finished its reply
 
 
 class PromptFormat:
@@ -20,8 +20,10 @@ class PromptFormat:
         if settings.prompt_format == "chat" and not tokenizer.chat_template:
             raise InputError(f"{settings.name} has no chat template. Set its prompt_format to 'auto' or 'plain'.")
         self.is_chat = settings.prompt_format != "plain" and bool(tokenizer.chat_template)
-        self.turn_stops: tuple[str, ...] = () if self.is_chat else (_NEXT_TURN,)
+        self.turn_stops: tuple[str, ...] = () if self.is_chat else (NEXT_TURN,)
         self._has_system_role = not self.is_chat or self._accepts_system_role()
+        # Without its opening tag, a reply that is cut off in its reasoning would pass for an answer.
+        self._opening = opened_reasoning(self.text(Prompt([{"role": "user", "content": "."}])))
 
     def _accepts_system_role(self) -> bool:
         try:
@@ -70,7 +72,7 @@ class PromptFormat:
             text = text.partition(marker)[0]
         for marker in stop:
             text = "".join(text.partition(marker)[:2])
-        return (prompt.prefill + text).strip()
+        return (("" if prompt.schema else self._opening) + prompt.prefill + text).strip()
 
     def end_tokens(self, declared: int | list[int] | None) -> set[int]:
         """Return the tokens that end a reply. A base model's own often differs from that of its chat template."""

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from diagevo.base.errors import explained
-from diagevo.method.grading.sandbox import abandoned_comparisons
+from diagevo.method.grading.sandbox import abandoned_comparisons, describe_abandoned
 from diagevo.method.records import Usage
 from diagevo.models import sharded_sampler
 from diagevo.models.hosting import release_memory
@@ -33,7 +33,7 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
         context.usage.include(usage)
     abandoned = sum(count for _, _, count in results)
     if abandoned:
-        context.warnings.append(f"{abandoned} comparisons of answers were abandoned and counted as unequal.")
+        context.warnings.append(describe_abandoned(abandoned))
     if too_long := context.usage.prompts_too_long:
         context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
     machine = {"world_size": distributed.world_size(), "backend": context.backend, "gpu_bytes_held_after": held}

@@ -13,6 +13,7 @@ from typing import Any
 from diagevo.base.console import say, table, warn
 from diagevo.base.errors import InputError, explained
 from diagevo.base.files import MARKER, sha256
+from diagevo.method.grading.sandbox import reporting_abandoned
 from diagevo.method.memory import Memory
 from diagevo.method.records import Failure
 from diagevo.method.voting import share
@@ -34,6 +35,7 @@ _CAUSES_PRINTED = 10
 _UNFINISHED = "diagnose.unfinished"
 
 
+@reporting_abandoned()
 def diagnose(samples: Samples, recipe: RecipeSource | None = None, memory: Memory | Source | None = None) -> Memory:
     """Diagnose the failures in `samples`, and return `memory` with one more round.
 

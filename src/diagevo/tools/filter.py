@@ -14,6 +14,7 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import output_file
 from diagevo.evaluation.marking import solver_question
 from diagevo.method.filtering import Filter, VoteReason
+from diagevo.method.grading.sandbox import reporting_abandoned
 from diagevo.method.prompts import SolverPrompts
 from diagevo.recipe.messages import validated
 from diagevo.store.tables import MESSAGES, VOTES, write_table
@@ -39,6 +40,7 @@ class FilterOptions(Filter, Reading):
     all: bool = False
 
 
+@reporting_abandoned()
 def filter_samples(samples: Samples, **settings: Any) -> "Dataset":
     """Vote on each question's responses, and return the questions that pass the double-confidence filter.
 

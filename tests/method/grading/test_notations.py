@@ -287,6 +287,173 @@ TABLES = {
         N =/= n
         是 =/= 否
     """,
+    "decimal commas": r"""
+        0{,}375 == 0.375 == 3/8
+        1{,}375 == 1375
+        1234{,}567 == 1234.567 == 1.234{,}567
+        3{,}141\,592 == 3.141592
+        1{,}00{,}000 == 100000
+        2,05 == 2.05
+        0{,}375 =/= 375
+        0,375 =/= 375
+        0,5 =/= 0,05
+        1,5 =/= 1,05
+        0,5 \text{ m} =/= 0,005 \text{ m}
+        1234{,}567 =/= 1234567
+        1{,}00{,}000 =/= 1
+        \frac{1,5}{2} =/= \frac{15}{2}
+    """,
+    "scale words": r"""
+        6 lakh == 600000 == 6 \text{ lakhs} == 60万 == 6 hundred thousand
+        4\text{ bn} == 4 billion == 4 Milliarden == 40亿 == 4000 millones
+        3\text{ dozen} == 36 == 3 dozen eggs
+        6.0 blorp == 6 blorp
+        1 apple == 1
+        12 == 12 children == 12 baseball cards == 12 \text{ cards in total}
+        6 lakh =/= 6
+        6 \text{ kharab rupees} =/= 6
+        6 blorp =/= 6
+        4\text{ bn} =/= 4
+        4 \text{ tn} =/= 4
+        3\text{ dozen} =/= 3
+        3 \text{ dozens} =/= 3
+        3 docenas =/= 3
+        2 gross =/= 2
+        1 myriad =/= 1
+        5 mil =/= 5
+        5 miles de euros =/= 5000
+        5\text{k} =/= 5
+        \$5\text{M} =/= 5
+        5 \text{ K dollars} =/= 5
+        5 \text{ (in thousands)} =/= 5
+        7 twelfths =/= 7
+        4 tens =/= 4
+        3万 =/= 3
+        3千 =/= 3
+        3个半 =/= 3
+        30多个 =/= 30
+        8折 =/= 8
+        9 March =/= 9
+        5 \text{ BC} =/= 5
+    """,
+    "the case of a unit": r"""
+        5\text{ KM} == 5\text{ km} == 5 Km == 5
+        5\text{ MW} == 5 MW == 5
+        2 \text{ KG} == 2 kg
+        3 \text{ k}\Omega == 3
+        7 \text{ kN} == 7
+        5\text{ mW} =/= 5\text{ MW}
+        5 mW =/= 5 MW
+        2\text{ Mb} =/= 2\text{ MB}
+        2\text{ Mg} =/= 2\text{ mg}
+        2\text{ Mm} =/= 2\text{ mm}
+        2\text{ mS} =/= 2\text{ ms}
+        2\text{ Nm} =/= 2\text{ nm}
+        2\text{ mHz} =/= 2\text{ MHz}
+        2\text{ meV} =/= 2\text{ MeV}
+        2\text{ m}\Omega =/= 2\text{ M}\Omega
+        2 kT =/= 2
+    """,
+    "dates and ranges": r"""
+        2021-03-09 == 2021-3-9
+        10-20 == 10 – 20 == 10-20 \text{ years}
+        10 - 3 == 7
+        3 - 5 = -2 == -2
+        2021-03-09 =/= 2021-09-03
+        2021-03-09 =/= 2009
+        2021-03 =/= 2018
+        03/09/2021 =/= 04/12/2021
+        03/09 =/= 1/3
+        10-20 =/= 20-30
+        10-20 =/= -10
+        3-1 =/= 4-2
+        1.5–2.5 =/= 2.5–3.5
+        10\%-20\% =/= 20\%-30\%
+        \$10-\$20 =/= \$20-\$30
+        3-5 \text{ hours} =/= 4-6 \text{ hours}
+        9:00-10:00 =/= 9:10-20:00
+    """,
+    "cross products and angles": r"""
+        \mathbf{u} \times \mathbf{v} == \mathbf{u}×\mathbf{v}
+        a \times b == ba
+        \angle ABC == \angle CBA == ∠ABC == m\angle ABC
+        2\angle A_1BC == \angle CBA_{1} + \angle A_1BC
+        \mathbf{u} \times \mathbf{v} =/= \mathbf{v} \times \mathbf{u}
+        \mathbf{u} \times \mathbf{v} =/= \mathbf{u} \cdot \mathbf{v}
+        \vec{a} \times \vec{b} =/= \vec{b} \times \vec{a}
+        \hat{i} × \hat{j} =/= \hat{j} × \hat{i}
+        \nabla \times F =/= \nabla \cdot F
+        (1, 0, 0) \times (0, 1, 0) =/= (1, 0, 0) \cdot (0, 1, 0)
+        A \times B =/= B \times A
+        \overrightarrow{AB} =/= \overrightarrow{BA}
+        \angle ABC =/= \angle BAC
+        \angle ABC = 30^\circ =/= \angle BAC = 30^\circ
+        \widehat{ABC} =/= \widehat{ACB}
+        \angle 1 =/= \angle 2
+    """,
+    "named lengths and surds": r"""
+        |PQ| = 4 == 4 == PQ = 4 == \overline{QP} = 4 == |\overrightarrow{PQ}| = 4
+        |F_1F_2| = 2\sqrt{3} == \sqrt{12}
+        |\vec{a}| = 5 == 5
+        t \ge \sqrt{3} == [\sqrt{3}, \infty)
+        -\sqrt{2} < r < \sqrt2 == (-\sqrt{2}, \sqrt{2}) == |r| < \sqrt{2}
+        p \le \frac{\pi}{2} == (-\infty, \pi/2]
+        x > 0 \text{ and } x \ne 1 == (0, 1) \cup (1, \infty) == (0, \infty) \setminus \{1\}
+        |x| = 4 =/= 4
+        |PQ| = 4 =/= |PR| = 4
+        t \ge \sqrt{3} =/= (\sqrt{3}, \infty)
+        t \ge \sqrt{t} =/= [\sqrt{t}, \infty)
+    """,
+    "other languages": r"""
+        36 == 36\text{元} == 36元 == 36 yuan
+        5 == 5个 == 5个苹果
+        12平方厘米 == 12 \text{ cm}^2 == 12 Quadratzentimeter == 12 centimètres carrés
+        60千米/时 == 60 km/h
+        3万元 == 30000
+        5 Stunden == 5 heures == 5 horas == 5 ore == 5 часов == 5小时 == 5 hours
+        20 Prozent == 20 pour cent == 20 por ciento == 0.2
+        2, 5 == 2 \text{ 或 } 5 == 2或5 == 2 oder 5 == 2 \text{ ou } 5 == 2 \text{ o } 5 == 2 или 5 == 2和5 == 2 \text{ y } 5
+        x < 1 \text{或} x > 2 == (-\infty, 1) \cup (2, \infty)
+        5米 =/= 5千米
+        5 Stunden =/= 5 Minuten
+        2 或 5 =/= 2
+        2y + 5 =/= 2, 5
+    """,
+    "other ways to say it": r"""
+        xy = 6 == y = \frac{6}{x} == 6/x
+        y = 2x + 1 == f(x) = 2x + 1
+        \lceil n/2 \rceil == \lfloor (n+1)/2 \rfloor
+        \left[\frac{n}{2}\right] == \lfloor n/2 \rfloor
+        C_{n}^{2} == \binom{n}{2} == {n \choose 2}
+        \operatorname{tg} x == \tan x
+        (3t + 1, 2t) \text{ for some integer } t == (3k + 1, 2k)
+        x^2 + C == x^2 + c
+        \begin{cases} x = 1 \\ y = 2 \end{cases} == (1, 2) == y = 2, x = 1
+        \begin{cases} x, & x \ge 0 \\ 0, & x < 0 \end{cases} == \begin{cases} 0 & \text{if } x < 0 \\ x & 0 \le x \end{cases}
+        P(1, 2) == (1, 2)
+        (\pm 1, \pm 2) == (1, 2), (1, -2), (-1, 2), (-1, -2)
+        2:4:6 == 1:2:3
+        ABD == A, B, D
+        \text{The largest value is } 5 == 5
+        \text{Yes, it is possible} == yes
+        \text{Ana wins} == Ana
+        \text{the second quadrant} == 2
+        \frac12 \text{ or } 0.5 == 1/2
+        Ana: 7, Ben: 3 == 3, 7
+        0.866 == \frac{\sqrt3}{2}
+        x^2 + y^2 = 1 =/= \sqrt{1 - x^2}
+        2x = 4 =/= 2
+        \lceil n/2 \rceil =/= \lfloor n/2 \rfloor + 1
+        \lceil x/2 \rceil =/= \lfloor (x+1)/2 \rfloor
+        \begin{cases} x, & x \ge 0 \\ 0, & x < 0 \end{cases} =/= \begin{cases} 0, & x \ge 0 \\ x, & x < 0 \end{cases}
+        \text{The value is not } 5 =/= 5
+        \text{Ana loses} =/= Ana
+        \text{Ana never wins} =/= Ana
+        yes, no, no =/= yes
+        Ana: 7, Ben: 3 =/= Ana: 3, Ben: 7
+        2:30:30 =/= 1:15:15
+        2, 2 =/= 2
+    """,
 }
 
 

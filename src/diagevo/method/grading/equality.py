@@ -5,14 +5,14 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
+from diagevo.base.limits import MAX_DIGITS
 from diagevo.method.grading import sandbox
 from diagevo.method.grading.spelling import MAX_CHARACTERS, compact, respell
 from diagevo.method.grading.syntax import nesting
 
 _DECIMAL = re.compile(r"-?\d+(?:\.\d{1,11})?", re.ASCII)  # more places may be a float's noise
-_FRACTION = re.compile(r"(-?\d+)(?:/([1-9]\d*))?|(-?)\\frac\{(\d+)\}\{([1-9]\d*)\}", re.ASCII)
+_FRACTION = re.compile(r"(-?(?:0|[1-9]\d*))(?:/([1-9]\d*))?|(-?)\\frac\{(\d+)\}\{([1-9]\d*)\}", re.ASCII)
 _MAX_NESTING = 30
-_MAX_DIGITS = 100_000
 _TOWER = re.compile(r"\d+(?:\s*\^[\s{(]*\d+)+")
 _HUGE_LITERAL = re.compile(r"\d{6}\s*\)?\s*!|\d[eE][+-]?\d{6}")
 
@@ -20,14 +20,18 @@ _HUGE_LITERAL = re.compile(r"\d{6}\s*\)?\s*!|\d[eE][+-]?\d{6}")
 def answers_equal(a: str, b: str) -> bool:
     r"""Return whether two bare answers (no `\boxed`) are mathematically equal.
 
-    This is symmetric and thread-safe. A comparison that would take too long or too much memory gives False.
+    This is symmetric and thread-safe. A comparison that is too large, or takes too much CPU time or memory, gives False.
     """
     if max(len(a), len(b)) > MAX_CHARACTERS:
         return bool(a.strip()) and a.split() == b.split()
-    return _equal(*sorted((a, b)))
+    try:
+        return _equal(*sorted((a, b)))
+    except sandbox.Abandoned:
+        sandbox.count_abandoned()
+        return False
 
 
-@lru_cache(maxsize=65536)
+@lru_cache(maxsize=65536)  # it keeps verdicts, and so never an abandoned comparison
 def _equal(first: str, second: str) -> bool:
     a, b = _respelled(first), _respelled(second)
     if not compact(a) or not compact(b):
@@ -38,8 +42,7 @@ def _equal(first: str, second: str) -> bool:
         if (x := read(a)) is not None and (y := read(b)) is not None:
             return x == y
     if _is_too_large(a) or _is_too_large(b):
-        sandbox.count_abandoned()
-        return False
+        raise sandbox.Abandoned
     return sandbox.compare(a, b)
 
 
@@ -57,7 +60,7 @@ def _fraction(text: str) -> Fraction | None:
 
 
 def _is_too_large(text: str) -> bool:
-    """Detect the common ways to exhaust the sandbox, so that they need not wait for its time limit."""
+    """Detect the common ways to exhaust the sandbox, so that they need not wait for its start."""
     return (
         nesting(text) > _MAX_NESTING
         or bool(_HUGE_LITERAL.search(text))
@@ -69,7 +72,7 @@ def _has_too_many_digits(tower: list[str]) -> bool:
     exponent = min(int(tower[-1]), 10**300)
     for base in map(int, reversed(tower[:-1])):
         digits = exponent * math.log10(max(base, 1))
-        if digits > _MAX_DIGITS:
+        if digits > MAX_DIGITS:
             return True
         exponent = round(10 ** min(digits, 300))
     return False

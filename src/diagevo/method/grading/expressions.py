@@ -4,6 +4,7 @@ Values at sample points come first. They refute most pairs in milliseconds, and 
 small numbers for zero.
 """
 
+import math
 import random
 import re
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from antlr4 import Token
 from latex2sympy2_extended.latex2sympy2 import _Latex2Sympy
 from math_verify import verify
 
+from diagevo.base.limits import MAX_DIGITS
 from diagevo.method.grading.spelling import FUNCTIONS, compact, unmarked
 
 _GREEK = (
@@ -25,16 +27,18 @@ _GREEK = (
 _SCRIPT = r"(?: ?_ ?(?:\{(?:[^{}]|\{[^{}]*\})*\}|\\[a-zA-Z]+|\d+|\w)|\d+)?'*"
 _TOKEN = re.compile(
     r"(?P<variable>(?<![a-zA-Z])(?:[fg]'*|\\(?:Gamma|zeta|delta|(?:var)?phi))\((?:[^()]|\([^()]*\))*\)"  # f(x + 1)
-    r"|(?<![a-zA-Z])[a-zA-Z]\(\d+\)"  # I(0)
-    rf"|(?:\\(?:vec|hat|bar|overline|tilde|d?dot)\{{[^{{}}]*\}}|{_GREEK}|[a-zA-Z]){_SCRIPT})|\\[a-zA-Z]+"
+    r"|(?<![a-zA-Z])[a-zA-Z]\(\d+\)|\\angle ?(?:\{[^{}]*\}|\w)"  # I(0)
+    rf"|(?:\\(?:vec|hat|bar|overline|overrightarrow|tilde|d?dot)\{{[^{{}}]*\}}|{_GREEK}|[a-zA-Z]){_SCRIPT})|\\[a-zA-Z]+"
 )
 # The parser would multiply numbers that stand side by side, drop a base or a prime, and take 5!! for (5!)!.
-_MISREAD = re.compile(r"(?<![\^_\d.])[\d.]+ [\d.]|\.\d*\.|\d ?_|! ?!|\) ?'")
+# It has no cross product.
+_MISREAD = re.compile(r"(?<![\^_\d.])[\d.]+ [\d.]|\.\d*\.|\d ?_|! ?!|\) ?'|\\cross")
 _CALCULUS = re.compile(r"\\(?:int|lim|sum|prod)")
 _STEPWISE = (sympy.floor, sympy.ceiling, sympy.Abs, sympy.Mod, sympy.Max, sympy.Min, sympy.Piecewise, sympy.sign)
 # The size of each sample point's values; 0 mixes signs.
 _SCALES = (1, 3, 7, 1, 40, 3, -2, 0, 0)
 _POINTS_TO_CONFIRM = 3
+_COUNTERS = {f"v{letter.encode().hex()}" for letter in "kmnN"}  # as `_as_variable` names them
 
 
 class _Parser(_Latex2Sympy):  # the library has no public class, and no option for these changes
@@ -65,6 +69,19 @@ def _real_root(power: Any) -> Any:
     return (-1) ** exponent.p * (-base) ** exponent if is_odd_root else power
 
 
+def _check_size(parsed: Any) -> None:
+    """Refuse a number with too many digits before it is worked out. Its parts are checked first."""
+    for part in sympy.postorder_traversal(parsed):
+        if isinstance(part, sympy.Pow | sympy.factorial | sympy.binomial) and not part.free_symbols:
+            first, *others = (abs(argument.evalf(15)) for argument in part.args)
+            factors = (
+                min(others[0], abs(first - others[0])) if isinstance(part, sympy.binomial) else [first, *others][-1]
+            )
+            digits = factors * abs(sympy.log(first)) / math.log(10)
+            if digits.is_Float and digits > MAX_DIGITS * (5 if isinstance(part, sympy.factorial) else 1):
+                raise MemoryError  # this ends the worker, and the comparison counts as abandoned
+
+
 @lru_cache(maxsize=4096)
 def _parsed(text: str) -> Any:
     """Parse the text. Return None if it is no expression, or has no value."""
@@ -76,6 +93,7 @@ def _parsed(text: str) -> Any:
     text = text.replace("°", "").replace("%", r"\%")
     try:
         parsed = _Parser(is_real=True).expression(text if _CALCULUS.search(text) else _TOKEN.sub(_as_variable, text))
+        _check_size(parsed)
         value = parsed.replace(lambda part: part.is_Pow, _real_root).doit()
     except (MemoryError, RecursionError):
         raise
@@ -116,7 +134,10 @@ def _same(a: Any, b: Any) -> bool:
         return True
     if (a - b).is_Number or a.has(sympy.oo, -sympy.oo) or b.has(sympy.oo, -sympy.oo):
         return bool(a - b == 0)
-    points, agreements = _points(a.free_symbols | b.free_symbols), 0
+    symbols = a.free_symbols | b.free_symbols
+    if symbols and (a - b).has(sympy.floor, sympy.ceiling) and set(map(str, symbols)) <= _COUNTERS:
+        return _same_for_whole_numbers(a, b, symbols)
+    points, agreements = _points(symbols), 0
     for point in points:
         if differ := _differ_at(a, b, point):
             return False
@@ -125,6 +146,19 @@ def _same(a: Any, b: Any) -> bool:
     if agreements >= min(_POINTS_TO_CONFIRM, len(points)) and not a.has(*_STEPWISE) and not b.has(*_STEPWISE):
         return True
     return bool(verify(a, b, timeout_seconds=0) and verify(b, a, timeout_seconds=0))
+
+
+def _same_for_whole_numbers(a: Any, b: Any, symbols: set[Any]) -> bool:
+    """A count of n things may be rounded up, or one more than it rounded down."""
+    rng, ordered = random.Random(0), sorted(symbols, key=str)
+    has_power = any(power.exp.free_symbols for power in (a - b).atoms(sympy.Pow)) or (a - b).has(sympy.factorial)
+    sizes = [*range(1, 41), *(rng.randrange(41, 200 if has_power else 10**digits) for digits in [2, 3, 4, 6, 9] * 4)]
+    points = (
+        {each: sympy.Integer(rng.randint(1, size) if place else size) for place, each in enumerate(ordered)}
+        for size in sizes
+    )
+    values = [(a.xreplace(point), b.xreplace(point)) for point in points]
+    return all(x == y for x, y in values) and any(x.is_finite for x, _ in values)
 
 
 def same_value(a: str, b: str) -> bool:
@@ -140,8 +174,21 @@ def same_zero_set(a: Sequence[str], b: Sequence[str], keep_sign: bool) -> bool:
     x, y = sides[0] - sides[1], sides[2] - sides[3]
     if not x.free_symbols or x.free_symbols != y.free_symbols:
         return False
+    if not keep_sign:  # y = 6/x is xy = 6
+        x, y = (sympy.together(each).as_numer_denom()[0] for each in (x, y))
     factor = (x / y).subs(_points(x.free_symbols)[0])
     return bool(factor.is_positive or (factor.is_negative and not keep_sign)) and _same(x, factor * y)
+
+
+def solves(formula: str, sides: Sequence[str]) -> bool:
+    """Return whether the formula is the equation, solved for the one variable that the formula lacks."""
+    value, left, right = (_parsed(unmarked(text)) for text in (formula, *sides))
+    if value is None or left is None or right is None or not value.free_symbols:
+        return False
+    unknowns = (left - right).free_symbols - value.free_symbols
+    if len(unknowns) != 1 or (slope := (left - right).diff(*unknowns)) == 0 or slope.has(*unknowns):
+        return False
+    return _same(*(side.xreplace(dict.fromkeys(unknowns, value)) for side in (left, right)))
 
 
 def constant(text: str) -> tuple[Fraction, bool] | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 
 from diagevo.method.grading import expressions
 from diagevo.method.grading.numerals import Numeral, in_figures, numeral
@@ -16,6 +17,9 @@ _SYNONYMS = {
     **dict.fromkeys(("infinitely many", "infinite"), r"\infty"),
     "dne": "does not exist",
 }
+# Dates, ranges and scores: 2021-03-09, 9/3/21, 03/09, 10-20, 9:00-10:30.
+_FIGURE = r"[¤€£]?\d+(?:[.:]\d+)?[%°]?"
+_DATE_OR_RANGE = re.compile(rf"{_FIGURE}(?:-{_FIGURE})+|\d+/\d+/\d+|0\d/\d+|\d+/0\d")
 _FLOAT_PLACES = 12  # a decimal with this many places was printed by a program
 
 
@@ -32,7 +36,7 @@ def same_quantity(a: str, b: str) -> bool:
         x, unit_x = split_unit(a, single_letters=True)
     elif unit_x and not unit_y:
         y, unit_y = split_unit(b, single_letters=True)
-    if (not unit_x or not unit_y or same_unit(unit_x, unit_y)) and _same_magnitude(x, y):
+    if same_unit(unit_x, unit_y) and _same_magnitude(x, y):
         return True
     return any(_converted(x, unit_x, y, unit_y)) or any(_converted(y, unit_y, x, unit_x))
 
@@ -75,6 +79,10 @@ def _is_prose(text: str) -> bool:
 def _same_magnitude(a: str, b: str) -> bool:
     if _is_prose(a) or _is_prose(b) or all(re.fullmatch("[A-Za-z]{3,}", text) for text in (a, b)):
         return _words(a) == _words(b)
+    if all(map(is_date_or_range, (a, b))) or any(
+        is_date_or_range(text) and not _is_difference(text) for text in (a, b)
+    ):
+        return _figures(a) == _figures(b)
     a, b = (_as_quotient(unmarked(text)) for text in (a, b))
     x, y = numeral(a), numeral(b)
     if x and y:
@@ -85,17 +93,34 @@ def _same_magnitude(a: str, b: str) -> bool:
     return _rounds(x, b) if x else _rounds(y, a) if y else False
 
 
+def is_date_or_range(text: str) -> bool:
+    return bool(_DATE_OR_RANGE.fullmatch(compact(text)))
+
+
+def _is_difference(text: str) -> bool:
+    """A range would ascend, and a year with its month has a leading zero or four digits."""
+    terms = re.fullmatch(r"(?!(?:19|20)\d\d-\d\d?$)([\d.]+)-(?!0\d)([\d.]+)", compact(text))
+    return bool(terms and float(terms[1]) > float(terms[2]))
+
+
+def _figures(text: str) -> list[str | Fraction]:
+    parts = re.split(r"(\d+(?:\.\d+)?)", re.sub("[¤€£%°]", "", compact(text)))
+    return [Fraction(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def _as_quotient(text: str) -> str:
     terms, _ = split(":", text)
     return rf"\frac{{{terms[0]}}}{{{terms[1]}}}" if len(terms) == 2 else text
 
 
 def _rounds(decimal: Numeral, exact: str) -> bool:
-    """Return whether a decimal gives a fraction to at least 3 significant digits, or an irrational number to 4."""
+    """Return whether a decimal gives a number to 3 significant digits. Of an irrational one it needs 4, or 3 places."""
     if decimal.places < 2 or (constant := expressions.constant(exact)) is None:
         return False
     value, is_rational = constant
-    if decimal.significant_digits < (3 if is_rational else 4) or (is_rational and value.denominator == 1):
+    if decimal.significant_digits < (3 if is_rational or decimal.places > 2 else 4) or (
+        is_rational and value.denominator == 1
+    ):
         return False
     may_be_cut_off = decimal.significant_digits >= 6 and abs(decimal.value) < abs(value)
     return abs(decimal.value - value) <= decimal.last_place / (1 if may_be_cut_off else 2)

@@ -64,8 +64,14 @@ def intersection(conditions: Sequence[Form]) -> Form:
     if len(excluded) == len(conditions):
         return Unordered("excluded", tuple(point for form in excluded for point in form.items))
     halves = [form for form in conditions if isinstance(form, Ordered) and form.is_interval]
-    if len(halves) == len(conditions) == 2:
+    if len(halves) == 2:
         for lower, upper in (halves, halves[::-1]):
             if lower.items[1] == HIGHEST and upper.items[0] == LOWEST:
-                return interval(lower.items[0], upper.items[1], lower.brackets[0] + upper.brackets[1])
+                whole = interval(lower.items[0], upper.items[1], lower.brackets[0] + upper.brackets[1])
+                others = [form for form in conditions if form not in halves]
+                return intersection([whole, *others]) if others else whole
+    if len(halves) == len(excluded) == 1 and len(conditions) == 2 and len(excluded[0].items) == 1:
+        (low, high), (opener, closer), [point] = halves[0].items, halves[0].brackets, excluded[0].items
+        if isinstance(point, str):
+            return Unordered("union", (interval(low, point, opener + ")"), interval(point, high, "(" + closer)))
     return Unordered("conditions", tuple(conditions))

@@ -1,10 +1,12 @@
 """Reads a respelled answer into its form, from the loosest notation (lists) to the tightest (brackets)."""
 
+import math
 import re
 from dataclasses import replace
 
 from diagevo.method.grading import ranges
 from diagevo.method.grading.forms import Choice, Form, Matrix, Named, Ordered, Qualified, Relation, Unordered
+from diagevo.method.grading.quantities import is_date_or_range
 from diagevo.method.grading.spelling import FUNCTIONS, TEXT_MARK, compact, unmarked
 from diagevo.method.grading.syntax import enclosed, outermost, split
 from diagevo.method.grading.units import looks_like_word
@@ -17,26 +19,42 @@ def _phrase(pattern: str) -> str:
 
 _END = r"(?![a-zA-Z])"
 _FILLER = re.compile(
-    rf"(?:{_phrase('(?:the )?(?:final )?answer(?: is)?|only|exactly|about|approximately')}:?|\\approx|=) ?"
+    rf"(?:{_phrase('(?:the )?(?:final )?answer(?: is)?|only|exactly|about|approximately|there (?:are|is)')}:?|\\approx|=) ?"
 )
 _CHOICE = re.compile(
     r"(?i:option |choice )?(?:\((?P<a>[A-Ja-j])\)|\[(?P<b>[A-J])\]|(?P<c>[A-J])\))"
     r"|(?i:option|choice) (?P<d>[A-J])"
     r"|(?:\((?P<e>[A-J])\)[.:]?|(?P<f>[A-J])[.)]) (?![-+/=^] |(?:and|or) )(?P<content>.+)"
 )
-_INTEGER_PARAMETER = re.compile(
-    rf",? ?\(?(?:{_phrase('where|with|for(?: any| some| all)?')} )?"
-    rf"(?:(?:[kmn]|\\xi) *\\in ?\\mathbb\{{Z\}}|{_phrase('(?:an )?integers? [kmnt]|[kmnt] is (?:an|any) integer')})\)?$"
+_KINDS = "(?:integer|(?:real )?constant|real number)"
+_PARAMETER = re.compile(
+    rf",? ?\(?(?:{_phrase('where|with|for(?: any| some| all)?')} |\\forall ?)?"
+    rf"(?:(?P<a>[kmnt]|\\xi) *\\in ?\\mathbb\{{Z\}}|(?P<b>[cC]) *\\in ?\\mathbb\{{[RZ]\}}"
+    rf"|{_phrase(f'(?:an? )?(?:arbitrary )?{_KINDS}s? (?P<c>[abcCkmnt])')}"
+    rf"|{_phrase(f'(?P<d>[abcCkmnt]) is (?:an?|any)(?: arbitrary)? {_KINDS}')})\)?$"
 )
 _QUANTIFIER = rf"{_phrase('for (?:all|any|every)')}|\\forall"
 _QUANTIFIED = re.compile(rf", ?(?={_QUANTIFIER})")
 _SIGN = rf"[=<>]|\\(?:le|ge|ne|approx){_END}"
 _REVERSED = {">": "<", r"\ge": r"\le"}
 _SYMBOL = rf"(?:\\(?!(?:pi|infty|{FUNCTIONS}){_END})[a-zA-Z]+|[a-zA-Z])(?:_(?:\w|\{{[^=]*?\}}))?'*"
+_POINT = r"[A-Z](?:_\d|')?"
 _VARIABLE = re.compile(_SYMBOL)
 _NAME = re.compile(
     rf"{_SYMBOL}(?:\((?:\w+|\\[a-z]+)(?:,\w+)*\))?"  # x, a_n, f(x), T(10)
-    r"|m?\\angle[\w{}]+|[A-Z]{2,4}|\\(?:vec|hat|bar|overline)\{\w+\}"
+    rf"|\\angle[\w{{}}']+|(?:{_POINT}){{2,4}}|\\(?:vec|hat|bar|overline|overrightarrow)\{{[\w']+\}}"
+    rf"|\[(?:{_POINT}){{3,}}\]"  # an area
+    # A length or a size. That of a plain variable, as in |x| = 4, is an equation with two solutions.
+    rf"|\|(?:(?:{_POINT})+|\\(?:vec|overline|overrightarrow)\{{[\w']+\}})\||\\\|[^|]+\\\|"
+)
+_SEGMENT = re.compile(rf"\|?(?:\\overline\{{|(?<=\|)\\(?:vec|overrightarrow)\{{)?({_POINT})({_POINT})\}}?\|?")
+_SYSTEM = re.compile(r"(?:\\\{ ?)?\\begin\{(?:cases|aligned|array\}\{[lc ]+)\}(.*)\\end\{\w+\}")
+_WORDS = rf"(?:{TEXT_MARK}?[a-zA-Z]+ )"
+# "The largest value is 5" names a value, and "There are 5" gives one.
+_SENTENCE = re.compile(rf"({_phrase('the')} {_WORDS}{{1,8}}?|[a-zA-Z] ){_phrase('is|are|equals')} (.+)")
+_REMARK = re.compile(
+    rf"(?P<verdict>{_phrase('yes|no')})[,.] (?P<why>{_WORDS}{{2}}.*)"
+    rf"|(?P<who>{_WORDS}{{1,4}}?){_phrase('(?:will |can )?(?:always )?wins?|has a winning strategy|is (?:right|correct)')}"
 )
 _REALS = re.compile(r"\\mathbb\{R\}|(?i:(?:the )?(?:set of )?(?:all|any) real(?: number)?s?)")
 _MATRIX = re.compile(
@@ -50,12 +68,15 @@ def read(text: str) -> Form:
         text = text[filler.end() :]
     readers = (
         _choice,
-        _with_integer_parameter,
+        _with_parameter,
+        _system,
+        _with_remark,
         _list_of_answers,
         _qualified,
         _membership,
         _relation,
         _labelled,
+        _point,
         _set_operation,
         _matrix,
         _bracketed,
@@ -73,10 +94,36 @@ def _choice(text: str) -> Form | None:
     return Choice(letter.upper(), read(text.partition(" ")[2]) if match["content"] else None)
 
 
-def _with_integer_parameter(text: str) -> Form | None:
-    """Read an answer without its closing remark that a parameter such as k is an integer."""
-    match = _INTEGER_PARAMETER.search(text)
+def parameter_of(text: str) -> str | None:
+    """Return the parameter that a closing remark declares, as in "for some integer t"."""
+    match = _PARAMETER.search(text)
+    return match[match.lastgroup] if match and match.lastgroup else None
+
+
+def _with_parameter(text: str) -> Form | None:
+    """Read an answer without its closing remark that a parameter is any integer or constant."""
+    match = _PARAMETER.search(text)
     return read(text[: match.start()]) if match and match.start() > 0 and text[match.start() - 1] != "(" else None
+
+
+def _system(text: str) -> Form | None:
+    """Read equations that stand under one brace, or the cases of a function."""
+    if not (match := _SYSTEM.fullmatch(text)):
+        return None
+    rows = [re.sub(r"& ?=", "=", row).strip(" ,.&") for row in split(r"\\\\", match[1])[0] if row]
+    if not all(re.search(_SIGN, row) for row in rows):
+        return None
+    if not any("&" in row for row in rows):
+        return read(", ".join(rows))
+    cases = [[re.sub(_phrase("if|for|when"), "", cell).strip(" ,") for cell in row.split("&")] for row in rows]
+    return Unordered("conditions", tuple(Ordered("&", tuple(map(read, case))) for case in cases))
+
+
+def _with_remark(text: str) -> Form | None:
+    """Read "Yes, it can" and "Ana wins" as what a short answer would give."""
+    if not (match := _REMARK.fullmatch(text)) or re.search(_phrase("not|never|no|yes"), match["who"] or ""):
+        return None
+    return Qualified(match["verdict"] or match["who"].strip(), compact(match["why"] or "wins").casefold())
 
 
 def _list_of_answers(text: str) -> Form | None:
@@ -124,7 +171,12 @@ def _names(text: str) -> tuple[str, ...] | None:
     whole = enclosed(text)
     parts = [compact(part) for part in (split(",", whole[1])[0] if whole and whole[0] == "(" else [text])]
     is_name = (_NAME.fullmatch(part) or (part.isalpha() and looks_like_word(part)) for part in parts)
-    return tuple(parts) if all(is_name) else None
+    return tuple(map(_canonical, parts)) if all(is_name) else None
+
+
+def _canonical(name: str) -> str:
+    """A length has one name, whichever end comes first and whether or not it has bars."""
+    return "".join(sorted(segment.groups())) if (segment := _SEGMENT.fullmatch(name)) else name
 
 
 def _membership(text: str) -> Form | None:
@@ -150,7 +202,7 @@ def _relation(text: str) -> Form | None:
         relation = Relation(tuple(signs), tuple(sides))
     if set(signs) == {"="}:
         return _assignment(relation) or relation
-    return _range(relation, sides[0]) or relation
+    return _range(relation, sides[0]) or _distance(relation) or relation
 
 
 def _assignment(relation: Relation) -> Named | None:
@@ -170,7 +222,8 @@ def _range(relation: Relation, written_first: str) -> Named | None:
     if name not in variables or len(sides) > 3:
         return None
     position = sides.index(name)
-    if any(compact(name) in _VARIABLE.findall(side) for side in (*sides[:position], *sides[position + 1 :])):
+    bounds = " ".join((*sides[:position], *sides[position + 1 :]))
+    if compact(name) in re.findall(rf"{_SYMBOL}|\\[a-zA-Z]+", bounds):  # the t of \sqrt is no variable
         return None
     if signs == (r"\ne",):
         return Named((compact(name),), Unordered("excluded", ranges.members(read(sides[1 - position]))), relation)
@@ -182,12 +235,39 @@ def _range(relation: Relation, written_first: str) -> Named | None:
     return Named((compact(name),), ranges.interval(low, high, brackets), relation)
 
 
+def _distance(relation: Relation) -> Named | None:
+    """Read |x| < 2 as the interval around zero."""
+    name = re.fullmatch(r"\|([a-y])\|", compact(relation.sides[0]))
+    if not name or relation.signs not in (("<",), (r"\le",)) or name[1] in re.sub(r"\\[a-z]+", "", relation.sides[1]):
+        return None
+    bound, brackets = relation.sides[1], "()" if relation.signs == ("<",) else "[]"
+    return Named((name[1],), ranges.interval(f"-({bound})", bound, brackets), relation)
+
+
+def _point(text: str) -> Form | None:
+    """Read a point with its name, as in P(1, 2). C and P with whole numbers that descend may also count choices."""
+    match = re.fullmatch(rf"({_POINT}) ?(\(.+,.+\))", text)
+    counts = re.fullmatch(r"[CP]\((\d+|n),(\d+|[kr])\)", compact(text))
+    is_count = counts and (not (counts[1] + counts[2]).isdigit() or int(counts[1]) > int(counts[2]))
+    return Named((match[1],), read(match[2])) if match and enclosed(match[2]) and not is_count else None
+
+
 def _labelled(text: str) -> Form | None:
     """Read a label such as "Ana: 7", or a ratio such as 1 : 2 : 3. A ratio of two is a quantity."""
+    if sentence := _SENTENCE.fullmatch(text):
+        name = compact(sentence[1])
+        return Named((name if len(name) == 1 else name.casefold().removeprefix("the"),), read(sentence[2]))
     parts, _ = split(":", text)
     if len(parts) == 2 and re.fullmatch(r"[^\W\d]{3}[\w ]*", unmarked(parts[0])) and parts[1]:
         return Named((compact(parts[0]).casefold(),), read(parts[1]))
-    return Ordered(":", tuple(parts)) if len(parts) > 2 else None
+    if (
+        len(parts) > 2
+        and all(re.fullmatch(r"[1-9]\d*", part) for part in parts)
+        and len(parts[-1]) + len(parts[-2]) != 4
+    ):
+        divisor = math.gcd(*map(int, parts))  # with two digits twice, it may be a time
+        parts = [str(int(part) // divisor) for part in parts]
+    return Ordered(":", tuple(parts)) if len(parts) > 2 and not is_date_or_range(text) else None
 
 
 def _set_operation(text: str) -> Form | None:
@@ -197,9 +277,10 @@ def _set_operation(text: str) -> Form | None:
     if len(parts) > 1:
         return ranges.union([read(part) for part in parts])
     parts, _ = split(rf"\\setminus{_END}|-(?= ?\\\{{)", text)
-    if len(parts) == 2 and read(parts[0]) == ranges.REALS:
-        return Unordered("excluded", ranges.members(read(parts[1])))
-    return None
+    if len(parts) != 2 or not isinstance(whole := read(parts[0]), Ordered) or len(whole.items) != 2:
+        return None
+    excluded = Unordered("excluded", ranges.members(read(parts[1])))
+    return excluded if whole == ranges.REALS else ranges.intersection([replace(whole, is_interval=True), excluded])
 
 
 def _matrix(text: str) -> Form | None:
@@ -251,7 +332,12 @@ def _expanded(form: Form) -> tuple[Form, ...]:
 
 
 def _plus_minus(text: str) -> Form | None:
-    """Read one plus-minus sign as two values. With two signs, it is open whether there are two values or four."""
-    if len(re.findall(rf"\\(?:pm|mp){_END}", text)) != 1:
+    """Read each plus-minus sign as two values. Beside a minus-plus sign, it takes the opposite one."""
+    signs = re.findall(rf"\\(pm|mp){_END}", text)
+    if not 1 <= len(signs) <= 3:
         return None
-    return Unordered("list", tuple(read(re.sub(rf"\\(?:pm|mp){_END} ?", sign, text)) for sign in "+-"))
+    if set(signs) == {"pm"}:
+        values = [re.sub(rf"\\pm{_END} ?", sign, text, count=1) for sign in "+-"]
+    else:
+        values = [re.sub(rf"\\mp{_END} ?", b, re.sub(rf"\\pm{_END} ?", a, text)) for a, b in ("+-", "-+")]
+    return Unordered("list", tuple(item for value in values for item in _expanded(read(value))))

@@ -1,4 +1,4 @@
-"""Runs comparisons in child processes, under a limit on time and memory.
+"""Runs comparisons in child processes, under limits on their size, CPU time and memory.
 
 A power tower keeps SymPy inside one C call, where no signal handler or thread can interrupt it, so its process has to
 end. One server process loads the libraries and forks a worker for each thread that is comparing. No thread waits for
@@ -12,15 +12,21 @@ import socket
 import subprocess
 import sys
 import threading
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
 
+from diagevo.base.console import warn
 from diagevo.base.errors import DiagevoError
 
-# A call that had to wait for the server's start gets the rest of the limit, but no less than the floor.
-_LIMIT_SECONDS, _FLOOR_SECONDS = 1.6, 0.5
+# Only the time that a comparison computes is counted, so that a busy or suspended machine gives the same verdicts.
+_CPU_SECONDS = 10.0
 _CAN_FORK = hasattr(os, "fork")
+
+
+class Abandoned(Exception):
+    """A comparison passed a limit, and has no verdict."""
 
 
 @dataclass
@@ -99,21 +105,18 @@ if _CAN_FORK:
 
 
 def compare(a: str, b: str) -> bool:
-    """Return whether two respelled answers are equal. An abandoned comparison gives False."""
-    started = time.monotonic()
+    """Return whether two respelled answers are equal, or raise `Abandoned`."""
     worker = _pool.take()
-    seconds = max(_FLOOR_SECONDS, _LIMIT_SECONDS - (time.monotonic() - started))
     try:
-        print(json.dumps([a, b, seconds]), file=worker.requests, flush=True)
+        print(json.dumps([a, b, _CPU_SECONDS]), file=worker.requests, flush=True)
     except ConnectionError:  # something killed it while it was idle
         return compare(a, b)
     # After Ctrl-C here, the worker is not given back, so its late reply answers no other question.
-    if reply := worker.replies.readline():
-        _pool.give_back(worker)
-        return reply == "true\n"
-    worker.close()
-    count_abandoned()
-    return False
+    if not (reply := worker.replies.readline()):
+        worker.close()
+        raise Abandoned
+    _pool.give_back(worker)
+    return reply == "true\n"
 
 
 def count_abandoned() -> None:
@@ -123,3 +126,18 @@ def count_abandoned() -> None:
 
 def abandoned_comparisons() -> int:
     return _pool.abandoned
+
+
+def describe_abandoned(count: int) -> str:
+    return f"{count:,} comparisons of answers were abandoned as too large or too slow, and counted as unequal."
+
+
+@contextmanager
+def reporting_abandoned() -> Iterator[None]:
+    """Warn at the end if any comparison was abandoned meanwhile."""
+    before = abandoned_comparisons()
+    try:
+        yield
+    finally:
+        if count := abandoned_comparisons() - before:
+            warn(describe_abandoned(count))

@@ -8,14 +8,17 @@ from diagevo.method.grading.syntax import group_end
 MAX_CHARACTERS = 1000  # a longer answer is text, and is not respelled
 TEXT_MARK = "§"  # put before each word of a \text{}, so that a unit "m" is told from a variable m
 FUNCTIONS = "(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|sqrt|log|ln|exp|max|min|gcd|lcm"
+# "Or" and "and" in Chinese and the main European languages. Those of one letter are variables too, and stand apart.
+OR, AND = "或者?|oder|ou|oppure|или|lub|eller", "以及|[和且与及]|und|et|и|oraz"
 
 # A string literal without its r, or a careless JSON writer, makes these of \frac, \boxed, \text, \right and others.
-_EATEN_BACKSLASH = re.compile(r"[\a\b\f\v](?=[a-z])|\t(?=ext|imes|an\b|heta|frac)|\r(?=ight|ho\b)")
-_EATEN_LETTER = dict(zip("\a\b\f\v\t\r", "abfvtr", strict=True))
+_EATEN_BACKSLASH = re.compile(r"[\a\b\f\v](?=[a-z])|\t(?=ext|imes|an\b|heta|frac)|\r(?=ight|ho\b)|\n(?=eq\b|otin)")
+_EATEN_LETTER = dict(zip("\a\b\f\v\t\r\n", "abfvtrn", strict=True))
 
 _SYMBOLS = {
     **dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-"),
-    **dict.fromkeys("\N{MULTIPLICATION SIGN}\N{MIDDLE DOT}\N{DOT OPERATOR}\N{BULLET OPERATOR}", r"\cdot "),
+    **dict.fromkeys("\N{MULTIPLICATION SIGN}\N{VECTOR OR CROSS PRODUCT}", r"\times "),
+    **dict.fromkeys("\N{MIDDLE DOT}\N{DOT OPERATOR}\N{BULLET OPERATOR}", r"\cdot "),
     **dict.fromkeys("\N{FRACTION SLASH}\N{DIVISION SLASH}÷", "/"),
     **dict.fromkeys("\N{PRIME}\N{RIGHT SINGLE QUOTATION MARK}", "'"),
     **dict.fromkeys("≤⩽≦", r"\le "),
@@ -37,6 +40,8 @@ _SYMBOLS = {
     "∛": r"\sqrt[3]",
     "∜": r"\sqrt[4]",
     "、": ",",
+    "。": ".",
+    "∇": r"\nabla ",
 }
 _SUPERSCRIPTS, _SUBSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ]+"), re.compile("[₀-₉]+")
 _TEXT_COMMAND = re.compile(
@@ -45,14 +50,48 @@ _TEXT_COMMAND = re.compile(
 _STYLE_ONLY = {"mathbf", "mathit", "mathsf", "bm", "boldsymbol"}
 _END = r"(?![a-zA-Z])"
 _WORD_START = rf"(?<![\\a-zA-Z]){TEXT_MARK}?"
+_NUMBER_START, _COMMA = r"(?<![\d.])(?<!\d,)(?<!\{,\})", r"(?:\{,\}|,\\!)\s*"
+_POINT = r"[A-Z](?:_\d|_\{\d\}|')?"
+# Between vectors, tuples or sets, a cross is a product of its own, whose order matters.
+_NOT_SCALARS = re.compile(
+    r"\\(?:vec|hat|overrightarrow|nabla|mathbb|begin|langle)|\\(?:mathbf|bm|boldsymbol|textbf)\s*\{?\s*\\?[a-zA-Z]"
+    r"|[\N{COMBINING RIGHT ARROW ABOVE}\U0001d400-\U0001d433∇]|,[^,()\[\]]*[)\]}]\s*(?:\\times|\N{MULTIPLICATION SIGN})"
+    r"|[A-Z]\s*(?:\\times|\N{MULTIPLICATION SIGN})\s*\(?[A-Z]"
+)
+_INFIX = {"choose": "binom", "over": "frac"}
+_CROSS = re.compile(r"(?<![\d ]) *\\times(?![a-zA-Z]| *\d)")
+
+
+def _alone(words: str) -> str:
+    """Return a pattern for one of the words. Chinese has no spaces around them."""
+    return rf"(?=[\u4e00-\u9fff])(?:{words})|(?<=[\s{TEXT_MARK}])(?:{words})(?=\s|\d|[a-z] ?=)"
+
+
+def _digits(number: re.Match[str]) -> str:
+    return re.sub(r"\D", "", number[0])
+
+
+def _decimal(number: re.Match[str]) -> str:
+    return f"{number[1].replace('.', '')}.{number[2]}"
+
+
+def _angle(name: re.Match[str]) -> str:
+    """An angle is the same from either side, but its vertex stays in the middle."""
+    points = [re.sub("[{}]", "", point) for point in re.findall(_POINT, name[0])]
+    return r"\angle{" + "".join(min(points, points[::-1])) + "}"
+
 
 _RULES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         # Layout
         (rf"\\(?:left|right|[bB]igg?[lr]?){_END}\.?|\\(?:displaystyle|textstyle|rm|bf|limits){_END}", ""),
-        (r"(?<=\d)(?:\{,\}|,\\!|\\,|\\ )\s*(?=\d{3}(?!\d))", ""),  # marked thousands
-        (r"(?<=\d)\{,\}(?=\d)", "."),
+        # A comma in braces separates thousands where it can, and is a decimal comma elsewhere.
+        (r"(?<=\d)\\[, ]\s*(?=\d{3}(?!\d))", ""),
+        (rf"{_NUMBER_START}[1-9]\d{{0,2}}(?:{_COMMA}\d{{2,3}})*{_COMMA}\d{{3}}(?!\d)", _digits),
+        (rf"{_NUMBER_START}(\d+|\d{{1,3}}(?:\.\d{{3}})+)\{{,\}}(\d+)(?!\d|\{{,)", _decimal),
+        # No item of a list starts with a zero, and no group of thousands follows one.
+        (rf"{_NUMBER_START}(?![1-9]\d{{0,2}},\d{{3}}(?!\d))(\d+),(0\d+)(?!,?\d)", _decimal),
         (r"\\\\|\\!", lambda match: match[0].replace("\\!", "")),
         (rf"\\\\|\\[,;: ()\[\]]|\\q?quad{_END}|~", lambda match: match[0] if match[0] == "\\\\" else " "),
         (r"\\\$", "¤"),
@@ -71,11 +110,26 @@ _RULES = [
         (rf"\\varnothing{_END}|\\\{{\s*\\\}}", r"\\emptyset "),
         (rf"\\backslash{_END}", r"\\setminus "),
         (r"\\mathbb\s+([A-Z])", r"\\mathbb{\1}"),
-        (r"\^\s*(?:\{\s*\\circ\s*\}|\\circ)|\\(?:text)?degree(?![a-zA-Z])", "°"),
+        (r"\^\s*(?:\{\s*\\(?:text)?circ\s*\}|\\(?:text)?circ|(?<=\d\^)\s*$)|\\(?:text)?degree(?![a-zA-Z])", "°"),
         (r"\^\s*(?:\{\s*\\prime\s*\}|\\prime)", "'"),
         (r"\\([%_#&])", r"\1"),
         (r"\+/-", r"\\pm "),
         (r"(?<=[)\]])\s*U\s*(?=[(\[])", r"\\cup "),
+        (
+            rf"(?<![a-zA-Z])\\?{TEXT_MARK}?(arc)?(c?)tg(?![a-zA-Z])",
+            lambda m: f"\\{m[1] or ''}{'cot' if m[2] else 'tan'} ",
+        ),
+        (r"\\lg(?![a-zA-Z])", r"\\log_{10} "),
+        (r"\{([^{}]+)\\(choose|over) ([^{}]+)\}", lambda m: rf"\{_INFIX[m[2]]}{{{m[1]}}}{{{m[3]}}}"),
+        (r"\\textcircled\s*\{(\d+)\}\s*(?=(\\textcircled)?)", lambda match: match[1] + ", " * bool(match[2])),
+        (rf"(?:\bm ?)?\\(?:(?:measured)?angle|widehat) ?(?:\{{(?:{_POINT} ?){{1,3}}\}}|(?:{_POINT} ?){{1,3}})", _angle),
+        (rf"(?<=\\in) ?{TEXT_MARK}?([ZR])\b", r"\\mathbb{\1}"),
+        # Other languages
+        (rf"(?<=.){TEXT_MARK}?(?:{_alone(OR)})(?=.)|(?<= ){TEXT_MARK}[ou](?= )|(?<=\d )o(?= -?\d| [a-z] ?=)", " or "),
+        (
+            rf"(?<=.){TEXT_MARK}?(?:{_alone(AND)})(?=[^\u4e00-\u9fff])|(?<= ){TEXT_MARK}[ye](?= +[-\d\\(]| +[a-z] ?=)",
+            " and ",
+        ),
         # Calculator style
         (r"\b(?:np|numpy|math)\.(?=[a-z])", ""),
         (rf"{_WORD_START}({FUNCTIONS})(?=\s*[(\\{{^_\d]| [a-z]\b)(?<!\d min)", r"\\\1"),
@@ -95,7 +149,10 @@ def respell(answer: str) -> str:
     text = _EATEN_BACKSLASH.sub(lambda match: "\\" + _EATEN_LETTER[match[0]], answer)
     if "\\begin" not in text:  # there, two backslashes end a row
         text = re.sub(r"\\\\(?=[a-zA-Z])", r"\\", text)
+    has_cross_products = bool(_NOT_SCALARS.search(text))
     text = _unwrap_text(_from_unicode(text))
+    if has_cross_products:
+        text = _CROSS.sub(r"\\cross ", text)
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)  # type: ignore[call-overload]
     return _brace_arguments(text).strip().removesuffix(".").strip()

@@ -26,18 +26,26 @@ def _prepare() -> None:
     equivalent(r"\frac{x}{2}", r"\sqrt{2}")  # the first parse is slow, and must not count against a time limit
 
 
+def _end_after(seconds: float) -> None:
+    """End the process once it has computed for this long, even while the interpreter is stuck. 0 cancels that."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+    elif seconds:  # Windows has no timer of CPU time
+        faulthandler.dump_traceback_later(seconds, exit=True)
+    else:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def _serve(requests: IO[str], replies: IO[str]) -> NoReturn:
     """A failure of any kind ends the process without a reply, and the parent counts it."""
     try:
-        nowhere = os.open(os.devnull, os.O_WRONLY)
         print("ready", file=replies, flush=True)
         for line in requests:
             a, b, seconds = json.loads(line)
-            # This watchdog is a C thread, so it ends the process even while the interpreter is stuck.
-            faulthandler.dump_traceback_later(seconds, file=nowhere, exit=True)
-            verdict = equivalent(a, b)
-            faulthandler.cancel_dump_traceback_later()
-            print(json.dumps(verdict), file=replies, flush=True)
+            _end_after(seconds)
+            print(json.dumps(equivalent(a, b)), file=replies, flush=True)
+            _end_after(0)
     finally:
         os._exit(0)
 
