@@ -2,7 +2,7 @@
 
     python examples/own_trainer.py MODEL QUESTIONS.jsonl RECIPE
 
-The file has a `question` and an `answer` in each row. The recipe gives the prompts and the diagnostician.
+The model needs a chat template. Each row has a `question` and an `answer`. The recipe names the diagnostician.
 """
 
 import re
@@ -38,11 +38,10 @@ config = GRPOConfig("own-trainer", use_cpu=not torch.cuda.is_available(), bf16=F
 trainer = GRPOTrainer(model, reward_funcs=reward, args=config, train_dataset=rows)
 trainer.train()
 
-# 2. Turn its failures into a memory of causes. Pass `memory=` in later rounds to add to it.
+# 2. Turn its failures into a memory of causes. `diagnose(proposed, recipe, memory)` adds the next round.
 memory = diagevo.diagnose(samples, recipe)
 memory.save("own-trainer/memory.json")
-for cause in memory.causes:
-    print(cause.frequency, cause.description)
+print(*(cause.description for cause in memory.causes), sep="\n")
 
 # 3. Have the model write questions that target those causes.
 generate = pipeline("text-generation", model=trainer.model.eval(), tokenizer=trainer.processing_class)
@@ -51,7 +50,8 @@ for request in diagevo.challenger_prompts(memory, 16, recipe):
     [output] = generate(request["prompt"], **SAMPLING)
     if found := re.search(r"<question>(.+?)</question>", output["generated_text"], re.DOTALL):
         votes = generate(chat(found[1]), num_return_sequences=6, **SAMPLING)
-        proposed.append({"question": found[1], "responses": [vote["generated_text"] for vote in votes]})
+        responses = [vote["generated_text"] for vote in votes]
+        proposed.append({"question": found[1], "responses": responses, "cause_ids": request["cause_ids"]})
 
 # 4. Label them by their votes. What the filter keeps is the next `train_dataset`.
 curriculum = diagevo.filter_samples(proposed)

@@ -11,8 +11,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
+from importlib.util import decode_source, find_spec
+from inspect import signature
 from pathlib import Path
+from symtable import symtable
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
@@ -32,6 +34,14 @@ BUILT_IN = {
     "challenger.reward": {"diagevo": "diagevo:diagevo_reward", "r_zero": "diagevo:r_zero_reward"},
     "solver.reward": {"label": "diagevo:solver_reward"},
     "diagnosis.steps": {},
+}
+# The solver's reward takes keywords, which depend on the curriculum.
+_ARGUMENTS = {
+    "answers.equality": ("a", "b"),
+    **dict.fromkeys(("labels.rule", "filter.rule"), ("question", "tally")),
+    "targeting.rule": ("memory", "rng"),
+    "challenger.reward": ("questions", "tallies", "context"),
+    "diagnosis.steps": (),
 }
 FAILURE = "failure.txt"  # beside a run's copy of a plug-in that has failed
 
@@ -70,6 +80,19 @@ def source_file(name: str) -> Path | None:
     return None
 
 
+def check_file(key: str, name: str) -> None:
+    """Raise if the plug-in's file is not Python, or nowhere has its name. A run may have a copy of a missing file."""
+    if file := source_file(name):
+        try:
+            symbols = symtable(decode_source(file.read_bytes()), str(file), "exec")
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"{key} = {name!r} cannot be loaded: {error}") from None
+        if (
+            attribute := name.rpartition(":")[2]
+        ) not in symbols.get_identifiers() and b"import *" not in file.read_bytes():
+            raise InputError(f"{key} = {name!r}: {file} has no function or class {attribute}.")
+
+
 def load(key: str, name: str) -> Any:
     """Return the function or class that `name` stands for. This runs its file."""
     source, _, attribute = BUILT_IN[key].get(name, name).rpartition(":")
@@ -82,6 +105,13 @@ def load(key: str, name: str) -> Any:
         raise InputError(f"{key} = {name!r} cannot be loaded: {error!r}\n{_traceback(error)}") from None
     if not callable(found := getattr(module, attribute, None)):
         raise InputError(f"{key} = {name!r}: {source} has no function or class {attribute}.")
+    if (names := _ARGUMENTS.get(key)) is not None:
+        try:
+            signature(found).bind(*names)
+        except ValueError:  # it is not written in Python, and has no signature
+            pass
+        except TypeError as error:
+            raise InputError(f"{key} = {name!r} is called as {attribute}({', '.join(names)}): {error}.") from None
     return found
 
 
@@ -104,7 +134,7 @@ class Plugin:
         """Call it, and pass the result through `accept`, which raises a ValueError that says what it must be."""
         if self._name in BUILT_IN[self._key]:
             return accept(self._function(*arguments, **keywords))
-        given = [*arguments, *([keywords] if keywords else [])]
+        given = [*(("", each) for each in arguments), *((f"{name}=", each) for name, each in keywords.items())]
         try:
             result = self._function(*arguments, **keywords)
         except (Exception, SystemExit) as error:
@@ -114,14 +144,19 @@ class Plugin:
         except (ValueError, TypeError) as error:
             self._fail(f"returned {_SHORT.repr(result)}, but {error}", given, "")
 
-    def _fail(self, what: str, given: list[Any], trace: str) -> NoReturn:
+    def _fail(self, what: str, given: list[tuple[str, Any]], trace: str) -> NoReturn:
         head = f"The plug-in {self._name} ({self._key}) {what}."
-        lines = [head, "Its input was:", *(f"  {_SHORT.repr(each)}" for each in given), trace]
+        hidden = ("completion_ids=", "trainer_state=", "log_")  # TRL's own, which would bury the rest
+        shown = [f"  {name}{_SHORT.repr(each)}"[:600] for name, each in given if not name.startswith(hidden)]
+        lines = [head, "Its input was:", *shown, trace]
         if copy := _copies.get(self._name):
             # This file also tells the next attempt that the plug-in may change.
-            whole = for_logs("\n".join([head, *map(repr, given), trace]))
+            whole = for_logs("\n".join([head, *(f"{name}{each!r}" for name, each in given), trace]))
             copy.with_name(FAILURE).write_text(whole, encoding="utf-8", errors="backslashreplace")
-            lines += [f"The whole input is in {copy.with_name(FAILURE)}.", "Mend it, and the same command resumes."]
+            lines += [
+                f"The whole input is in {copy.with_name(FAILURE)}.",
+                f"Mend {self._name.rpartition(':')[0]}, and the same command resumes.",
+            ]
         raise PluginError("\n".join(filter(None, lines))) from None
 
 

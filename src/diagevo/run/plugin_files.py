@@ -37,7 +37,10 @@ def copy_plugins(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) ->
                     f"--set start.run={run.root} to keep this run's whole rounds."
                 )
         if earlier and copies[key] not in earlier:
-            warn(f"The plug-in {name} has changed since it failed. What is complete keeps the old code's results.")
+            warn(
+                f"{original} has changed since a plug-in in it failed. "
+                f"The work that {key} has done keeps the results of the old code."
+            )
         with replacing(copies[key]) as partial:
             partial.write_bytes(code)
     return copies

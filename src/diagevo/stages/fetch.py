@@ -115,7 +115,7 @@ def _compare_settings(recipe: Recipe, theirs: dict[str, Any], source: str) -> No
     fixed = ("lora",) if moved else ("lora", "model.name")
     if fatal := [line for line in changes if line.startswith(fixed)]:
         raise InputError(f"The checkpoints of {source} do not fit this recipe:\n  " + "\n  ".join(fatal))
-    if changes:
+    if changes := [line for line in changes if f"was {LOCAL_NAME!r}" not in line]:  # publishing removed that name
         warn(f"This recipe differs from the one that made {source}:\n  " + "\n  ".join(changes))
 
 

@@ -14,7 +14,7 @@ from diagevo.evaluation.tasks import resolve
 from diagevo.models.machine import Machine, named_machine, whole_machine
 from diagevo.models.sizes import Shape, count_parameters, shape_of, weight_names
 from diagevo.recipe.models import Pretrained
-from diagevo.recipe.plugins import source_file
+from diagevo.recipe.plugins import check_file, source_file
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
 from diagevo.run.plan.memory import Peak, peaks, shortages
@@ -84,6 +84,9 @@ def _check_named_files(recipe: Recipe) -> None:
     for key, model in recipe.loaded_models.items():
         if fault := _model_fault(model, needs_weights=key != "embedder"):
             raise InputError(f"{key}.name = {model.name!r} cannot be loaded: {fault}.")
+    for key, name in recipe.plugins.items():
+        if ".py:" in name:  # a dry run reads the file, and does not run it
+            check_file(key, name)
     for kind, source in recipe.start.sources.items():
         path = Path(source).expanduser()
         # `local_folder` refuses what is no repository's name. `runs/old` is one, but hardly beside a folder `runs`.
