@@ -1,5 +1,6 @@
 """Input past a limit is refused in a process whose memory could not hold it written out."""
 
+import gzip
 import json
 import resource
 
@@ -12,7 +13,7 @@ from diagevo import InputError
 from diagevo.base import limits
 from diagevo.recipe.reading import load_recipe
 from diagevo.store.user_files import json_rows
-from diagevo.store.user_files.rows import read_rows
+from diagevo.store.user_files.sources import Rows
 
 CAP_BYTES = 1 << 30
 
@@ -40,6 +41,20 @@ def laughs(leaf, join):
 FILES = {
     "row.jsonl": (endless('{"question": "?", "response": "1"}\n{"question": "'), "line 2: the row is larger"),
     "row.csv": (endless('question,response\n?,"'), "line 2: the row is larger"),
+    "objects.jsonl": (lambda path: path.write_text('{"responses": [' + "{}," * 10_000_000), "the row is larger"),
+    "lists.jsonl": (
+        lambda path: path.write_text('{"question": "\U0001f600", "a": [' + "[]," * 10_000_000),
+        "the row is larger",
+    ),
+    "numbers.jsonl": (
+        lambda path: path.write_text('{"question": "\U0001f600", "a": [' + "12," * 10_000_000),
+        "the row is larger",
+    ),
+    "cells.csv": (lambda path: path.write_text("question,response\n" + "ab," * 5_000_000), "the row is larger"),
+    "row.jsonl.gz": (
+        lambda path: path.write_bytes(gzip.compress(b'{"question": "') + gzip.compress(b"x" * 2**24) * 99),
+        "the row is larger",
+    ),
     "deep.json": (lambda path: path.write_text('[{"a":' * 1_000_000), "nested too deeply"),
     "text.parquet": (repeated_text, "unpacks to more"),
     "rows.parquet": (
@@ -72,9 +87,9 @@ def test_input_within_the_limits_is_read(tmp_path):
     for depth in (limits.MAX_NESTING - 1, limits.MAX_NESTING):
         path.write_text('{"question": "' + "x" * 10_000_000 + '", "a": ' + "[" * depth + "1" + "]" * depth + "}")
         if depth < limits.MAX_NESTING:
-            assert len(read_rows(path, bool)[0].cells["question"]) == 10_000_000
+            assert len(list(Rows(path))[0].cells["question"]) == 10_000_000
     with pytest.raises(InputError, match="line 1: nested too deeply"):
-        read_rows(path, bool)
+        list(Rows(path))
     path = tmp_path / "a.yaml"
     path.write_text("model: {name: m}\nchallenger: &both {learning_rate: 2e-6}\nsolver: {<<: *both, top_p: 0.5}")
     assert load_recipe(path).solver.learning_rate == 2e-6
@@ -82,10 +97,10 @@ def test_input_within_the_limits_is_read(tmp_path):
 
 @pytest.mark.parametrize("as_array", [False, True])
 def test_rows_are_read_whole_wherever_the_window_ends(tmp_path, monkeypatch, as_array):
-    monkeypatch.setattr(json_rows, "MAX_ROW_CHARACTERS", 60)
+    monkeypatch.setattr(json_rows, "_CHUNK", 20)
     rows, path = [{"q": "é" * (n % 7) + "x", "ok": True} for n in range(200)], tmp_path / "a.json"
     path.write_text(json.dumps(rows) if as_array else (" " * 150 + "\n").join(map(json.dumps, rows)))
-    found = read_rows(path, bool)
+    found = list(Rows(path))
     assert [row.cells for row in found] == rows
     assert found[-1].place.endswith("item 200" if as_array else "line 200")
 
@@ -94,4 +109,4 @@ def test_a_csv_row_that_passes_the_limit_over_many_lines_is_refused(tmp_path):
     cell = '"' + "x" * 1_000_000 + '\n",'
     (tmp_path / "a.csv").write_text("question,response\n?,1\n" + cell * 20)
     with pytest.raises(InputError, match="line 3: the row is larger"):
-        read_rows(tmp_path / "a.csv", bool)
+        list(Rows(tmp_path / "a.csv"))

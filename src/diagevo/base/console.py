@@ -1,10 +1,12 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -22,14 +24,51 @@ def is_first_process() -> bool:
     return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
 
 
+class Lenient:
+    """A stream that goes quiet when its reader has gone, as `head` does. A closed output must not cost any work."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __eq__(self, other: object) -> bool:  # tqdm clears the bars that are on the same stream
+        return self._stream == other
+
+    def __hash__(self) -> int:
+        return hash(self._stream)
+
+    def write(self, text: str) -> int:
+        self._try(self._stream.write, text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try(self._stream.flush)
+
+    def _try(self, method: Callable[..., object], *arguments: str) -> None:
+        try:
+            method(*arguments)
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO, errno.ECONNRESET):
+                raise
+            with Path(os.devnull).open("w") as nowhere:  # so that libraries and child processes can write too
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def survive_closed_output() -> None:
+    """Make all that this process prints lenient. Call it only where the process is ours."""
+    sys.stdout, sys.stderr = (Lenient(stream or Path(os.devnull).open("w")) for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
+
+
 def say(text: str) -> None:
     if is_first_process():
-        tqdm.write(for_logs(text), file=sys.stdout)
-        sys.stdout.flush()
+        tqdm.write(for_logs(text), file=Lenient(sys.stdout))
+        Lenient(sys.stdout).flush()
 
 
 def warn(text: str) -> None:
-    tqdm.write(f"warning: {for_logs(text)}", file=sys.stderr)
+    tqdm.write(f"warning: {for_logs(text)}", file=Lenient(sys.stderr))
 
 
 @dataclass
@@ -65,6 +104,7 @@ def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
     """Show a bar with an ETA. In a log file it is redrawn less often."""
     with tqdm(
         desc=label,
+        file=Lenient(sys.stderr),
         total=total + 1e-6,  # fractions that add up to the total must not round to above it
         unit=unit,
         bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}s [{elapsed}, ETA {remaining}{postfix}]",

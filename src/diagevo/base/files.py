@@ -1,10 +1,13 @@
 """Reads and writes files. Each JSON file of ours has a format version, and a kill never leaves half of a file."""
 
+import codecs
+import gzip
 import hashlib
 import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -13,7 +16,7 @@ from typing import Any, TextIO, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from diagevo.base.errors import InputError
-from diagevo.base.limits import MAX_JSON_BYTES
+from diagevo.base.limits import MAX_JSON_BYTES, MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO
 
 FORMAT_VERSION = 1
 RECIPE, MARKER = "recipe.yaml", "run.json"  # in a run directory
@@ -39,19 +42,32 @@ def check_version(version: object, path: Path | str) -> None:
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open a file as UTF-8, UTF-16 or UTF-32 text. A failure to read or decode it becomes an `InputError`."""
     try:
-        with path.open("rb") as file, io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4])) as text:
+        with (
+            gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file,
+            io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4])) as text,
+        ):
             try:
                 yield text
             except UnicodeDecodeError as error:
-                # The error holds only the bytes that were read last, so the lines before it are read again.
-                offset = file.tell() - len(error.object) + error.start
-                file.seek(0)
-                line = len(re.findall(r"\r\n?|\n", file.read(offset).decode(text.encoding))) + 1
+                line = _line_at(file, file.tell() - len(error.object) + error.start, text.encoding)
                 raise InputError(
                     f"{path}, line {line}: the text is neither UTF-8 nor UTF-16. Save it as UTF-8."
                 ) from None
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _line_at(file: io.BufferedIOBase, offset: int, encoding: str) -> int:
+    file.seek(0)
+    decoder, step = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True), 1 << 20
+    parts = (decoder.decode(file.read(min(step, left)), left <= step) for left in range(offset, 0, -step))
+    return 1 + sum(part.count("\n") for part in parts)
+
+
+def check_unpacked(path: Path, unpacked_bytes: int) -> None:
+    """Refuse a compressed file that holds far more than real ones do. A few kilobytes can unpack to terabytes."""
+    if unpacked_bytes > MAX_UNPACKED_BYTES and unpacked_bytes > (limit := MAX_UNPACKED_RATIO * path.stat().st_size):
+        raise InputError(f"{path} unpacks to more than its limit of {max(limit, MAX_UNPACKED_BYTES) >> 20:,} MiB.")
 
 
 def flush_to_disk(path: Path) -> None:

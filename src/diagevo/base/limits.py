@@ -2,6 +2,7 @@
 
 MAX_DIGITS = 100_000  # of a number that the grader works out
 MAX_ROW_CHARACTERS = 1 << 24
+MAX_ROW_CONTAINERS = 1 << 20  # lists and objects, each of which takes a hundred times its text in memory
 MAX_NESTING = 100
 MAX_JSON_BYTES = 1 << 29  # of a memory or a record
 
@@ -11,6 +12,6 @@ MAX_RECIPE_VALUES = 20_000
 MAX_RECIPE_CHARACTERS = 1 << 22
 MAX_RECIPE_ANCESTORS = 50
 
-# A Parquet file may unpack to the larger of these.
+# A compressed file may unpack to the larger of these.
 MAX_UNPACKED_BYTES = 1 << 28
 MAX_UNPACKED_RATIO = 200

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 
 from diagevo import __version__
-from diagevo.base.console import is_first_process, say
+from diagevo.base.console import is_first_process, say, survive_closed_output
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.base.secrets import for_logs
 from diagevo.cli import evaluate, inspect, publish, samples
@@ -99,6 +99,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     stopper = Stopper(_how_to_resume(sys.argv[1:] if argv is None else argv))
     if argv is None:  # the process is ours, and not that of a program that calls this
         stopper.install()
+        survive_closed_output()
     try:
         with nullcontext() if trains else reporting_abandoned():  # a stage reports its own
             arguments.handler(arguments)

@@ -8,6 +8,7 @@ from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import RECIPE, output_file
+from diagevo.cli.samples import SOURCE_FLAGS
 from diagevo.recipe.evaluation import GROUPS, Evaluation
 from diagevo.recipe.messages import validated
 from diagevo.recipe.reading import load_recipe
@@ -24,6 +25,7 @@ _DATA_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "--question-column": ("evaluation.question_columns", {**_SEVERAL, "metavar": "NAME", "help": "several are joined"}),
     "--answer-column": ("evaluation.answer_column", {"metavar": "NAME"}),
+    **{flag: (f"evaluation.{flag[2:].replace('-', '_')}", options) for flag, options in SOURCE_FLAGS.items()},
 }
 _COUNT = {"type": int, "metavar": "N"}
 _SCORING_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -2,21 +2,32 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 
 from diagevo.base.errors import InputError
 from diagevo.method.filtering import Filter
+from diagevo.recipe.evaluation import FirstOption
 from diagevo.recipe.messages import validated
 from diagevo.recipe.reading import recipe_without_training
 from diagevo.recipe.schema import Recipe
-from diagevo.store.user_files.rows import SUFFIXES
+from diagevo.store.user_files.sources import OUTPUT_SUFFIXES
+
+SOURCE_FLAGS: dict[str, dict[str, Any]] = {
+    "--split": {"metavar": "NAME", "help": "of a data set, or the sheet of a workbook"},
+    "--subset": {"metavar": "NAME", "help": "of a data set on the Hub"},
+    "--first-option": {
+        "type": lambda text: int(text) if text.isdecimal() else text,
+        "choices": get_args(FirstOption),
+        "help": "a number as the answer to a choice counts from this, or is an option's text",
+    },
+}
 
 
 def add_commands(commands: Any) -> None:
     vote = commands.add_parser("filter", help="vote on your own samples, and filter them", allow_abbrev=False)
-    vote.add_argument("--output", type=Path, required=True, metavar="FILE", help=", ".join(SUFFIXES))
+    vote.add_argument("--output", type=Path, required=True, metavar="FILE", help=", ".join(OUTPUT_SUFFIXES))
     vote.add_argument("--all", action="store_true", help="also write the dropped questions, with their reasons")
     for name, field in Filter.model_fields.items():
         vote.add_argument(f"--{name.replace('_', '-')}", type=float, metavar="X", help=f"default: {field.default}")
@@ -32,12 +43,15 @@ def add_commands(commands: Any) -> None:
     diagnose.set_defaults(handler=_diagnose)
 
     for command in (vote, diagnose):
-        command.add_argument("file", type=Path, metavar="FILE", help="a row for each question or for each response")
+        command.add_argument("file", type=Path, metavar="FILE", help="a file, a folder or a data set on the Hub")
         reading = command.add_argument_group("reading FILE")
         several = {"action": "extend", "nargs": "+", "default": [], "metavar": "NAME"}
         reading.add_argument("--question-column", **several, help="several are joined")
         reading.add_argument("--response-column", **several, help="each holds a response or a list of them")
         reading.add_argument("--id-column", metavar="NAME", help="group rows by this, and not by their question")
+        reading.add_argument("--requests", metavar="FILE", help="of an OpenAI or vLLM batch, if FILE has its results")
+        for flag, options in SOURCE_FLAGS.items():
+            reading.add_argument(flag, **options)
         gold = reading.add_mutually_exclusive_group()
         gold.add_argument("--answer-column", metavar="NAME", help="of the gold answers")
         gold.add_argument("--ignore-gold", action="store_true", help="go by the majority alone")
@@ -53,10 +67,12 @@ def _flags(arguments: argparse.Namespace, settings: type[BaseModel]) -> dict[str
 
 def _filter(arguments: argparse.Namespace) -> None:
     source, output = arguments.file.expanduser(), arguments.output.expanduser()
-    if output.suffix.lower() not in SUFFIXES:
-        raise InputError(f"--output {output} must end in one of {', '.join(SUFFIXES)}.")
+    if output.suffix.lower() not in OUTPUT_SUFFIXES:
+        raise InputError(f"--output {output} must end in one of {', '.join(OUTPUT_SUFFIXES)}.")
     if output.exists() and source.exists() and output.samefile(source):
         raise InputError(f"--output {output} is the file that is read, and would lose its dropped rows. Name another.")
+    if output.resolve().is_relative_to(source.resolve()) and not (source / "scores.json").exists():
+        raise InputError(f"--output {output} lies in the folder that is read, and would become a shard. Name another.")
     from diagevo.tools.filter import FilterOptions, filter_file
 
     filter_file(source, validated(FilterOptions, {}, _flags(arguments, FilterOptions)), output)

@@ -1,30 +1,28 @@
 """A question with its gold answer, and how the rows of benchmarks and of users' files become one."""
 
-import hashlib
-import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from string import ascii_uppercase
 from typing import Literal
 
 from diagevo.base.errors import InputError
+from diagevo.evaluation.options import Options
 from diagevo.method.grading.extraction import final_box
 from diagevo.method.grading.spelling import MAX_CHARACTERS
-from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key
+from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
+from diagevo.store.user_files.rows import Row, as_list, column_key, text_in
 
 Kind = Literal["math", "choice", "exact"]
 
 # In each, the first that a file has is used.
-QUESTION_COLUMNS = ("question", "problem", "input", "prompt", "query")
+QUESTION_COLUMNS = ("question", "problem", "input", "prompt", "query", "instruction")
 ANSWER_COLUMNS = (
     *("answer_letter", "answer", "final_answer", "correct_answer", "target", "gold", "gold_answer", "ground_truth"),
-    *("reference", "label", "solution"),
+    *("reference", "label", "solution", "gts", "answerkey", "answer_key", "answer_index", "answer_idx"),
 )
 _NO_VALUE = re.compile(r"(?i:nan|#?n/a|null)|#[A-Z/0]{3,6}[!?]")  # what pandas and spreadsheets leave in a cell
 _LEAD_IN_COLUMNS = ("context", "body")
-_OPTION_COLUMNS = ("options", "choices")
-_WRONG_OPTION_COLUMNS = ("incorrect_answer_1", "incorrect_answer_2", "incorrect_answer_3")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,8 @@ class Question:
         options = "\n".join(
             f"{letter}. {option}" for letter, option in zip(ascii_uppercase, self.options, strict=False)
         )
-        return f"{self.text}\n\n{options}" if options else self.text
+        is_in_text = "".join(self.options) == ascii_uppercase[: len(self.options)]  # then only their letters are known
+        return self.text if is_in_text else f"{self.text}\n\n{options}"
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,10 @@ class Columns:
 
     question: Sequence[str] = ()
     answer: str | None = None
+    options: Options = field(default_factory=Options)
 
     def is_header(self, keys: Sequence[str]) -> bool:
-        return all(self._find(keys))
+        return all(self._find([*keys, *([TRAINING_RESPONSE] if "instruction" in keys else [])]))
 
     def question_in(self, keys: Sequence[str]) -> list[str]:
         question = [column_key(name) for name in self.question]
@@ -59,7 +59,7 @@ class Columns:
         return question * (set(question) <= set(keys))
 
     def _find(self, keys: Sequence[str]) -> tuple[list[str], str | None]:
-        answers = [column_key(self.answer)] if self.answer else ANSWER_COLUMNS
+        answers = [column_key(self.answer)] if self.answer else (*ANSWER_COLUMNS, TRAINING_RESPONSE)
         return self.question_in(keys), next((name for name in answers if name in keys), None)
 
     def found_in(self, rows: Sequence[Row], source: str) -> "Columns":
@@ -68,7 +68,8 @@ class Columns:
         question, answer = self._find(keys)
         require_column(question, source, keys, "question", self.question, QUESTION_COLUMNS)
         require_column(answer, source, keys, "answer", [self.answer] if self.answer else [], ANSWER_COLUMNS)
-        return Columns(question, answer)
+        free = [key for key in keys if key not in (*question, answer)]
+        return Columns(question, answer, self.options.found_in(rows, source, free, answer))
 
 
 def require_column(
@@ -82,31 +83,22 @@ def require_column(
         )
 
 
-def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Question:
+def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_answer: bool = True) -> Question:
     """Read a row by the `columns` that were found in its file. Without a `kind`, a row with options is a choice."""
-    assert columns.answer
-    for column in (columns.question[-1], columns.answer):
-        if column not in row.cells:
-            raise InputError(f"{row.place}: {column!r} is empty.")
-    text = " ".join(_text(row, column) for column in columns.question if column in row.cells)
-    if kind == "choice" or (kind is None and any(c in row.cells for c in (*_OPTION_COLUMNS, *_WRONG_OPTION_COLUMNS))):
-        return _choice(row, text, _text(row, columns.answer))
+    parts = [text_in(row.cells.get(name), row, name, "user") for name in columns.question]
+    text, column = " ".join(filter(None, parts)), columns.answer or ""
+    if not parts[-1] or (needs_answer and column not in row.cells):
+        raise InputError(f"{row.place}: {column if parts[-1] else columns.question[-1]!r} is empty.")
+    if kind == "choice" or (kind is None and columns.options.are_in(row)):
+        options, letter = columns.options.read(row, text, _text(row, column))
+        return Question(text, letter, "choice", options)
     if kind == "exact":
-        return Question(text, _text(row, columns.answer), "exact")
-    return Question(text, _math_answer(row, columns.answer))
-
-
-def with_options(row: Row, text: str) -> Question:
-    """Return a question that has no gold answer, with the row's options."""
-    has_options = any(column in row.cells for column in _OPTION_COLUMNS)
-    return Question(text, "", "choice", tuple(_options(row))) if has_options else Question(text, "")
+        return Question(text, _text(row, column), "exact")
+    return Question(text, _math_answer(row, column) if column in row.cells else "")
 
 
 def _text(row: Row, column: str) -> str:
-    value = row.cells[column]
-    if isinstance(value, str | int | float) or hasattr(value, "as_integer_ratio"):
-        return clean_text(value)
-    raise InputError(f"{row.place}: {column!r} must be text or a number.")
+    return text_in(row.cells.get(column), row, column)
 
 
 def _math_answer(row: Row, column: str) -> str:
@@ -121,7 +113,7 @@ def _math_answer(row: Row, column: str) -> str:
         answer = answer.rpartition("####")[2].strip()
     elif (boxed := final_box(answer)) is not None:
         answer = boxed
-    elif column == "solution" and len(answer.split()) > 10:
+    elif column in ("solution", TRAINING_RESPONSE) and len(answer.split()) > 10:
         raise InputError(f"{row.place}: the solution has no \\boxed{{}} answer. Name the answers with --answer-column.")
     if not answer or len(answer) > MAX_CHARACTERS:
         raise InputError(f"{row.place}: {column!r} must hold a final answer, of 1 to {MAX_CHARACTERS:,} characters.")
@@ -135,28 +127,3 @@ def _math_answer(row: Row, column: str) -> str:
             "Write decimals with a point, thousands without a separator, and a list with a space after each comma."
         )
     return re.sub(r"^(-?\d+)\.0$", r"\1", answer)
-
-
-def _options(row: Row) -> list[str]:
-    listed = as_list(next((row.cells[column] for column in _OPTION_COLUMNS if column in row.cells), None))
-    if not listed or not 2 <= len(listed) <= len(ascii_uppercase) or any(isinstance(o, list | dict) for o in listed):
-        raise InputError(f"""{row.place}: 'options' must be a list of 2 to 26 texts, such as ["red", "green"].""")
-    return [clean_text(option) for option in listed]
-
-
-def _choice(row: Row, text: str, answer: str) -> Question:
-    if all(column in row.cells for column in _WRONG_OPTION_COLUMNS):  # GPQA, where the right one has its own column
-        options = [_text(row, column) for column in _WRONG_OPTION_COLUMNS]
-        rng = random.Random(hashlib.sha256(text.encode()).digest())  # every model must see the same order
-        position = int(rng.random() * 4)
-        options.insert(position, answer)
-        return Question(text, ascii_uppercase[position], "choice", tuple(options))
-    options = _options(row)
-    letters = list(ascii_uppercase[: len(options)])
-    letter = answer.strip("().").upper()
-    if letter not in letters:
-        # A number may be a position from 0, a position from 1, or an option's text.
-        if options.count(answer) != 1 or (answer.isdigit() and int(answer) <= len(options)):
-            raise InputError(f"{row.place}: the answer {answer!r} must be an option's letter, A to {letters[-1]}.")
-        letter = letters[options.index(answer)]
-    return Question(text, letter, "choice", tuple(options))

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS, Benchmark, Protocol
+from diagevo.evaluation.options import Options
 from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.recipe.evaluation import Evaluation, benchmark_named
-from diagevo.store.user_files.rows import SUFFIXES, Row, read_rows
+from diagevo.store.user_files.rows import Row
+from diagevo.store.user_files.sources import Rows, data_name, format_of, is_hub_id
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,17 @@ class Task:
     benchmark: Benchmark | None  # None for a user's own questions
     file: Path | None  # None for the benchmark's copy on the Hub
     protocol: Protocol
-    columns: Columns
+    columns: Columns = field(default_factory=Columns)
+    split: str | None = None
+    subset: str | None = None
 
     @cached_property
     def _rows(self) -> list[Row]:
-        return read_rows(self.file, self.columns.is_header) if self.file else self._hub_rows()
+        if not self.file:
+            return self._hub_rows()
+        rows = list(source := Rows(self.file, self.columns.is_header, self.split, self.subset, usual_split="test"))
+        source.warn_of_left_out()
+        return rows
 
     @cached_property
     def _found(self) -> Columns:
@@ -32,7 +40,10 @@ class Task:
 
     @cached_property
     def questions(self) -> list[Question]:
-        return [read_question(row, self._found, self.benchmark.kind if self.benchmark else None) for row in self._rows]
+        found = [read_question(row, self._found, self.benchmark.kind if self.benchmark else None) for row in self._rows]
+        # A file of samples repeats a question for each of its responses.
+        has_samples = {"response", "responses", "output", "completion"} & set(self._rows[0].cells)
+        return list(dict.fromkeys(found)) if has_samples and not self.benchmark else found
 
     @property
     def _source(self) -> str:
@@ -63,34 +74,36 @@ def resolve(settings: Evaluation) -> list[Task]:
     folders, named, loose = _sort_entries(settings.data)
     benchmarks = list(settings.tasks)
     for file in loose:
-        if benchmark_named(file.stem) in benchmarks:
-            _add(named, benchmark_named(file.stem), file)
+        if benchmark_named(data_name(file)) in benchmarks:
+            _add(named, benchmark_named(data_name(file)), file)
         elif len(benchmarks) == len(settings.data) == 1:
             _add(named, benchmarks[0], file)
         else:  # a file that only bears a benchmark's name is scored as that benchmark
-            _add(named, benchmark_named(file.stem) or file.stem, file)
+            _add(named, benchmark_named(data_name(file)) or data_name(file), file)
     for folder in folders:
-        copies = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in SUFFIXES]
         wanted = [name for name in settings.tasks or BENCHMARKS if name not in named]
-        found = [(name, file) for file in copies if (name := benchmark_named(file.stem)) in wanted]
+        found = [(name, file) for file in _copies(folder) if (name := benchmark_named(data_name(file))) in wanted]
         if not found and wanted:
             names = ", ".join(f"{name}.jsonl" for name in wanted)
             raise InputError(f"{folder} holds none of {names}. To use another file, give it as TASK=FILE.")
         for name, file in found:
             _add(named, name, file)
-    columns = Columns(settings.question_columns, settings.answer_column)
+    columns = Columns(settings.question_columns, settings.answer_column, Options(settings.first_option))
     # Columns that the user names are those of the user's own files, if there are any.
     has_own = any(name not in BENCHMARKS for name in named)
-    return [
-        Task(
-            name,
-            benchmark := BENCHMARKS.get(name),
-            named.get(name),
-            (benchmark.protocol if benchmark else Protocol()).with_changes(settings),
-            Columns() if benchmark and (has_own or name not in named) else columns,
+    tasks = []
+    for name in dict.fromkeys([*benchmarks, *named]):
+        benchmark = BENCHMARKS.get(name)
+        task = Task(
+            name, benchmark, named.get(name), (benchmark.protocol if benchmark else Protocol()).with_changes(settings)
         )
-        for name in dict.fromkeys([*benchmarks, *named])
-    ]
+        is_meant = not benchmark or (name in named and not has_own)
+        tasks.append(replace(task, columns=columns, split=settings.split, subset=settings.subset) if is_meant else task)
+    return tasks
+
+
+def _copies(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.iterdir()) if format_of(file) and benchmark_named(data_name(file))]
 
 
 def _sort_entries(entries: Sequence[str]) -> tuple[list[Path], dict[str, Path], list[Path]]:
@@ -99,16 +112,16 @@ def _sort_entries(entries: Sequence[str]) -> tuple[list[Path], dict[str, Path], 
     loose: list[Path] = []
     for entry in entries:
         path = Path(entry).expanduser()
-        if path.is_dir():
+        if path.is_dir() and _copies(path):
             folders.append(path)
         elif not path.exists() and (match := re.fullmatch(r"([\w-]+)=(.+)", entry)):
             _add(named, benchmark_named(match[1]) or match[1], Path(match[2]).expanduser())
-        elif path.exists() or path.suffix:
+        elif path.exists() or path.suffix or is_hub_id(path):
             loose.append(path)
         elif (bundled := bundled_folder("recipes") / "questions" / f"{entry}.jsonl").is_file():
             loose.append(bundled)
         else:
-            raise InputError(f"{path} is neither a file nor a folder.")
+            raise InputError(f"{path} is neither a file, a folder nor the id of a data set on the Hub.")
     return folders, named, loose
 
 

@@ -1,16 +1,23 @@
 """Calls models at an OpenAI-compatible endpoint: the judge, and a served diagnostician or embedder."""
 
+import asyncio
 import os
 import re
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import openai
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
-from diagevo.base.console import progress
+from diagevo.base.console import progress, warn
 from diagevo.base.errors import DiagevoError
 from diagevo.base.secrets import for_logs
 from diagevo.method.protocols import Completion, Finish, Message, Prompt, Sampling
@@ -23,8 +30,35 @@ R = TypeVar("R")
 _FAILURES_TO_GIVE_UP = 16  # in a row: the endpoint is down, and each call would wait through its retries
 _MAX_FAILURE_SHARE = 0.25
 _TEXTS_PER_CALL = 32
+_NOTICEABLE_WAIT, _LONGEST_WAIT = 3, 120  # seconds
+_FAULTS = (openai.OpenAIError, TimeoutError, AttributeError, LookupError, TypeError, ValueError)  # or it is another API
 # A server that cannot hold a reply to its schema leaves the model free to think first, or to fence its JSON.
 _WRAPPED_JSON = re.compile(r"\s*(?:<think>.*?</think>)?\s*(?:```(?:json)?)?\s*(\{.*\})\s*(?:```)?\s*", re.DOTALL)
+
+
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """Return this process's loop for calls. It has a thread of its own, because a notebook already runs a loop."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def _may_pass(error: BaseException) -> bool:
+    if isinstance(error, openai.APIStatusError):
+        return error.status_code in (408, 409, 429) or error.status_code >= 500
+    return isinstance(error, openai.APIConnectionError | TimeoutError)
+
+
+def _retry_after(error: object) -> float:
+    """Return the seconds that the server asks to wait, or 0."""
+    headers: Any = error.response.headers if isinstance(error, openai.APIStatusError) else {}
+    for name, scale in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            return max(0.0, float(headers[name]) / scale)
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return 0.0
 
 
 class Endpoint:
@@ -33,12 +67,14 @@ class Endpoint:
         self.faults: Counter[str] = Counter()
         self._model, self.concurrency = model, settings.concurrency
         self._key = os.environ.get(settings.api_key_variable, "").strip()
-        self._client: Any = openai.OpenAI(
-            base_url=settings.url,
-            api_key=self._key or "none",  # a local server needs no key, but the client does
-            timeout=settings.timeout_seconds,
-            max_retries=settings.retries,
+        # A local server needs no key, but the client does. `_call` has the time limit and the retries.
+        self._client: Any = openai.AsyncOpenAI(
+            base_url=settings.url, api_key=self._key or "none", timeout=None, max_retries=0
         )
+        self._settings = settings
+        _event_loop(os.getpid())  # before several threads would each start one
+        self._refused: set[str] = set()  # the options that the model does not take
+        self._warned: set[str] = set()
         self._failures_in_a_row = 0
 
     @property
@@ -53,13 +89,65 @@ class Endpoint:
         return self.each(lambda messages: self.chat(messages, temperature=0)[0], conversations, label)
 
     def chat(self, messages: Sequence[Message], **options: Any) -> tuple[str, Any]:
-        response = self._client.chat.completions.create(model=self._model, messages=messages, **options)
-        if not isinstance(text := response.choices[0].message.content, str):
+        sent = {name: value for name, value in options.items() if name not in self._refused}
+        if "max_tokens" in options and "max_tokens" not in sent:
+            sent["max_completion_tokens"] = options["max_tokens"]
+        try:
+            response = self._call(self._client.chat.completions, messages=messages, **sent)
+        except openai.BadRequestError as error:
+            # Reasoning models have another name for the limit, and only one temperature.
+            is_refusal = re.search(r"(?i)unsupported|not support|max_completion_tokens' instead|deprecated", str(error))
+            name = next((name for name in ("max_tokens", "temperature") if name in sent and name in str(error)), None)
+            if not is_refusal or not name:
+                raise
+            self._refused.add(name)
+            if name == "temperature":
+                self._warn_once(f"{self.name} refuses the temperature {sent[name]}, and samples at its own.")
+            return self.chat(messages, **options)
+        if not response.choices:
+            raise ValueError("a reply without choices")
+        choice = response.choices[0]
+        text = choice.message.content or ("" if choice.finish_reason == "length" else choice.message.content)
+        if not isinstance(text, str):
             raise ValueError("a reply without text")
         return text.encode(errors="replace").decode(), response  # JSON can hold half of a surrogate pair
 
+    def _call(self, resource: Any, **request: Any) -> Any:
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            stop=stop_after_attempt(self._settings.retries + 1),
+            wait=self._wait,
+            reraise=True,
+        )
+        raw = retrying(self._attempt, partial(resource.with_raw_response.create, model=self._model, **request))
+        if not raw.text.lstrip().startswith("{"):
+            raise ValueError(f"the reply is not JSON but {raw.text[:40]!r}. Check the URL, which usually ends in /v1")
+        return raw.parse()
+
+    def _attempt(self, send: Callable[[], Any]) -> Any:
+        # The client's own limit starts again with each byte, so a server that trickles would never meet it.
+        limited = asyncio.wait_for(send(), seconds := self._settings.timeout_seconds)
+        try:
+            return asyncio.run_coroutine_threadsafe(limited, _event_loop(os.getpid())).result()
+        except TimeoutError:
+            raise TimeoutError(f"no whole reply within timeout_seconds ({seconds:g} s)") from None
+        except openai.APIStatusError as error:
+            if (asked := _retry_after(error)) > _LONGEST_WAIT:
+                raise ValueError(f"status {error.status_code}, and Retry-After asks to wait {asked:,.0f} s") from None
+            raise
+
+    def _wait(self, state: RetryCallState) -> float:
+        if (asked := _retry_after(state.outcome and state.outcome.exception())) >= _NOTICEABLE_WAIT:
+            self._warn_once(f"{self.name} asks to wait {asked:,.0f} s (Retry-After). Its calls go on after that.")
+        return asked or wait_exponential_jitter(initial=0.4, max=8, jitter=0.1)(state)
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            warn(text)
+
     def embed(self, texts: Sequence[str]) -> np.ndarray:
-        data = self._client.embeddings.create(model=self._model, input=list(texts), encoding_format="float").data
+        data = self._call(self._client.embeddings, input=list(texts), encoding_format="float").data
         vectors = np.array([item.embedding for item in sorted(data, key=lambda item: item.index)], dtype=np.float32)
         if vectors.ndim != 2 or len(vectors) != len(texts) or not (np.isfinite(vectors).all() and vectors.any(1).all()):
             raise ValueError("the reply does not hold one vector for each text")
@@ -71,7 +159,7 @@ class Endpoint:
                 return None, f"not sent, after {_FAILURES_TO_GIVE_UP} failures in a row"
             try:
                 result = call(item)
-            except (openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:  # or another API
+            except _FAULTS as error:
                 self._failures_in_a_row += 1
                 cause = f"{type(error).__name__}: {error}"
                 return None, for_logs(cause.replace(self._key, "[key]") if self._key else cause)[:200]
@@ -122,6 +210,8 @@ class EndpointSampler:
             text = found[1]
         finish: Finish = "length" if response.choices[0].finish_reason == "length" else "stop"
         counts = [getattr(response.usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens")]
+        if not all(type(count) is int for count in counts):
+            raise ValueError(f"the reply's token counts must be whole numbers, and are {counts[0]!r} and {counts[1]!r}")
         return Completion(text.strip(), finish), counts[0], counts[1]
 
 

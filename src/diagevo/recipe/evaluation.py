@@ -12,6 +12,7 @@ from diagevo.recipe.models import EndpointSettings
 MATH = ("math500", "gsm8k", "olympiadbench", "minerva", "amc23")
 GENERAL = ("mmlu_pro", "supergpqa", "gpqa_diamond", "bbeh")
 GROUPS = {"math": MATH, "general": GENERAL, "all": MATH + GENERAL}
+FirstOption = Literal[0, 1, "text"]
 
 
 def _letters(name: str) -> str:
@@ -53,6 +54,12 @@ class Evaluation(Settings):
     """The columns that hold the question. Several are joined (`--question-column`)."""
     answer_column: Text | None = None
     """The column that holds the gold answer (`--answer-column`)."""
+    split: Text | None = None
+    """The split of a data set in `data`, or the sheet of a workbook (`--split`). Null takes the only one, or `test`."""
+    subset: Text | None = None
+    """The subset of a data set on the Hub (`--subset`)."""
+    first_option: FirstOption | None = None
+    """Whether a number as the answer to a choice counts from 0 or 1, or is an option's `text` (`--first-option`)."""
     max_questions: Count | None = None
     """Score a fixed random slice of this many questions of each task (`--max-samples`)."""
     responses_per_question: Count | None = None

@@ -37,7 +37,7 @@ class EndpointSettings(Settings):
     concurrency: Count = 8
     """The number of requests that are sent at a time."""
     timeout_seconds: Annotated[float, Field(gt=0)] = 60.0
-    """The time limit of one call."""
+    """The time limit of one attempt, from its start to the last byte of the reply."""
     retries: Annotated[int, Field(ge=0)] = 3
     """How often a failed call is tried again."""
 

@@ -81,7 +81,7 @@ def source_file(name: str) -> Path | None:
 
 
 def check_file(key: str, name: str) -> None:
-    """Raise if the plug-in's file is not Python, or nowhere has its name. A run may have a copy of a missing file."""
+    """Raise if the plug-in's file is not Python, or nowhere has its name."""
     if file := source_file(name):
         try:
             symbols = symtable(decode_source(file.read_bytes()), str(file), "exec")

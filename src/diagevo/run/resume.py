@@ -1,6 +1,6 @@
 """Decides what is complete, and refuses to build on results that no longer fit the recipe or each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -85,6 +85,16 @@ def _unrecorded(run: RunDirectory, recipe: Recipe) -> Recipe:
     return Recipe.model_validate(
         with_earlier_values({"model": recipe.model, "solver": solver, "lora": recipe.lora and {}})
     )
+
+
+def damage(run: RunDirectory, records: Mapping[Step, StageRecord]) -> str | None:
+    """Say which file has the wrong size, or is missing from the latest results. Earlier models may be deleted."""
+    latest = {stage: record for (_, stage), record in records.items()}.values()
+    try:
+        missing = [name for record in records.values() for name in _missing_outputs(run, record) if record in latest]
+    except InputError as error:
+        return str(error)
+    return next((str(_damaged(run, name, "is missing")) for name in missing if not _is_pruned(run, name)), None)
 
 
 def _is_pruned(run: RunDirectory, name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from diagevo.base.console import duration
 from diagevo.base.files import RECIPE
 from diagevo.recipe.reading import load_recipe
+from diagevo.run.resume import damage
 from diagevo.store.progress import Count, Progress, read_progress
 from diagevo.store.records import last_round
 from diagevo.store.run_directory import RunDirectory
@@ -25,7 +26,7 @@ class Status:
     """Its fields are the keys of `diagevo status --json`."""
 
     run: str
-    state: Literal["running", "stopped", "finished"]
+    state: Literal["running", "stopped", "finished", "damaged"]
     rounds: int | None = None
     rounds_complete: int = 0
     round: int | None = None  # with `stage`: what is running, or what would run next
@@ -56,6 +57,9 @@ def read_status(run: RunDirectory) -> Status:
     status.rounds_complete = max(left[0][0] - 1, 0) if left else trained[-1]
     status.elapsed_seconds = round(sum(record.stats["seconds"] for record in records.values()), 2)
     status.round, status.stage = left[0] if left else (None, None)
+    if not is_in_use and (fault := damage(run, records)):
+        status.state, status.error = "damaged", fault
+        return status
     if not left and not is_in_use:
         status.state, status.eta_seconds = "finished", 0.0
         return status

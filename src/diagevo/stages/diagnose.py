@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any, get_args
 
 from diagevo.base.console import progress
+from diagevo.base.errors import SettingsError
 from diagevo.method.candidates import p1_by_cause
 from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
@@ -28,6 +29,7 @@ STAGE = Stage(
     writes=(MEMORY, DIAGNOSES),
     settings=("seed", "subject", "diagnostician", "embedder", "diagnosis", "memory"),
 )
+_FEWEST_TO_STOP = 8
 
 
 def run(context: Context) -> dict[str, Any]:
@@ -60,6 +62,15 @@ def file_failures(
     diagnoser = _diagnoser(recipe, draft, DiagnosisSteps(recipe, diagnostician, context.memory))
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:
         diagnoses = diagnoser.diagnose(chosen, bar.update)
+    # Once a run has a working diagnostician, a few bad replies must not cost it a round.
+    is_bad_luck = context.run.exists() and context.round > 1 and len(diagnoses) < _FEWEST_TO_STOP
+    if diagnoses and all(each.outcome == "unusable" for each in diagnoses) and not is_bad_luck:
+        context.unfinished.discard()  # or the next attempt would replay the same replies
+        raise SettingsError(
+            f"None of the {len(diagnoses):,} failures was diagnosed, because the diagnostician's replies were unusable. "
+            f"The first was {diagnoses[0].reply[:200]!r}. If they were cut off, raise diagnostician.max_completion_tokens. "
+            "A server must offer structured output. Mend that, and run the same command again."
+        )
     memory = draft.commit(p1s, recipe.memory.theta_up if recipe.memory.state_changes else None)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
     memory.save(context.output / MEMORY)

@@ -1,6 +1,6 @@
 """The Parquet tables of a round. Their schemas are fixed, so that a column of empty lists keeps its type."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from diagevo.method.voting import Tally
 from diagevo.store.user_files.parquet import check_unpacked_size
 
 _VERSION_KEY = b"diagevo_format_version"
+_PART_BYTES = 1 << 25
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 MESSAGES = pa.list_(pa.struct({"role": _TEXT, "content": _TEXT}))
 VOTES = pa.list_(pa.struct({"answer": _TEXT, "count": pa.int64()}))
@@ -51,8 +52,25 @@ _CAUSES = {
 
 
 def write_table(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
-    schema = pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
-    pq.write_table(pa.Table.from_pylist(list(rows), schema), path, compression="zstd")
+    pq.write_table(pa.Table.from_pylist(list(rows), _schema(columns)), path, compression="zstd")
+
+
+def stream_table(
+    path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]], size_of: Callable[[dict[str, Any]], int]
+) -> None:
+    """Do as `write_table` does, with only a part of the rows in memory at a time."""
+    with pq.ParquetWriter(path, _schema(columns), compression="zstd") as writer:
+        part, size = [], 0
+        for row in rows:
+            part.append(row)
+            if (size := size + size_of(row)) > _PART_BYTES:
+                writer.write_table(pa.Table.from_pylist(part, writer.schema))
+                part, size = [], 0
+        writer.write_table(pa.Table.from_pylist(part, writer.schema))
+
+
+def _schema(columns: dict[str, Any]) -> Any:
+    return pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None, is_foreign: bool = False) -> Any:

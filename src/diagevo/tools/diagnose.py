@@ -118,7 +118,9 @@ def _is_done(folder: Path, record: DiagnosisRecord) -> bool:
         if taken := [name for name in (MARKER, MEMORY, DIAGNOSES, REPORT) if (folder / name).exists()]:
             raise InputError(f"{folder} has a {taken[0]} and is not a diagnosis. Choose another --output.")
         return False
-    if earlier.stats is None or not (folder / MEMORY).is_file():
+    # An earlier release kept a diagnosis without a usable reply as finished.
+    is_void = earlier.stats and 0 < earlier.stats["diagnosed"] == earlier.stats["outcomes"]["unusable"]
+    if earlier.stats is None or is_void or not (folder / MEMORY).is_file():
         return False
     changes = ["other samples"] * (earlier.failures_sha256 != record.failures_sha256)
     used = with_defaults(earlier.settings, settings_of(recipe_without_training(None), "diagnose"))

@@ -309,7 +309,9 @@ TABLES = {
         3\text{ dozen} == 36 == 3 dozen eggs
         6.0 blorp == 6 blorp
         1 apple == 1
-        12 == 12 children == 12 baseball cards == 12 \text{ cards in total}
+        12 == 12 children
+        12 == 12 baseball cards
+        12 == 12 \text{ cards in total}
         6 lakh =/= 6
         6 \text{ kharab rupees} =/= 6
         6 blorp =/= 6
@@ -406,7 +408,8 @@ TABLES = {
     """,
     "other languages": r"""
         36 == 36\text{元} == 36元 == 36 yuan
-        5 == 5个 == 5个苹果
+        5 == 5个
+        5 == 5个苹果
         12平方厘米 == 12 \text{ cm}^2 == 12 Quadratzentimeter == 12 centimètres carrés
         60千米/时 == 60 km/h
         3万元 == 30000

@@ -48,6 +48,7 @@ class Case:
     evidence: dict[int, Evidence] = field(default_factory=dict)  # by the failure's position
     compared: int = 0  # how many of the memory's causes, oldest first, it is known not to repeat
     cause_id: str | None = None
+    setbacks: int = 0  # unusable replies about it
 
 
 class Diagnoser:
@@ -73,7 +74,10 @@ class Diagnoser:
                 self._record(position, "known", cause)
             else:
                 cases.setdefault(wording(cause), Case(cause)).evidence[position] = self._evidence(failure, divergence)
-        self._file(list(cases.values()))
+        self._waiting = list(cases.values())
+        while waiting := self._waiting:
+            self._waiting = []
+            self._file(waiting)
         return [
             Diagnosis(failure.question_id, failure.failed_response, finding.reply, *self._outcomes[position])
             for position, (failure, finding) in enumerate(zip(failures, findings, strict=True))
@@ -119,7 +123,7 @@ class Diagnoser:
         replies, found = iter(self._steps.deduplicate(asked)), []
         for case, shown in zip(cases, similar, strict=True):
             if isinstance(repeated := next(replies) if shown else None, Unusable):
-                self._assign(case, None)
+                self._set_back(case)
             else:
                 found.append((case, repeated))
         return found
@@ -127,17 +131,29 @@ class Diagnoser:
     def _place(self, cases: Sequence[Case]) -> None:
         """Make each case a new cause in a skill node."""
         for case, node_id in zip(cases, self.nodes.place([case.description for case in cases]), strict=True):
-            self._assign(case, node_id and self._draft.add_cause(case.description, node_id), is_new=True)
+            if node_id:
+                self._assign(case, self._draft.add_cause(case.description, node_id), is_new=True)
+            else:
+                self._set_back(case)
 
-    def _assign(self, case: Case, cause_id: str | None, is_new: bool = False) -> None:
-        """Count the case's failures for a cause. Without a cause, a reply about the case was unusable."""
+    def _assign(self, case: Case, cause_id: str, is_new: bool = False) -> None:
+        """Count the case's failures for a cause."""
         case.cause_id = cause_id
         for count, (position, evidence) in enumerate(case.evidence.items()):
-            if cause_id:
-                self._draft.assign(cause_id, evidence)
-                self._record(position, "new" if is_new and not count else "duplicate", cause_id)
-            else:
-                self._record(position, "unusable")
+            self._draft.assign(cause_id, evidence)
+            self._record(position, "new" if is_new and not count else "duplicate", cause_id)
+
+    def _set_back(self, case: Case) -> None:
+        """An unusable reply costs one failure, and the others are asked about again.
+
+        Each further one costs twice as many, so that a wording which never gets a usable reply takes few calls.
+        """
+        for position in list(case.evidence)[: 2**case.setbacks]:
+            del case.evidence[position]
+            self._record(position, "unusable")
+        case.setbacks += 1
+        if case.evidence:
+            self._waiting.append(case)
 
     def _record(self, position: int, outcome: Outcome, cause_id: str | None = None) -> None:
         self._outcomes[position] = outcome, cause_id

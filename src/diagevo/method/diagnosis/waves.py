@@ -40,8 +40,8 @@ class WaveDiagnoser(Diagnoser):
         self._place([case for case, repeated in repeats if repeated is None])
         self.nodes.merge_similar()
         for case, repeated in repeats:
-            if repeated and pending[repeated].cause_id:
-                self._assign(case, pending[repeated].cause_id)
+            if repeated and (cause_id := pending[repeated].cause_id):
+                self._assign(case, cause_id)
             elif repeated:  # what it repeats could not be placed
                 put_off.append(case)
         return put_off

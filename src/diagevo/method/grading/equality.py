@@ -20,7 +20,7 @@ _HUGE_LITERAL = re.compile(r"\d{6}\s*\)?\s*!|\d[eE][+-]?\d{6}")
 def answers_equal(a: str, b: str) -> bool:
     r"""Return whether two bare answers (no `\boxed`) are mathematically equal.
 
-    This is symmetric and thread-safe. A comparison that is too large, or takes too much CPU time or memory, gives False.
+    This is symmetric and thread-safe. A comparison that passes a limit on size, CPU time or memory gives False.
     """
     if max(len(a), len(b)) > MAX_CHARACTERS:
         return bool(a.strip()) and a.split() == b.split()

@@ -25,7 +25,7 @@ _SCALES = {
 }
 # Apart from Chinese, a scale is a whole word. Outside of \text{}, "mn" and "bn" may be products.
 _SCALE = re.compile(
-    r"(?<=[\d}]) ?(?:[^\w\s\\]|(?![mb]n))(?:" + "|".join(f"({words})" for words in _SCALES) + r")(?![a-zA-Zà-ÿ])\.?"
+    r"(?<=[\d}]) *(?:[^\w\s\\]|(?![mb]n))(?:" + "|".join(f"({words})" for words in _SCALES) + r")(?![a-zA-Zà-ÿ])\.?"
 )
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)"
 _ALONE = r"(?<![\d.^_a-zA-Z/])"  # not the end of an exponent, a subscript or a denominator

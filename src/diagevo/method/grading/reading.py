@@ -18,9 +18,8 @@ def _phrase(pattern: str) -> str:
 
 
 _END = r"(?![a-zA-Z])"
-_FILLER = re.compile(
-    rf"(?:{_phrase('(?:the )?(?:final )?answer(?: is)?|only|exactly|about|approximately|there (?:are|is)')}:?|\\approx|=) ?"
-)
+_FILLERS = "(?:the )?(?:final )?answer(?: is)?|only|exactly|about|approximately|there (?:are|is)"
+_FILLER = re.compile(rf"(?:{_phrase(_FILLERS)}:?|\\approx|=) ?")
 _CHOICE = re.compile(
     r"(?i:option |choice )?(?:\((?P<a>[A-Ja-j])\)|\[(?P<b>[A-J])\]|(?P<c>[A-J])\))"
     r"|(?i:option|choice) (?P<d>[A-J])"
@@ -52,9 +51,10 @@ _SYSTEM = re.compile(r"(?:\\\{ ?)?\\begin\{(?:cases|aligned|array\}\{[lc ]+)\}(.
 _WORDS = rf"(?:{TEXT_MARK}?[a-zA-Z]+ )"
 # "The largest value is 5" names a value, and "There are 5" gives one.
 _SENTENCE = re.compile(rf"({_phrase('the')} {_WORDS}{{1,8}}?|[a-zA-Z] ){_phrase('is|are|equals')} (.+)")
+_WINS = "(?:will |can )?(?:always )?wins?|has a winning strategy|is (?:right|correct)"
 _REMARK = re.compile(
     rf"(?P<verdict>{_phrase('yes|no')})[,.] (?P<why>{_WORDS}{{2}}.*)"
-    rf"|(?P<who>{_WORDS}{{1,4}}?){_phrase('(?:will |can )?(?:always )?wins?|has a winning strategy|is (?:right|correct)')}"
+    rf"|(?P<who>{_WORDS}{{1,4}}?){_phrase(_WINS)}"
 )
 _REALS = re.compile(r"\\mathbb\{R\}|(?i:(?:the )?(?:set of )?(?:all|any) real(?: number)?s?)")
 _MATRIX = re.compile(

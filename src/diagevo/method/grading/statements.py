@@ -15,7 +15,8 @@ _SAYS_CHOICE = re.compile(
     rf"(?i)(?:answer(?: choice| letter| option)?(?: to (?:this|the|your) [\w -]{{0,25}}?(?:question|problem)| here)?"
     r"|(?<!in)(?:correct|right|best|closest|final|likely|appropriate|accurate|my) (?:option|choice|letter|response))"
     rf"\**(?:,? (?:therefore|then|thus),?)?(?: {_VERB}\b|\s*[:=]|\"\s*:|\s*\n)"
-    r"|\bI(?:'ll| will| would|'d)? (?:choose|select|pick|go with)\b|<answer>|(?:答案|正确选项|故选|应选)(?:[是为]|应该是)?"
+    r"|\bI(?:'ll| will| would|'d)? (?:choose|select|pick|go with)\b|<answer>"
+    r"|(?:答案|正确选项|故选|应选)(?:[是为]|应该是)?"
     r"|(?:Antwort|réponse|respuesta|resposta|risposta)(?: corre\w+)?(?: (?:ist|lautet|est|es|é|è)\b|\s*:)"
 )
 # Weaker words, which a response also uses while it goes through the options.
@@ -31,7 +32,8 @@ _LEAD_IN = re.compile(
 )
 # A capital letter may also start a sentence ("A good guess") or be a variable ("E = 3", "C + 2").
 _LETTER = re.compile(
-    r"[(\[{]\s*([A-Za-z])\s*[)\]}](?![\w(^]| ?[/=+^])|([A-Z])(?:\)|[.:,;!。]|\s*[}*\"'$`]| [-\N{EN DASH}] | \(|\s*</|\s*$)(?![\d^])"
+    r"[(\[{]\s*([A-Za-z])\s*[)\]}](?![\w(^]| ?[/=+^])"
+    r"|([A-Z])(?:\)|[.:,;!。]|\s*[}*\"'$`]| [-\N{EN DASH}] | \(|\s*</|\s*$)(?![\d^])"
     r"|([A-Z]) (?=because|since|as\b|which|and\b|or\b|but\b|is\b)|([a-z])[.)]?$"
 )
 _ANOTHER_LETTER = re.compile(

@@ -15,7 +15,8 @@ _UNITS = """
     mg milligram; t ton tonne tonnen tonelada 吨; lb pound; oz ounce; 斤;
     L l liter litre litro litri л 升; mL ml milliliter millilitre мл 毫升; cc; gal gallon; qt quart; tsp teaspoon; tbsp;
     s sec second sekunde sekunden seconde segundo secondi сек 秒; ms millisecond; ns;
-    min minute minuten minuto minuti мин минут минуты 分钟; h hr hour stunde stunden heure hora ore ч час часа часов 小时 时;
+    min minute minuten minuto minuti мин минут минуты 分钟; h hr hour stunde stunden heure hora ore
+    ч час часа часов 小时 时;
     day tag tage tagen jour día dia giorni день дня дней 天; week woche wochen semaine semana settimane 周;
     month monat monate mois mes meses mesi 个月; yr year jahr jahre jahren an año ano anni год года лет 年 岁;
     mph; kph kmph; rpm; fps; mpg; ppm; N newton 牛; J joule 焦; kJ; W watt 瓦; kW 千瓦; kWh; V volt 伏; A amp ampere;
@@ -23,7 +24,8 @@ _UNITS = """
     cal calorie; kcal; erg; dyn dyne; hp; Btu; dB; AU au; ly; pc parsec; arcsec; arcmin; mag; gauss; tesla; coulomb;
     Å angstrom; C celsius 摄氏度; F fahrenheit; am; pm; rad radian; unit einheiten unité unidades unità;
     ° deg degree grad degré grado grau gradi градусов 度; % percent pct prozent pourcent porciento percento процентов;
-    ¤ dollar usd dólar dólares dollari 美元; ¢ cent centime céntimo centavo; € euro eur евро 欧元; £ gbp; ¥ yen yuan rmb 元 块钱;
+    ¤ dollar usd dólar dólares dollari 美元; ¢ cent centime céntimo centavo; € euro eur евро 欧元; £ gbp;
+    ¥ yen yuan rmb 元 块钱;
     ₹ rupee inr; ₽ ruble rouble rubel руб рубль рубля рублей; / per pro par por 每
 """
 ALIASES = {name: names[0] for names in map(str.split, _UNITS.split(";")) for name in names}

@@ -15,7 +15,7 @@ _UNKNOWN = "?"  # ends a unit that may not be left out, because its words are no
 _SIGNS = f"°%¢{names.CURRENCIES}"
 _CHINESE = sorted((word for word in (*names.ALIASES, *names.POWERS) if word >= "\u4e00"), key=len, reverse=True)
 _UNIT_TOKEN = re.compile(
-    rf"\s*(?:(?P<word>{TEXT_MARK}?(?:{'|'.join(_CHINESE)}|(?i:quadrat|kubik)(?=[a-z]{{4}}er)"
+    rf"\s*(?:(?P<word>{TEXT_MARK}?(?:{'|'.join(_CHINESE)}|(?i:quadrat|kubik)(?=[a-z]*meter)"
     rf"|(?:[a-z]-(?=[a-z]{{4}}))?[^\W\d_]+))|\^(?P<power>\d|\{{-?\d\}})|(?P<sign>[{_SIGNS}/]|\\(?:mu|Omega|AA)\b)"
     r"|\\cdot|[-.(){}\[\]])"
 )

@@ -10,6 +10,7 @@ import threading
 from importlib import import_module
 from pathlib import Path
 
+from diagevo.base.console import survive_closed_output
 from diagevo.base.errors import DiagevoError, InputError
 
 _JOB, _FAULT = "job.json", "fault.txt"
@@ -44,6 +45,7 @@ def _end_with_parent() -> None:
 
 def _serve(module: str, scratch: Path) -> int:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
+    survive_closed_output()
     threading.Thread(target=_end_with_parent, daemon=True).start()  # before the imports, which take many seconds
     try:
         import_module(module).main((scratch / _JOB).read_bytes())

@@ -29,6 +29,7 @@ from diagevo.run.plan.work import (
     temporary_bytes,
 )
 from diagevo.store.sources import local_folder
+from diagevo.store.user_files.sources import is_hub_id
 
 _FREE_HUB_BYTES = 100e9  # of private storage
 
@@ -95,7 +96,7 @@ def _check_named_files(recipe: Recipe) -> None:
     validation = [f"validation={recipe.stopping.validation}"] if recipe.stopping and recipe.stopping.validation else []
     for settings in (recipe.evaluation, recipe.evaluation.model_copy(update={"tasks": [], "data": validation})):
         for task in resolve(settings):
-            if task.file:
+            if task.file and not is_hub_id(task.file):
                 task.describe()
     for key, name in recipe.plugins.items():
         if source_file(name) is None:

@@ -1,0 +1,178 @@
+"""Reads what other tools write, by giving each row the usual `question`, `responses` and `answer`.
+
+A row keeps its own cells too, so that a flag can still name any of them.
+"""
+
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from diagevo.base.errors import InputError
+from diagevo.base.files import open_text
+from diagevo.store.user_files.rows import Row, as_list, as_messages, text_in
+from diagevo.store.user_files.sheets import check_archive
+
+# A response of a training set. It is the gold answer to an evaluation, and a response to `filter` and `diagnose`.
+TRAINING_RESPONSE = "training_response"
+_QUESTIONS = {"question", "problem", "prompt", "query"}
+_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant", "bot": "assistant"}
+# verl saves a prompt as its chat template wrote it, with or without the special tokens.
+_TEMPLATED = re.compile(
+    r"(?s)(?:<\|im_start\|>)?(?:system\n.*?\n?(?:<\|im_start\|>)?)??user\n(?P<question>.*?)(?:<\|im_end\|>)?"
+    r"\n?(?:<\|im_start\|>)?assistant\s*(?P<opened><think>\s*)?(?:</think>\s*(?P<closed>))?"
+)
+_INSPECT_HEAD = re.compile(r'\s*\{\s*"version"\s*:\s*\d+,\s*"status"\s*:\s*"\w+",\s*"eval"\s*:')
+
+
+def recognised(
+    rows: Iterator[Row], left_out: Counter[str], requests: Mapping[str, Any] | None
+) -> tuple[str | None, Iterable[Row]]:
+    """Return the tool that wrote the rows, going by the first of them, and the rows with the usual cells added."""
+    if (first := next(rows, None)) is None:
+        return None, ()
+    keys, rows = set(first.cells), chain([first], rows)
+    has_question = bool(keys & _QUESTIONS)
+    if "custom_id" in keys and not has_question and keys & {"response", "error"}:
+        if requests is None:
+            raise InputError(
+                f"{first.place}: a batch's results lack the questions. Give its requests with --requests FILE."
+            )
+        return "a batch", _batch_results(rows, requests, left_out)
+    if requests is not None:
+        raise InputError(
+            f"{first.place}: --requests is for a batch's results, whose rows have a custom_id and a response."
+        )
+    if {"doc", "resps"} <= keys:  # each row is repeated for each of the task's filters
+        once = (row for row in rows if row.cells.get("filter") == first.cells.get("filter"))
+        return "lm-evaluation-harness", map(_lm_eval, once)
+    if "doc_query" in keys:
+        return "lighteval", map(_lighteval, rows)
+    if "reward_model" in keys:
+        return "verl", (_with(row, ground_truth=row.cells.get("reward_model_ground_truth")) for row in rows)
+    if {"input", "output", "score", "step"} <= keys and not has_question:
+        return "verl", map(_verl_rollout, rows)
+    if "instruction" in keys and not has_question:
+        return "Alpaca", map(_alpaca, rows)
+    column = next((name for name in ("conversations", "conversation", "messages") if name in keys), None)
+    if column and not has_question and "input" not in keys:
+        return "chats", (_chat(row, column) for row in rows)
+    return None, rows
+
+
+def _with(row: Row, **cells: Any) -> Row:
+    return replace(row, cells={**row.cells, **Row.of(row.place, cells).cells})
+
+
+def _lm_eval(row: Row) -> Row:
+    source = Row.of(row.place, doc).cells if isinstance(doc := row.cells.get("doc"), dict) else {}
+    row = replace(row, cells={**source, **row.cells})
+    # A task that scores options by their likelihood has pairs of numbers there, and no responses.
+    lists = [each if type(each) is list else [each] for each in as_list(row.cells.get("resps")) or ()]
+    texts = list(chain.from_iterable(lists))
+    has_question = set(source) & {*_QUESTIONS, "input"}
+    return _with(
+        row,
+        question=None if has_question else row.cells.get("arguments_gen_args_0_arg_0"),
+        responses=None if any(type(text) is list for text in texts) else texts,
+        answer=row.cells.get("target"),
+    )
+
+
+def _lighteval(row: Row) -> Row:
+    choices, indices = as_list(row.cells.get("doc_choices")) or [], row.cells.get("doc_gold_index")
+    places = [int(each) for each in as_list(indices) or [indices] if str(each).isdigit()]
+    golds = list(dict.fromkeys(str(choices[place]) for place in places if place < len(choices)))
+    letters = [str(choice).strip() for choice in choices]
+    return _with(
+        row,
+        question=row.cells.get("doc_query"),
+        responses=row.cells.get("model_response_text") or None,
+        answer=golds[0] if len(golds) == 1 else golds or None,
+        options=letters if len(letters) > 1 and "ABCDEFGHIJKLMNOP".startswith("".join(letters)) else None,
+    )
+
+
+def _verl_rollout(row: Row) -> Row:
+    if found := _TEMPLATED.fullmatch(str(row.cells.get("input", ""))):
+        opened = found["opened"] if found["opened"] and found["closed"] is None else ""
+        return _with(row, question=found["question"], output=opened + text_in(row.cells.get("output"), row, "output"))
+    return row
+
+
+def _alpaca(row: Row) -> Row:
+    parts = [text_in(row.cells.get(name), row, name, "user") for name in ("instruction", "input")]
+    return _with(row, question="\n\n".join(parts) if parts[0] else None, **{TRAINING_RESPONSE: row.cells.get("output")})
+
+
+def _chat(row: Row, column: str) -> Row:
+    """The last reply is the response. Where several turns come before it, all of them are its question."""
+    turns = as_messages(row.cells.get(column))
+    if type(turns) is not list or not all(isinstance(turn, dict) for turn in turns):
+        raise InputError(f"{row.place}: {column!r} must be a list of messages.")
+    said = [(str(turn.get("role", turn.get("from"))), turn.get("value", turn)) for turn in turns]
+    said = [(_ROLES.get(role, role), text_in(text, row, column)) for role, text in said if role != "system"]
+    reply = said.pop()[1] if said and said[-1][0] == "assistant" else None
+    question = said[0][1] if len(said) == 1 else "\n\n".join(f"{role.title()}: {text}" for role, text in said)
+    return _with(row, question=question, response=row.cells.get("response", reply), **{TRAINING_RESPONSE: reply})
+
+
+def batch_questions(requests: Iterable[Row]) -> dict[str, Any]:
+    """Return the question of each request, by its id."""
+    questions: dict[str, str] = {}
+    for row in requests:
+        column = next((name for name in ("body_messages", "body_prompt", "body_input") if name in row.cells), None)
+        if not column or "custom_id" not in row.cells:
+            raise InputError(
+                f"{row.place}: a row of --requests needs a custom_id, and a body with messages or a prompt."
+            )
+        question = text_in(row.cells[column], row, column, "user")
+        if questions.setdefault(str(row.cells["custom_id"]), question) != question:
+            raise InputError(f"{row.place}: an earlier request has the same custom_id and another question.")
+    return questions
+
+
+def _batch_results(rows: Iterable[Row], requests: Mapping[str, Any], left_out: Counter[str]) -> Iterator[Row]:
+    for row in rows:
+        if (name := str(row.cells.get("custom_id"))) not in requests:
+            raise InputError(f"{row.place}: --requests has no request with the custom_id {name!r}.")
+        choices = [each for each in as_list(row.cells.get("response_body_choices")) or () if isinstance(each, dict)]
+        outputs = [each for each in as_list(row.cells.get("response_body_output")) or () if isinstance(each, dict)]
+        replies = [each.get("message", each) for each in choices] or [o for o in outputs if o.get("type") == "message"]
+        if "error" in row.cells or not (choices or outputs):
+            left_out["requests failed"] += 1
+        else:
+            yield _with(row, question=requests[name], responses=[text_in(r, row, "response") for r in replies] or [""])
+
+
+def is_inspect_log(path: Path) -> bool:
+    if path.suffix != ".json" or not path.is_file():
+        return path.suffix == ".eval"
+    with open_text(path) as file:
+        return bool(_INSPECT_HEAD.match(file.read(200)))
+
+
+def inspect_rows(path: Path, left_out: Counter[str]) -> Iterator[Row]:
+    """Yield a row for each epoch of each sample."""
+    from inspect_ai.log import read_eval_log, read_eval_log_samples  # slow to import
+
+    try:
+        if path.suffix == ".eval":
+            check_archive(path)
+            samples = read_eval_log_samples(str(path), all_samples_required=False, resolve_attachments=True)
+        else:
+            samples = read_eval_log(str(path), resolve_attachments=True).samples or ()
+        for sample in samples:
+            if sample.error:
+                left_out["samples ended in an error"] += 1
+                continue
+            asked = sample.input if isinstance(sample.input, str) else [each.model_dump() for each in sample.input]
+            responses = [choice.message.text for choice in sample.output.choices]
+            cells = {"id": sample.id, "question": asked, "answer": sample.target or None, "options": sample.choices}
+            yield Row.of(f"{path}, sample {sample.id}", cells | {"responses": responses, "metadata": sample.metadata})
+    except (OSError, zipfile.BadZipFile, LookupError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} cannot be read as a log of Inspect: {error}") from None

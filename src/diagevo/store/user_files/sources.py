@@ -1,0 +1,147 @@
+"""Opens a user's data: a file, a folder of shards, what `save_to_disk` wrote, or a data set on the Hub."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from diagevo.base.console import warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import check_unpacked, open_text
+from diagevo.store.user_files import other_tools
+from diagevo.store.user_files.json_rows import json_rows
+from diagevo.store.user_files.rows import Row, chosen
+from diagevo.store.user_files.sheets import IsHeader, csv_rows, workbook_rows
+
+_TEXT = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+OUTPUT_SUFFIXES = (*_TEXT, ".parquet")
+_SUFFIXES = (*OUTPUT_SUFFIXES, ".xlsx", ".eval")
+_SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
+
+
+def format_of(path: Path) -> str | None:
+    """Return the suffix that says how to read the file, or None if it has none that we read."""
+    if path.suffix.lower() == ".gz":
+        return inner if (inner := Path(path.stem).suffix.lower()) in _TEXT else None
+    return path.suffix.lower() if path.suffix.lower() in _SUFFIXES else None
+
+
+def data_name(path: Path) -> str:
+    """Return the name of a file without its suffixes."""
+    return path.name if not format_of(path) else Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+
+
+def is_hub_id(path: Path) -> bool:
+    has_form = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", path.as_posix()) and not format_of(path)
+    return bool(has_form) and not path.parent.is_dir()
+
+
+def is_saved_dataset(folder: Path) -> bool:
+    return (folder / "dataset_dict.json").is_file() or (
+        (folder / "state.json").is_file() and any(folder.glob("*.arrow"))
+    )
+
+
+@dataclass
+class Rows:
+    """The rows that are not blank. Each pass over them reads the source again, so they need not fit in memory."""
+
+    source: Path | list[Row]
+    is_header: IsHeader = bool
+    split: str | None = None  # or sheet
+    subset: str | None = None
+    requests: Path | None = None  # of a batch's results
+    usual_split: str | None = None  # is taken out of several when none is named
+    tool: str | None = None  # whose file it is, once it has been read
+    left_out: Counter[str] = field(default_factory=Counter)  # by the latest pass, with the reasons
+
+    def __str__(self) -> str:
+        return "`samples`" if isinstance(self.source, list) else str(self.source)
+
+    def __iter__(self) -> Iterator[Row]:
+        self.left_out.clear()
+        is_empty = True
+        for part in self._parts():
+            self.tool, rows = other_tools.recognised((row for row in part if row.cells), self.left_out, self._questions)
+            for row in rows:
+                is_empty = False
+                yield row
+        if is_empty:
+            raise InputError(
+                f"{self} has no rows" + "".join(f", but {n:,} {why}" for why, n in self.left_out.items()) + "."
+            )
+
+    def warn_of_left_out(self) -> None:
+        for why, count in self.left_out.items():
+            warn(f"{self}: {count:,} {why}, and are left out.")
+
+    @cached_property
+    def _questions(self) -> dict[str, Any] | None:
+        return other_tools.batch_questions(Rows(self.requests)) if self.requests else None
+
+    def _parts(self) -> Iterator[Iterable[Row]]:
+        if isinstance(self.source, list):
+            yield self.source
+        elif is_hub_id(self.source) or is_saved_dataset(self.source):
+            from diagevo.store.user_files.parquet import arrow_rows  # slow to import
+
+            rows = (row for batch in self._dataset.with_format("arrow").iter(256) for row in arrow_rows(batch))
+            yield (Row.of(f"{self}, row {number}", row) for number, row in enumerate(rows, 1))
+        else:
+            yield from map(self._file_rows, self._shards(self.source) if self.source.is_dir() else [self.source])
+
+    def _chosen_split(self, available: list[str]) -> str:
+        usual = self.usual_split if self.usual_split in available else None
+        return chosen(self, "split", available, self.split or usual)
+
+    @cached_property
+    def _dataset(self) -> Any:
+        import datasets
+
+        try:
+            if is_saved_dataset(Path(str(self))):
+                found = datasets.load_from_disk(str(self))
+                return found[self._chosen_split(list(found))] if isinstance(found, dict) else found
+            subsets = [] if self.subset else datasets.get_dataset_config_names(str(self))
+            subset = self.subset or ("default" if "default" in subsets else chosen(self, "subset", subsets, None))
+            split = self.split or self._chosen_split(datasets.get_dataset_split_names(str(self), subset))
+            return datasets.load_dataset(str(self), subset, split=split)
+        except (OSError, ValueError, LookupError, RuntimeError, datasets.exceptions.DatasetsError) as error:
+            fault = "cannot be read" if Path(str(self)).exists() else "is no file, and cannot be loaded from the Hub"
+            raise InputError(f"{self} {fault}: {str(error).rstrip('.')}.") from None
+
+    def _shards(self, folder: Path) -> list[Path]:
+        files = [file for file in folder.rglob("*") if format_of(file) and file.is_file()]
+        files = [file for file in files if not any(part[0] in ".~" for part in file.relative_to(folder).parts)]
+        files = [file for file in files if not (self.requests and file.samefile(self.requests))]
+        # Beside other shards, a JSON file holds a tool's settings or scores.
+        files = [file for file in files if file.suffix != ".json" or other_tools.is_inspect_log(file)] or files
+        if len(formats := sorted({format_of(file) or "" for file in files})) != 1:
+            fault = f"has files of several formats ({', '.join(formats)})" if formats else "has no data file"
+            raise InputError(f"{folder} {fault}. Give one file, or a folder with the shards of one data set.")
+        splits = {file: _SPLIT.findall(file.relative_to(folder).as_posix().lower())[-1:] for file in files}
+        if len(names := sorted({name for found in splits.values() for name in found})) > 1 or (names and self.split):
+            files = [file for file in files if splits[file] == [self._chosen_split(names)]]
+        return sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.as_posix()))
+
+    def _file_rows(self, path: Path) -> Iterator[Row]:
+        if (suffix := format_of(path)) is None:
+            raise InputError(f"{path} must end in one of {', '.join(_SUFFIXES)}. A text format may add .gz.")
+        if suffix == ".parquet":
+            from diagevo.store.user_files.parquet import parquet_rows
+
+            yield from (Row.of(f"{path}, row {number}", row) for number, row in enumerate(parquet_rows(path), 1))
+        elif suffix == ".xlsx":
+            yield from workbook_rows(path, self.is_header, self.split)
+        elif other_tools.is_inspect_log(path):
+            yield from other_tools.inspect_rows(path, self.left_out)
+        else:
+            with open_text(path) as file:
+                json = (Row.of(place, cells) for place, cells in json_rows(path, file))
+                for row in csv_rows(path, file, self.is_header) if suffix in (".csv", ".tsv") else json:
+                    if path.suffix.lower() == ".gz":
+                        check_unpacked(path, file.buffer.tell())
+                    yield row
