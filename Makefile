@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
-CASES ?= grader repetition tally bookkeeping diagnosis responses voting labels
+CASES ?= grader repetition tally bookkeeping diagnosis responses voting labels streaming
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready

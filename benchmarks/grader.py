@@ -24,7 +24,7 @@ HOSTILE = {
     "100000000!": "'100000000!'",
     "10,000 nested braces": "'{' * 10_000 + '2' + '}' * 10_000",
     "1 MB": "'x + ' * 250_000",
-    "runs into the time limit": "'(10^{9})!'",
+    "a size that must be worked out": "'(10^{9})!'",
 }
 TIMED = """
 import threading, time, diagevo

@@ -87,7 +87,7 @@ def test_input_within_the_limits_is_read(tmp_path):
     for depth in (limits.MAX_NESTING - 1, limits.MAX_NESTING):
         path.write_text('{"question": "' + "x" * 10_000_000 + '", "a": ' + "[" * depth + "1" + "]" * depth + "}")
         if depth < limits.MAX_NESTING:
-            assert len(list(Rows(path))[0].cells["question"]) == 10_000_000
+            assert len(next(iter(Rows(path))).cells["question"]) == 10_000_000
     with pytest.raises(InputError, match="line 1: nested too deeply"):
         list(Rows(path))
     path = tmp_path / "a.yaml"

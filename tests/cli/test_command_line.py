@@ -106,3 +106,13 @@ def test_a_model_without_safetensors_is_refused(tmp_path, capsys):
     LlamaConfig().save_pretrained(tmp_path / "model")
     assert main(["run", "smoke", "--set", f"model.name={tmp_path / 'model'}", "--output-dir", str(tmp_path)]) == 2
     assert "no weights in safetensors format" in capsys.readouterr().err
+
+
+def test_a_run_goes_on_when_nobody_reads_its_output(stored_run):
+    settings = ["rounds=1", "challenger.max_updates=0", "solver.max_updates=1", "memory.enabled=false"]
+    command = [sys.executable, "-m", "diagevo", "run", "tiny.yaml", "--set", *settings, "evaluation.max_questions=1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert process.returncode == 0
+    assert (stored_run.parent / "runs/tiny/eval/round-001/scores.json").is_file()

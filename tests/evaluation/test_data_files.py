@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 
@@ -98,7 +99,9 @@ def test_columns_can_be_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("q.xlsx", "x", "must end in one of"),
+        ("q.xls", "x", "must end in one of"),
+        ("q.xlsx", "x", "cannot be read as an Excel workbook"),
+        ("q.csv.gz", gzip.compress(as_csv().encode())[:-9], "cannot be read"),
         ("q.csv", "", "has no rows"),
         ("q.csv", "question,answer\n", "has no rows"),
         ("q.csv", "question,answer\nCafé,1\n".encode("cp1252"), "neither UTF-8 nor UTF-16"),
@@ -114,7 +117,7 @@ def test_columns_can_be_named(tmp_path):
         ("q.jsonl", '{"question": "Q", "answer": 1, "answer": 2}', "two columns are named 'answer'"),
         ("q.jsonl", '{"question": "Q", "answer": ["1", "2"]}', "is a list of 2"),
         ("q.jsonl", '{"question": {"a": 1}, "answer": 1}', "must be text or a number"),
-        ("q.jsonl", '{"question": "Q", "options": ["1", "2"], "answer": 1}', "must be an option's letter, A to B"),
+        ("q.jsonl", '{"question": "Q", "options": ["1", "2"], "answer": 1}', "--first-option 0 or 1 or text"),
         ("q.jsonl", '{"question": "Q", "options": "[\'x\' \'y\' \'z\']", "answer": "A"}', "must be a list of 2 to 26"),
         ("q.json", "[1, 2]", "item 1: a row must be an object"),
         ("q.json", "[" * 100_000, "nested too deeply"),
@@ -177,3 +180,36 @@ def test_the_right_option_of_gpqa_has_no_fixed_place(tmp_path):
     letters = [question.answer for question in questions(file)]
     assert all(35 < letters.count(letter) < 65 for letter in "ABCD")
     assert letters == [question.answer for question in questions(file)]
+
+
+XYZ = ("x", "y", "z")
+
+
+@pytest.mark.parametrize(
+    ("cells", "answers", "first"),
+    [
+        ({"A": "x", "B": "y", "C": "z"}, ["A", "c"], None),
+        ({"option_a": "x", "option_b": "y", "option_c": "z", "option_d": None}, ["x", "z"], None),
+        ({"options": {"B": "y", "A": "x", "C": "z", "D": None}}, ["A", "C"], None),
+        ({"options": "{'A': 'x', 'B': 'y', 'C': 'z'}"}, ["A", "C"], None),
+        ({"choices": {"label": ["1", "2", "3"], "text": XYZ}}, ["1", "3"], None),
+        ({"choices": XYZ}, [0, 2], None),
+        ({"choices": XYZ}, [1, 3], None),
+        ({"choices": XYZ}, [0.0, 2.0], 0),
+    ],
+)
+def test_the_shapes_of_options(tmp_path, cells, answers, first):
+    file = write_rows(tmp_path / "q.jsonl", [{"question": "Q", **cells, "answer": answer} for answer in answers])
+    assert questions(file, first_option=first) == [Question("Q", letter, "choice", XYZ) for letter in "AC"]
+
+
+def test_a_position_that_may_count_from_0_or_1_needs_the_flag(tmp_path):
+    file = write_rows(tmp_path / "q.jsonl", [{"question": "Q", "choices": XYZ, "answer": n} for n in (1, 2)])
+    with pytest.raises(InputError, match=r"counts from 0 or counts from 1.*--first-option"):
+        questions(file)
+    assert [[each.answer for each in questions(file, first_option=n)] for n in (0, 1)] == [["B", "C"], ["A", "B"]]
+
+
+def test_columns_of_data_are_no_options_and_that_is_said(tmp_path, capsys):
+    assert questions(tmp_path / "q.csv", "question,a,b,answer\nAdd 3 and 4,3,4,7\n") == [Question("Add 3 and 4", "7")]
+    assert "a, b are not shown as options" in capsys.readouterr().err

@@ -1,4 +1,5 @@
 import pytest
+from helpers import shared_rows
 
 from diagevo.evaluation.marking import mark
 from diagevo.evaluation.questions import Question
@@ -17,6 +18,34 @@ COLOURS = Question("Which?", "B", "choice", ("red", "green", "blue", "Both (A) a
         (r"The answer is (A)? No: \boxed{C}", "C"),
         ("The answer is (A).\nOn reflection, the answer is **(B)**.", "B"),
         ("**Answer:** C", "C"),
+        ("Final Answer: The answer is (C).", "C"),
+        ("The answer is (B). Wait, that ignores friction. The answer is (D).", "D"),
+        ("Answer: C (blue)", "C"),
+        ("The answer is (B), but (A) is close.", "B"),
+        ("The answer is B because (A) and (C) are wrong.", "B"),
+        ("The answer is (B). This answer is consistent with the text.", "B"),
+        ("The correct option is **B**.", "B"),
+        ("The best choice would be option C: blue", "C"),
+        ("### Final answer\n\nB. green", "B"),
+        ("Option A is wrong. Option B is correct.", "B"),
+        ("So the leaf is green, which corresponds to option (B).", "B"),
+        (r"We get \boxed{520} nm. The answer is (B).", "B"),
+        (r"\boxed{\text{The answer is (C)}}", "C"),
+        ('{"answer": "B"}', "B"),
+        ("<answer>B</answer>", "B"),
+        ("所以答案是 B。", "B"),
+        ("B", "B"),
+        ("(C) blue\n\nThe sky scatters it.", "C"),
+        ("The answer is green.", "B"),
+        ("The answer is (B).\n\nQuestion: Which is next?\nThe answer is (A).", "B"),
+        ("The answer is (B).<|im_end|>", "B"),
+        ("<think>The answer is (A).", None),
+        ("A. red\nB. green\nC. blue", None),
+        ("The answer is A good question.", None),
+        ("The answer is not (A).", None),
+        ("The answer is A and C.", None),
+        ("The incorrect option is (A).", None),
+        ("Option A is correct. Option B is correct.", None),
         (r"\boxed{E}", None),
         (r"\boxed{A, B}", None),
         (r"\boxed{A} or \boxed{B}", None),
@@ -57,3 +86,9 @@ def test_the_majority_counts_equal_answers_as_one_and_no_answer_as_none():
     assert mark(Question("?", "1/2"), responses).majority_correct
     assert not mark(Question("?", "3"), responses).majority_correct
     assert not mark(Question("?", "3"), ["Hm."]).majority_correct
+
+
+def test_the_letters_that_real_models_state_are_found():
+    rows = shared_rows("samples/mmlu_pro_stated_letters.jsonl")
+    found = [mark(Question("?", row["stated"], "choice", tuple(row["options"])), [row["response"]]) for row in rows]
+    assert sum(marks.correct == [True] for marks in found) >= 0.99 * len(rows)

@@ -15,6 +15,8 @@ from safetensors.torch import load_file, save_file
 from diagevo import InputError
 from diagevo.cli import main
 from diagevo.evaluation.benchmarks import BENCHMARKS
+from diagevo.tools.sample_columns import Reading
+from diagevo.tools.samples import read_samples
 
 pytestmark = pytest.mark.models
 
@@ -55,10 +57,16 @@ def easy_questions(tmp_path):
 def test_lightevals_command_starts_without_a_network(easy_questions, tmp_path):
     shutil.copytree(STORED / "tiny-model", tmp_path / "model")
     command = [*LIGHTEVAL, "accelerate", "model_name=model,batch_size=2,cache_dir=cache", "diagevo_data:pens"]
-    command += ["--custom-tasks", "diagevo.lighteval_tasks", "--output-dir", "out"]
+    command += ["--custom-tasks", "diagevo.lighteval_tasks", "--output-dir", "out", "--save-details"]
     offline(command, tmp_path, DIAGEVO_DATA=easy_questions, DIAGEVO_MAX_TOKENS="4")
     [results] = (json.loads(file.read_text())["results"] for file in tmp_path.glob("out/results/*/*.json"))
     assert results["diagevo_data:pens|0"]["no_answer"] == 1
+    [details] = tmp_path.glob("out/details/*/*")
+    read = read_samples(details, Reading(answer_pattern="(.+)"))
+    assert sorted((each.question.text[:9], each.question.answer, len(each.responses)) for each in read) == [
+        ("Ada has 5", "3", 1),
+        ("Ada has 9", "7", 1),
+    ]
 
 
 @pytest.mark.slow

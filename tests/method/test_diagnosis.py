@@ -221,3 +221,8 @@ def test_waves_agree_with_one_failure_at_a_time(topics):
         return diagnoses, memory.nodes, [(c.description, c.node_id, c.frequency) for c in memory.causes]
 
     assert filed_by(WaveDiagnoser) == filed_by(Diagnoser)
+
+
+def test_one_bad_reply_costs_one_of_the_failures_that_share_a_wording():
+    memory, outcomes, _, _ = diagnose(memory_of(), [*[extracted(phrase("signs"))] * 5, "{", placed()], {}, [()] * 5)
+    assert (outcomes, frequencies(memory)) == (["unusable", "new", *["duplicate"] * 3], [4])

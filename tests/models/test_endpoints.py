@@ -6,14 +6,17 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from gguf_files import write_gguf
-from helpers import INSTRUCT_MODEL, responses_with, serving
+from helpers import INSTRUCT_MODEL, boxed, responses_with, serving, write_rows
 
 from diagevo import DiagevoError, InputError
+from diagevo.cli import main
 from diagevo.evaluation.judge import request
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.diagnosis.failures import Attempt
@@ -92,6 +95,8 @@ def test_a_real_server_embeds_and_answers_the_judge(llama_url):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if raw := getattr(self.server, "raw", None):
+            return raw(self, body)
         reply = self.server.reply(body["messages"][-1]["content"] if "messages" in body else body["input"])
         choices = {"choices": [{"finish_reason": "stop", "message": {"content": reply}}]}
         self.send_response(reply if isinstance(reply, int) else 200)
@@ -159,3 +164,68 @@ def test_a_served_diagnostician_is_tried_before_training(scripted, capsys):
     scripted.reply = lambda text: "Sure!"
     preflight.check(recipe)
     assert "does not fit its JSON schema: 'Sure!'" in capsys.readouterr().err
+
+
+def send(handler, content, status=200, **headers):
+    handler.send_response(status)
+    for name, value in {"Content-Type": "application/json", **headers}.items():
+        handler.send_header(name, value)
+    handler.end_headers()
+    handler.wfile.write((content if isinstance(content, str) else json.dumps(content)).encode())
+
+
+REPLY = {"choices": [{"finish_reason": "stop", "message": {"content": "{}"}}]}
+
+
+def trickle(handler, body):
+    send(handler, "")
+    for _ in range(600):
+        handler.wfile.write(b" ")
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize(
+    ("raw", "message"),
+    [
+        (trickle, "no whole reply within timeout_seconds"),
+        (lambda h, _: send(h, "<html>Sign in</html>", **{"Content-Type": "text/html"}), "not JSON but '<html>Sign in"),
+        (lambda h, _: send(h, REPLY | {"usage": {"prompt_tokens": "3"}}), "token counts must be whole numbers"),
+        (lambda h, _: send(h, {}, 429, **{"Retry-After": "3600"}), "Retry-After asks to wait 3,600 s"),
+    ],
+)
+def test_a_reply_that_cannot_be_used_is_named(scripted, raw, message):
+    scripted.raw = raw
+    with pytest.raises(DiagevoError, match=message):
+        sample(scripted, ["a"], retries=0, timeout_seconds=1.0 if raw is trickle else 60.0)
+
+
+def test_a_wait_that_the_server_asks_for_is_shown(scripted, capsys, monkeypatch):
+    replies, waits = [(REPLY, 200), ({}, 429)], []
+    scripted.raw = lambda handler, _: send(handler, *replies.pop(), **{"Retry-After": "50"})
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waits.append))
+    assert (sample(scripted, ["a"])[0], waits) == ([("{}", "stop")], [50])
+    assert "asks to wait 50 s" in capsys.readouterr().err
+
+
+def test_a_reasoning_model_is_asked_without_the_options_that_it_refuses(scripted, capsys):
+    def strict(handler, body):
+        for name in {"max_tokens", "temperature"} & set(body):
+            return send(handler, {"error": {"message": f"Unsupported parameter: '{name}'", "param": name}}, 400)
+        return send(handler, REPLY, 200 if body["max_completion_tokens"] == 9 else 500)
+
+    scripted.raw = strict
+    assert sample(scripted, ["a"] * 20, retries=0)[0] == [("{}", "stop")] * 20
+    assert capsys.readouterr().err.count("refuses the temperature") == 1
+
+
+@pytest.mark.models
+def test_a_diagnosis_without_a_usable_reply_fails_and_can_be_run_again(scripted, stored_run, capsys):
+    write_rows(stored_run.parent / "a.jsonl", [{"question": "Two?", "answer": 2, "responses": boxed(2, 3)}])
+    command = ["diagnose", "a.jsonl", "--output", "found", "--recipe", "tiny.yaml"]
+    command += ["--set", f"diagnostician.endpoint.url={scripted.url}"]
+    scripted.reply = lambda text: "Sure!"
+    assert main(command) == 1
+    assert "None of the 1 failures was diagnosed" in capsys.readouterr().err
+    scripted.reply = lambda text: json.dumps({"divergence": "It miscounts.", "cause": None})
+    assert main(command) == 0
+    assert json.loads((stored_run.parent / "found/diagnosis.json").read_text())["stats"]["outcomes"]["slip"] == 1

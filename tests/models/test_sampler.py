@@ -4,12 +4,13 @@ import jsonschema
 import numpy as np
 import pytest
 import torch
-from helpers import BASE_MODEL, EMBEDDER, INSTRUCT_MODEL
+from helpers import BASE_MODEL, EMBEDDER, INSTRUCT_MODEL, STORED
 from llguidance.hf import from_tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from diagevo import InputError
 from diagevo.method.diagnosis import prompts as schemas
+from diagevo.method.grading.extraction import extract_answer
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.models.embedding import load_embedder
@@ -122,3 +123,11 @@ def test_the_embedder_gives_cosines():
     assert same == pytest.approx(1, abs=1e-5)
     assert alike > 0.5 > unlike
     assert embedder.cosines([query], []) == [[]]
+
+
+def test_a_reply_to_a_prompt_that_opens_reasoning_starts_with_that_tag():
+    tokenizer = AutoTokenizer.from_pretrained(STORED / "tiny-model")
+    tokenizer.chat_template = "User: {{ messages[-1].content }}\n\nAssistant: <think>\n"
+    prompt_format, prompt = PromptFormat(tokenizer, LanguageModel(name="m")), Prompt([{"role": "user", "content": "?"}])
+    replies = [prompt_format.reply(prompt, tokenizer.encode(text), ()) for text in (r"\boxed{5}", r"</think>\boxed{5}")]
+    assert list(map(extract_answer, replies)) == [None, "5"]

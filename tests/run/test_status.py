@@ -1,4 +1,5 @@
 import json
+import shutil
 import time
 
 import pytest
@@ -64,3 +65,14 @@ def test_a_running_stage_shows_its_progress_and_a_failed_one_its_cause(stored_ru
         assert "solver: 2 of 8 completions" in status()
         raise DiagevoError("nothing was kept")
     assert status("--json").items() >= {"state": "stopped", "round": 2, "error": "nothing was kept"}.items()
+
+
+def test_a_run_with_damaged_results_is_not_finished(stored_run, status):
+    shutil.rmtree(stored_run / "round-001/challenger")  # users delete old models
+    assert status("--json")["state"] == "finished"
+    weights = stored_run / "round-002/solver/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:100])
+    assert status("--json")["state"] == "damaged"
+    assert "model.safetensors has changed since it was written: it is truncated" in status()
+    weights.unlink()
+    assert "model.safetensors is missing" in status()

@@ -59,8 +59,9 @@ class Options:
                     )
                 differ |= {(a, b) for a in fitting for b in fitting if places[a] != places[b]}
         if any(a in fitting and b in fitting for a, b in differ):
+            meanings = " or ".join(_MEANINGS[first] for first in fitting)
             raise InputError(
-                f"{source}: it is not clear whether a number in {column!r} {' or '.join(map(_MEANINGS.__getitem__, fitting))}. "
+                f"{source}: it is not clear whether a number in {column!r} {meanings}. "
                 f"Say which with --first-option {' or '.join(map(str, fitting))} (evaluation.first_option in a recipe)."
             )
         return replace(self, first=fitting[0])

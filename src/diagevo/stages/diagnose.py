@@ -67,9 +67,10 @@ def file_failures(
     if diagnoses and all(each.outcome == "unusable" for each in diagnoses) and not is_bad_luck:
         context.unfinished.discard()  # or the next attempt would replay the same replies
         raise SettingsError(
-            f"None of the {len(diagnoses):,} failures was diagnosed, because the diagnostician's replies were unusable. "
-            f"The first was {diagnoses[0].reply[:200]!r}. If they were cut off, raise diagnostician.max_completion_tokens. "
-            "A server must offer structured output. Mend that, and run the same command again."
+            f"None of the {len(diagnoses):,} failures was diagnosed, because the diagnostician's replies were "
+            f"unusable. The first was {diagnoses[0].reply[:200]!r}. If they were cut off, raise "
+            "diagnostician.max_completion_tokens. A server must offer structured output. Mend that, and run the same "
+            "command again."
         )
     memory = draft.commit(p1s, recipe.memory.theta_up if recipe.memory.state_changes else None)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)

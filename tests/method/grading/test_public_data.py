@@ -39,5 +39,5 @@ def test_real_gsm8k_responses_are_graded_as_their_source_marked_them():
 
 def test_hard_pairs():
     verdicts = [(answers_equal(row["a"], row["b"]), row["equal"]) for row in shared_rows("hard_answer_pairs.jsonl")]
-    assert sum(ours == theirs for ours, theirs in verdicts) / len(verdicts) >= 0.85
+    assert sum(ours == theirs for ours, theirs in verdicts) / len(verdicts) >= 0.9
     assert verdicts.count((True, False)) <= 1

@@ -71,7 +71,9 @@ def intersection(conditions: Sequence[Form]) -> Form:
                 others = [form for form in conditions if form not in halves]
                 return intersection([whole, *others]) if others else whole
     if len(halves) == len(excluded) == 1 and len(conditions) == 2 and len(excluded[0].items) == 1:
-        (low, high), (opener, closer), [point] = halves[0].items, halves[0].brackets, excluded[0].items
+        (low, high), brackets, [point] = halves[0].items, halves[0].brackets, excluded[0].items
         if isinstance(point, str):
-            return Unordered("union", (interval(low, point, opener + ")"), interval(point, high, "(" + closer)))
+            return Unordered(
+                "union", (interval(low, point, brackets[0] + ")"), interval(point, high, "(" + brackets[1]))
+            )
     return Unordered("conditions", tuple(conditions))

@@ -34,7 +34,7 @@ _LEAD_IN = re.compile(
 _LETTER = re.compile(
     r"[(\[{]\s*([A-Za-z])\s*[)\]}](?![\w(^]| ?[/=+^])"
     r"|([A-Z])(?:\)|[.:,;!。]|\s*[}*\"'$`]| [-\N{EN DASH}] | \(|\s*</|\s*$)(?![\d^])"
-    r"|([A-Z]) (?=because|since|as\b|which|and\b|or\b|but\b|is\b)|([a-z])[.)]?$"
+    r"|([A-Z]) (?=because|since|as\b|which|and\b|or\b|but\b)|([a-z])[.)]?$"
 )
 _ANOTHER_LETTER = re.compile(
     r"\W*?(?:[,/&]|\bor\b|\band\b)[\s*$]*(?:option )?(?:\([A-Z]\)|[A-Z](?![\w']| (?!or|and)[a-z]))"

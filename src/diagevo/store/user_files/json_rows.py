@@ -88,6 +88,7 @@ def _decode(text: str, start: int, path: Path, line: int, has_more: bool) -> tup
         if has_more and (error.msg.startswith("Unterminated") or error.pos + _LONGEST_TOKEN > len(text)):
             check_json_size(f"{path}, line {line}", text[start:])
             return None
+        check_json_size(f"{path}, line {line}", text[start : error.pos])
         line += text.count("\n", start, error.pos)
         hint = " In JSON, a LaTeX backslash is written twice." if "escape" in error.msg else ""
         raise InputError(f"{path}, line {line}: not JSON: {error.msg.removesuffix(' at')}.{hint}") from None
