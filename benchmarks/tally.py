@@ -8,7 +8,7 @@ import math_verify
 from common import real_responses, report, timed
 
 from diagevo import answers_equal, extract_answer, tally
-from diagevo.method.grading import equality
+from diagevo.method.grading import equality, spelling
 
 QUESTIONS, VOTES, TIMED_QUESTIONS = 8000, 12, 400
 
@@ -27,7 +27,7 @@ def pairwise(responses: list[str]) -> tuple[set[str], int]:
 def uncached(responses: list[str]) -> tuple[str | None, int]:
     # The 200 real questions come round again, which a real pool's do not.
     equality._equal.cache_clear()
-    equality._respelled.cache_clear()
+    spelling.respell.cache_clear()
     result = tally(responses)
     return result.label, round(result.p1 * result.total)
 

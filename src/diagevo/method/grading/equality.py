@@ -33,7 +33,7 @@ def answers_equal(a: str, b: str) -> bool:
 
 @lru_cache(maxsize=65536)  # it keeps verdicts, and so never an abandoned comparison
 def _equal(first: str, second: str) -> bool:
-    a, b = _respelled(first), _respelled(second)
+    a, b = respell(first), respell(second)
     if not compact(a) or not compact(b):
         return False
     if compact(a) == compact(b):
@@ -44,9 +44,6 @@ def _equal(first: str, second: str) -> bool:
     if _is_too_large(a) or _is_too_large(b):
         raise sandbox.Abandoned
     return sandbox.compare(a, b)
-
-
-_respelled = lru_cache(maxsize=65536)(respell)
 
 
 def _decimal(text: str) -> Fraction | None:

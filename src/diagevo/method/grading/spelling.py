@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from diagevo.method.grading.syntax import group_end
 
@@ -145,7 +146,10 @@ _ONE_TOKEN = re.compile(r"\s*(\\[a-zA-Z]+|[^\s{}()])")
 _RADICAND = re.compile(r"\s*(\d+(?:\.\d+)?)")
 
 
+@lru_cache(maxsize=16384)
 def respell(answer: str) -> str:
+    if answer.isascii() and answer.isdigit():
+        return answer
     text = _EATEN_BACKSLASH.sub(lambda match: "\\" + _EATEN_LETTER[match[0]], answer)
     if "\\begin" not in text:  # there, two backslashes end a row
         text = re.sub(r"\\\\(?=[a-zA-Z])", r"\\", text)

@@ -23,17 +23,19 @@ _OPENS = r"<(?:think|thinking|seed:think)>|\[THINK\]|<\|begin_of_thought\|>|<\|c
 _CLOSES = r"</(?:think|thinking|seed:think)>|\[/THINK\]|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
 _TAG = re.compile(rf"(?P<opens>{_OPENS})|{_CLOSES}")
 _REASONING = re.compile(rf"(?s)(?P<opens>{_OPENS}).*?(?:(?P<closes>{_CLOSES})|\Z)")
+_TAG_START = re.compile(rf"<(?:{_BAR}|/?[a-z_:]+>)")
 _OPEN_AT_END = re.compile(rf"(?:{_OPENS})\s*\Z")
 _SPEAKER = re.compile(r"\n[ \t]*(?:#+ )?(?:User|Human|USER|HUMAN):")
 # A response may restate its own question under such a heading, so it starts another turn only after an answer.
-_NEW_QUESTION = re.compile(r"(?=\n(?:#+ |\*\*|\[)?(?:Q|Question|Problem|Instruction)(?:\*\*)?[:\]]|(?:User|Human): )")
+_HEADING = re.compile(r"\n(?:#+ |\*\*|\[)?(?:Q|Question|Problem|Instruction)(?:\*\*)?[:\]]")
+_NEW_QUESTION = re.compile(rf"(?={_HEADING.pattern}|(?:User|Human): )")
 
 
 def own_turn(response: str) -> tuple[str, str]:
     """Return the model's own turn with its reasoning emptied, and the special token that ended it, if one did."""
     text = response[prompt.end() :] if (prompt := _PROMPT.match(response)) else response
     ending = ""
-    if "<" in text or "[" in text:
+    if _TAG_START.search(text) or "INST]" in text or "THINK]" in text:  # most responses are spared the rest
         text = text.replace("<|end|><|start|>assistant", "")  # gpt-oss passes from one channel to the next
         if end := _END_OF_TURN.search(text):
             text, ending = text[: end.start()], end[0]
@@ -45,6 +47,8 @@ def own_turn(response: str) -> tuple[str, str]:
 
 def first_answer(turn: str, find: Callable[[str], str | None]) -> str | None:
     """Return what `find` finds before the turn runs on into another question."""
+    if not (_HEADING.search(turn) or "User: " in turn or "Human: " in turn):
+        return find(turn)
     return next((answer for part in _NEW_QUESTION.split(turn) if (answer := find(part)) is not None), None)
 
 
