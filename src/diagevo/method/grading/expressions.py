@@ -33,6 +33,7 @@ _TOKEN = re.compile(
 # The parser would multiply numbers that stand side by side, drop a base or a prime, and take 5!! for (5!)!.
 # It has no cross product.
 _MISREAD = re.compile(r"(?<![\^_\d.])[\d.]+ [\d.]|\.\d*\.|\d ?_|! ?!|\) ?'|\\cross")
+_RATIONAL = re.compile(r"(-?\d+(?:\.\d+|/[1-9]\d*)?)|(-?)\\frac\{(\d+)\}\{([1-9]\d*)\}", re.ASCII)
 _CALCULUS = re.compile(r"\\(?:int|lim|sum|prod)")
 _STEPWISE = (sympy.floor, sympy.ceiling, sympy.Abs, sympy.Mod, sympy.Max, sympy.Min, sympy.Piecewise, sympy.sign)
 # The size of each sample point's values; 0 mixes signs.
@@ -87,6 +88,8 @@ def _parsed(text: str) -> Any:
     """Parse the text. Return None if it is no expression, or has no value."""
     if _MISREAD.search(text):
         return None
+    if plain := _RATIONAL.fullmatch(text):  # the parser would take milliseconds
+        return sympy.Rational(plain[1] or f"{plain[2]}{plain[3]}/{plain[4]}")
     if re.search(FUNCTIONS, text):
         text = re.sub(r"([\d.]+) ?°", r"(\1\\cdot\\pi/180)", text)
     text = re.sub(rf"\\cdot ?(?=\\(?:{FUNCTIONS}))", "", text)  # or it would extend the argument of a \cos t before it
