@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
-CASES ?= grader repetition tally bookkeeping diagnosis responses voting labels streaming
+CASES ?= round savings slots padding grader repetition tally bookkeeping diagnosis responses voting labels streaming
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
@@ -14,11 +14,13 @@ demo: $(READY)
 	$(BIN)/diagevo run smoke
 
 demo-vllm: $(VLLM_VENV)/.ready
-	$(VLLM_VENV)/bin/python -m diagevo run smoke --output-dir runs/smoke-vllm --set runtime.backend=vllm
+	$(VLLM_VENV)/bin/python -m diagevo run smoke --output-dir runs/smoke-vllm --set runtime.backend=vllm $(SET)
 
 # It installs nothing, so that it works without a network: it takes .venv if that is there, and else PYTHON's packages.
+gpu-check: RUN = PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
 gpu-check:
-	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m diagevo gpu-check
+	$(RUN) -m diagevo gpu-check
+	$(RUN) benchmarks/round.py $(DATA)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"

@@ -3,11 +3,15 @@
 import json
 import resource
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+import psutil
 
 T = TypeVar("T")
 
@@ -48,3 +52,26 @@ def peak_gigabytes() -> float:
 
 def report(case: str, *lines: str) -> None:
     print(case, *lines, sep="\n  ", flush=True)
+
+
+def by_stage(command: list[Any], root: Path) -> tuple[dict[str, float], dict[str, float]]:
+    """Run a command that names its stage in `root`/progress.json. Return each stage's seconds and its peak memory.
+
+    The memory is what all its processes hold together, and is looked at 20 times a second.
+    """
+    seconds, peaks, stage = defaultdict(float), defaultdict(float), None
+    with tempfile.TemporaryFile("w+") as log:
+        with psutil.Popen(list(map(str, command)), stdout=log, stderr=log) as run:
+            while run.poll() is None:
+                started = time.monotonic()
+                with suppress(psutil.Error, OSError, ValueError):
+                    stage = None
+                    stage = json.loads((root / "progress.json").read_text())["stage"]
+                    used = sum(process.memory_info().rss for process in (run, *run.children(recursive=True)))
+                    peaks[stage] = max(peaks[stage], used)
+                time.sleep(0.05)
+                seconds[stage] += time.monotonic() - started
+        if run.returncode:
+            log.seek(0)
+            sys.exit(f"{log.read()[-3000:]}\nThis failed: {' '.join(map(str, command))}")
+    return seconds, peaks

@@ -1,16 +1,10 @@
 """The main memory that the dry run gives beside the measured peak, by stage. More arguments choose runs."""
 
-import json
-import subprocess
 import sys
 import tempfile
-import time
-from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-from common import report
+from common import by_stage, report
 
 from diagevo.models.machine import whole_machine
 from diagevo.recipe.reading import load_recipe
@@ -22,23 +16,14 @@ RUNS = {
     "smoke-lora": ["smoke", "lora.rank=8", "solver.max_updates=2", "solver.prompts_per_update=2"],
     "cpu-study": ["cpu-study", *FEW, "solver.max_updates=2", "evaluation.max_questions=24"],
     "cpu-demo": ["cpu-demo", *FEW, "solver.prompts_per_update=3", "evaluation.data=null"],
+    "cpu-demo-fp32": [
+        "cpu-demo",
+        *FEW,
+        "solver.prompts_per_update=3",
+        "evaluation.data=null",
+        "runtime.precision=fp32",
+    ],
 }
-
-
-def measured(name: str, overrides: list[str], root: Path) -> dict[str, float]:
-    """The most resident memory of all the run's processes together, looked at 20 times a second."""
-    command = [sys.executable, "-m", "diagevo", "run", name, "--output-dir", root, "--set", *overrides]
-    found: dict[str, float] = defaultdict(float)
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
-        while run.poll() is None:
-            with suppress(psutil.Error, OSError, ValueError):
-                used = sum(process.memory_info().rss for process in (run, *run.children(recursive=True)))
-                stage = json.loads((root / "progress.json").read_text())["stage"]
-                found[stage] = max(found[stage], used)
-            time.sleep(0.05)
-    if run.returncode:
-        sys.exit(f"{name} failed. Run it by hand: {' '.join(map(str, command))}")
-    return found
 
 
 def main() -> None:
@@ -47,7 +32,8 @@ def main() -> None:
         recipe = load_recipe(name, overrides)
         estimated = {peak.stage: peak.main for peak in peaks(recipe, whole_machine(recipe))}
         with tempfile.TemporaryDirectory() as scratch:
-            real = measured(name, overrides, Path(scratch))
+            command = [sys.executable, "-m", "diagevo", "run", name, "--output-dir", scratch, "--set", *overrides]
+            _, real = by_stage(command, Path(scratch))
         pairs = {stage: (estimated[stage], real[stage]) for stage in estimated}
         pairs["the run"] = max(estimated.values()), max(real.values())
         lines = [

@@ -35,7 +35,7 @@ MEMORY = Memory(
 
 
 class Untrained(Context):
-    """Both roles are the recipe's model, and two thirds of the questions are aimed, as in a second round."""
+    """Both roles are the recipe's model, and two thirds of the questions are targeted, as in a second round."""
 
     memory = MEMORY
 

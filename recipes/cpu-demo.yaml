@@ -4,6 +4,7 @@ model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct
 rounds: 2
 subject: arithmetic
+lora: {rank: 16, alpha: 32}  # full fine-tuning would not fit in 8 GB
 
 challenger:
   max_updates: 1
@@ -12,7 +13,7 @@ challenger:
   max_completion_tokens: 44
   temperature: 0.8
   top_p: 0.9
-  learning_rate: 3e-6
+  learning_rate: 1e-4
   question_pattern: '\d.*\?$'  # has a number, and ends with the question and not with its answer
   prompts:
     # One-step problems: on longer ones this solver's majority is usually wrong, and so are the causes drawn from it.
@@ -58,7 +59,7 @@ solver:
   max_completion_tokens: 56
   temperature: 1.0
   top_p: 0.95
-  learning_rate: 3e-6
+  learning_rate: 1e-4
   prompts:
     system: Solve the problem briefly. Put the final answer in \boxed{}.
     examples:
@@ -204,3 +205,4 @@ runtime:
   completions_per_sampling_batch: 96
   completions_per_backward_pass: 12
   activation_checkpointing: false
+  low_memory_diagnostician: true

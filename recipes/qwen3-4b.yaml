@@ -63,3 +63,4 @@ publish:
 runtime:
   device: cuda
   backend: vllm
+  updates_per_checkpoint: by_time  # a checkpoint takes 12 bytes a parameter

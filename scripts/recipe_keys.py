@@ -74,6 +74,8 @@ def section_of(field: FieldInfo) -> type[BaseModel] | None:
 def default_of(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
+    if field.default_factory:
+        return "by the machine"
     text = field.default if isinstance(field.default, str) and field.default else json.dumps(field.default)
     return "a built-in text" if len(text) > LONGEST_DEFAULT else f"`{text}`"
 

@@ -16,6 +16,8 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# So that `precision: auto` is fp32 on every machine. Many tests compare two computations closely.
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
 
 
 @pytest.hookimpl(tryfirst=True)

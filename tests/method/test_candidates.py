@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
-from diagevo.method.early_stopping import EarlyStoppingPool, is_hopeless
+from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
+from diagevo.method.partial_votes import is_hopeless
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target

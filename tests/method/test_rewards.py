@@ -13,7 +13,7 @@ from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 from sklearn.cluster import AgglomerativeClustering
 
 from diagevo import ChallengerReward, repetition_shares, solver_reward
-from diagevo.method.repetition import bleu_distances
+from diagevo.method.repetition import BleuDistances
 from diagevo.method.rewards import challenger_scores, uncertainty
 from diagevo.method.voting import Tally
 
@@ -35,7 +35,8 @@ def nltk_distances(questions):
 
 @given(st.lists(st.lists(st.sampled_from("abc"), max_size=9).map(" ".join), min_size=2, max_size=6))
 def test_distances_are_nltks(questions):
-    np.testing.assert_allclose(bleu_distances(questions), nltk_distances(questions), atol=1e-12)
+    found = np.array([BleuDistances(questions).row(row) for row in range(len(questions))])
+    np.testing.assert_allclose(found * (1 - np.eye(len(questions))), nltk_distances(questions), atol=1e-12)
 
 
 def test_real_questions_cluster_as_with_nltk():
@@ -116,3 +117,10 @@ def test_repetition_is_measured_over_all_processes(tmp_path):
 def test_a_missing_label_is_an_error_not_a_failure():
     with pytest.raises(ValueError, match="no pseudo_label"):
         solver_reward(completions=boxed("1"), pseudo_label=[None])
+
+
+def test_a_batch_that_is_too_large_to_store_its_distances_gets_the_same_clusters(monkeypatch):
+    questions = [f"{row['Body']} {row['Question']}" for row in shared_rows("benchmarks/svamp.jsonl")] + ["", "Hm"] * 3
+    stored = repetition_shares(questions)
+    monkeypatch.setattr("diagevo.method.repetition._MAX_STORED_DISTANCES", 5 * len(questions))
+    assert repetition_shares(questions) == stored

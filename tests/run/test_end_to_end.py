@@ -13,8 +13,8 @@ from trl import GRPOConfig, GRPOTrainer
 
 import diagevo
 from diagevo.cli import main
-from diagevo.method.early_stopping import is_hopeless
 from diagevo.method.filtering import Filter
+from diagevo.method.partial_votes import is_hopeless
 
 pytestmark = pytest.mark.models
 

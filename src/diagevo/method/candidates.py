@@ -8,9 +8,10 @@ from fractions import Fraction
 from typing import get_args
 
 from diagevo.method.filtering import VoteReason
+from diagevo.method.partial_votes import expected_p1
 from diagevo.method.records import Target
 from diagevo.method.verification import CheckReason
-from diagevo.method.voting import Tally, share
+from diagevo.method.voting import Tally
 
 DROP_REASONS = (
     "malformed",
@@ -57,11 +58,14 @@ def drop_counts(candidates: Iterable[Candidate]) -> dict[str, int]:
     return dict.fromkeys(DROP_REASONS, 0) | dict(counts.most_common())
 
 
-def p1_by_cause(candidates: Iterable[Candidate]) -> dict[str, list[Fraction]]:
-    """Return the p1 of every candidate that targets each cause, kept or not. One without a vote has none."""
+def p1_by_cause(candidates: Iterable[Candidate], votes: int = 0) -> dict[str, list[Fraction]]:
+    """Return the p1 of every candidate that targets each cause, kept or not. One without a vote has none.
+
+    Where a vote stopped short of `votes`, its p1 is an estimate.
+    """
     p1s = defaultdict(list)
     for candidate in candidates:
         if candidate.tally is not None:
             for cause_id in candidate.proposal.target.cause_ids:
-                p1s[cause_id].append(share(candidate.tally, 1))
+                p1s[cause_id].append(expected_p1(candidate.tally, votes))
     return dict(p1s)

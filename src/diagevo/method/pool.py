@@ -5,14 +5,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.protocols import Completion
 from diagevo.method.questions import duplicate_key
 from diagevo.method.voting import MATH, Grader, LabelRule, Tally, labelled_votes
 
-# Takes pairs of a question and the number of one of its N responses, and returns those responses.
-Solve = Callable[[list[tuple[str, int]]], list[Completion]]
+Request = tuple[str, int]  # a question, and the number of one of its N responses
+Solve = Callable[[list[Request]], list[Completion]]
 # Takes a question and its votes, and returns the reason to drop it, or None.
 FilterRule = Callable[[str, Tally], str | None]
 # Takes pairs of a question and its pseudo-label, and returns for each the reason to drop it, or None.
@@ -23,12 +24,19 @@ Verify = Callable[[list[tuple[str, str]]], Sequence[str | None]]
 class Ballot:
     """The vote on one question. Proposals that repeat the question share it."""
 
-    first: Proposal
     question: str
     responses: list[str] = field(default_factory=list)
     answers: list[str | None] = field(default_factory=list)
-    tally: Tally | None = None
     too_long: bool = False
+    counted: int = 0  # how many of the responses `tally` has
+    tally: Tally | None = None
+    first: Proposal | None = None  # the first that was judged; the others are its duplicates
+
+    def add(self, responses: Iterable[Completion], grader: Grader) -> None:
+        for response in responses:
+            self.too_long |= response.finish == "prompt_too_long"
+            self.responses.append(response.text)
+            self.answers.append(grader.extract(response.text))
 
 
 @dataclass
@@ -53,7 +61,16 @@ class Pool:
         self.candidates += self._verified([self._judge(proposal) for proposal in proposals])
 
     def _vote(self, proposals: Sequence[Proposal]) -> None:
-        self._sample({ballot: self.votes for ballot in map(self._ballot, proposals) if ballot})
+        ballots = [ballot for ballot in dict.fromkeys(map(self._ballot, proposals)) if ballot and not ballot.responses]
+        responses = iter(self.solve([(ballot.question, number) for ballot in ballots for number in range(self.votes)]))
+        for ballot in ballots:
+            ballot.add(islice(responses, self.votes), self.grader)
+            self._count(ballot, self.votes)
+
+    def _count(self, ballot: Ballot, size: int) -> None:
+        if not ballot.too_long:
+            ballot.counted = size
+            ballot.tally = labelled_votes(ballot.question, ballot.answers[:size], self.grader.equal, self.label_rule)
 
     def _key(self, proposal: Proposal) -> str:
         """Return what the proposal shares with its duplicates, or "" if it is malformed or a copied example."""
@@ -62,28 +79,12 @@ class Pool:
 
     def _ballot(self, proposal: Proposal) -> Ballot | None:
         key = self._key(proposal)
-        return self._ballots.setdefault(key, Ballot(proposal, proposal.question or "")) if key else None
-
-    def _sample(self, sizes: dict[Ballot, int]) -> None:
-        """Bring each ballot up to that many responses, in one batch, and count its votes."""
-        wanted = [
-            (ballot, number)
-            for ballot, size in sizes.items()
-            if not ballot.too_long
-            for number in range(len(ballot.responses), size)
-        ]
-        responses = self.solve([(ballot.question, number) for ballot, number in wanted]) if wanted else []
-        for (ballot, _), response in zip(wanted, responses, strict=True):
-            ballot.too_long |= response.finish == "prompt_too_long"
-            ballot.responses.append(response.text)
-            ballot.answers.append(self.grader.extract(response.text))
-        for ballot in dict(wanted):
-            if not ballot.too_long:
-                ballot.tally = labelled_votes(ballot.question, ballot.answers, self.grader.equal, self.label_rule)
+        return self._ballots.setdefault(key, Ballot(proposal.question or "")) if key else None
 
     def _judge(self, proposal: Proposal) -> Candidate:
         if (ballot := self._ballot(proposal)) is None:
             return Candidate(proposal, "malformed" if proposal.question is None else "copied_example")
+        ballot.first = ballot.first or proposal
         if ballot.first is not proposal:  # it keeps the tally, which counts for the causes that it targets
             return Candidate(proposal, "duplicate", ballot.tally, duplicate_of=ballot.first.id)
         if ballot.too_long:
@@ -92,7 +93,7 @@ class Pool:
             reason = "no_label"
         else:  # a user's filter may pass a question that nobody answered
             reason = self.filter_rule(ballot.question, ballot.tally) or ("kept" if ballot.tally.label else "no_answer")
-        return Candidate(proposal, reason, ballot.tally, tuple(ballot.responses))
+        return Candidate(proposal, reason, ballot.tally, tuple(ballot.responses[: ballot.counted]))
 
     def _verified(self, judged: list[Candidate]) -> list[Candidate]:
         if self.verify:

@@ -1,7 +1,8 @@
 """How the method meets models: a `Sampler` writes text and an `Embedder` compares it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
@@ -46,6 +47,21 @@ class Completion:
 class Sampler(Protocol):
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
         """Return `n` completions of each prompt, in order."""
+
+
+# Sends prompts, and returns the completions that have come back since the last call, under their prompts' keys.
+Exchange = Callable[[Mapping[Any, Prompt]], dict[Any, Completion]]
+
+
+class StreamingSampler(Sampler, Protocol):
+    """A sampler whose engine may take new prompts while others are under way, as vLLM does."""
+
+    @property
+    def slots(self) -> int | None:
+        """The number of prompts that the engine works on at a time, or None if it samples only whole batches."""
+
+    def stream(self, sampling: Sampling) -> AbstractContextManager[Exchange]:
+        """Open a stream. This needs `slots`."""
 
 
 class Embedder(Protocol):

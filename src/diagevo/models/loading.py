@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, PeftModel, get_peft_model
+from torch.nn.utils.parametrize import register_parametrization
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.integrations import deepspeed
 from transformers.utils.logging import disable_progress_bar
@@ -29,7 +30,8 @@ def device(runtime: Runtime) -> str:
 
 def compute_dtype(runtime: Runtime) -> torch.dtype:
     if runtime.precision == "auto":
-        native = device(runtime) == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        on_cpu = device(runtime) == "cpu"
+        native = runtime.cpu_precision == "bf16" if on_cpu else torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
     return torch.bfloat16 if runtime.precision == "bf16" else torch.float32
 
@@ -51,6 +53,19 @@ def load_model(settings: LanguageModel, checkpoint: Path | None, dtype: torch.dt
         name, revision=revision, dtype=dtype, use_safetensors=True, trust_remote_code=False
     )
     return PeftModel.from_pretrained(model, str(checkpoint), is_trainable=trainable) if adapted else model
+
+
+class _Widened(torch.nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float()
+
+
+def widened_on_use(model: Any) -> Any:
+    """Make a model that is held in bf16 compute in fp32. Weights that were published in bf16 lose nothing."""
+    for module in list(model.modules()):
+        for name, _ in list(module.named_parameters(recurse=False)):
+            register_parametrization(module, name, _Widened(), unsafe=True)
+    return model
 
 
 def with_new_adapter(model: Any, recipe: Recipe, **options: Any) -> Any:

@@ -1,12 +1,13 @@
 """Samples from a model that diagevo loads. Prompts and replies are handled alike on every engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from diagevo.method.protocols import Completion, Finish, Prompt, Sampling, seeded
+from diagevo.method.protocols import Completion, Exchange, Finish, Prompt, Sampling, seeded
 from diagevo.method.records import Usage
 from diagevo.models.prompt_format import PromptFormat
 
@@ -26,6 +27,13 @@ class Row:
 
 class Engine(Protocol):
     context: int | None  # in tokens
+
+    @property
+    def slots(self) -> int | None:
+        """The number of rows that it works on at a time, or None if it cannot stream."""
+
+    def stream(self, sampling: Sampling) -> AbstractContextManager[Callable[[Sequence[Row]], list[Row]]]:
+        """Yield a function that sends rows, waits a moment, and returns the rows that have been filled in."""
 
     def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
         """Fill in each row's `tokens` and `finish`."""
@@ -50,21 +58,42 @@ class ModelSampler:
         self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1, log_probs: bool = False
     ) -> list[tuple[Completion, Row]]:
         """Sample `n` completions of each prompt, and return each with the row that holds its tokens."""
+        pairs = self._rows(seeded(prompts, self._rng), sampling, n, log_probs)
+        if waiting := [row for _, row in pairs if not row.finish]:
+            self.engine.complete(waiting, sampling, self._label)
+        return [(self._completion(prompt, row, sampling), row) for prompt, row in pairs]
+
+    @property
+    def slots(self) -> int | None:
+        return self.engine.slots
+
+    @contextmanager
+    def stream(self, sampling: Sampling) -> Iterator[Exchange]:
+        under_way: dict[int, tuple[Any, Prompt]] = {}
+
+        def exchange(prompts: Mapping[Any, Prompt]) -> dict[Any, Completion]:
+            pairs = self._rows(seeded(list(prompts.values()), self._rng), sampling, 1, log_probs=False)
+            under_way.update({id(row): (key, prompt) for key, (prompt, row) in zip(prompts, pairs, strict=True)})
+            too_long = [row for _, row in pairs if row.finish]
+            done = [(*under_way.pop(id(row)), row) for row in (*too_long, *send([r for _, r in pairs if not r.finish]))]
+            return {key: self._completion(prompt, row, sampling) for key, prompt, row in done}
+
+        with self.engine.stream(sampling) as send:
+            yield exchange
+
+    def _rows(self, prompts: Sequence[Prompt], sampling: Sampling, n: int, log_probs: bool) -> list[tuple[Prompt, Row]]:
         encoded: dict[str, tuple[int, ...]] = {}
         pairs = []
-        for prompt in seeded(prompts, self._rng):
+        for prompt in prompts:
             key = repr((prompt.messages, prompt.prefill))
             tokens = encoded[key] = encoded.get(key) or self.format.encode(prompt)
             pairs += [(prompt, self._row(prompt, tokens, sampling, copy, log_probs)) for copy in range(n)]
-        if waiting := [row for _, row in pairs if not row.finish]:
-            self.engine.complete(waiting, sampling, self._label)
-        results = []
-        for prompt, row in pairs:
-            assert row.finish
-            self.usage.add(len(row.prompt), len(row.tokens), row.finish)
-            text = self.format.reply(prompt, row.tokens, sampling.stop) if row.tokens else ""
-            results.append((Completion(text, row.finish), row))
-        return results
+        return pairs
+
+    def _completion(self, prompt: Prompt, row: Row, sampling: Sampling) -> Completion:
+        assert row.finish
+        self.usage.add(len(row.prompt), len(row.tokens), row.finish)
+        return Completion(self.format.reply(prompt, row.tokens, sampling.stop) if row.tokens else "", row.finish)
 
     def _row(self, prompt: Prompt, tokens: tuple[int, ...], sampling: Sampling, copy: int, log_probs: bool) -> Row:
         context = self.engine.context

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,10 @@ _EARLIER_VALUES: dict[str, Any] = {
     "voting.candidates_per_cause": 4,
     "publish.weights": "fp32",
     "runtime.check_memory": False,
+    "runtime.cpu_precision": "fp32",
 }
+# `cpu-demo` had other values for these before `runtime.cpu_precision` existed.
+_CHANGED_IN_A_RECIPE = ("lora", "challenger.learning_rate", "solver.learning_rate")
 
 
 def bundled_names() -> list[str]:
@@ -101,10 +106,12 @@ def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
 def values_to_keep(stored_recipe: Path) -> dict[str, Any]:
     """Return the earlier values that a run has gone by, so that a new default does not change it midway."""
     try:
-        stored = with_earlier_values(read_settings(stored_recipe))
-    except InputError:  # the run has not begun, or its stages' records must speak for it
+        stored = with_earlier_values(written := read_settings(stored_recipe))
+        own = ["runtime.cpu_precision", *(() if "cpu_precision" in written["runtime"] else _CHANGED_IN_A_RECIPE)]
+        kept = {key: reduce(getitem, key.split("."), stored) for key in own}
+    except (InputError, LookupError, TypeError):  # the run has not begun, or its stages' records must speak for it
         return {}
-    return {key: value for key, value in _EARLIER_VALUES.items() if _merge(stored, _nested({key: value})) == stored}
+    return kept | {key: was for key, was in _EARLIER_VALUES.items() if _merge(stored, _nested({key: was})) == stored}
 
 
 def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[str, Any]]]:

@@ -1,9 +1,11 @@
 """The validated configuration of a run. Defaults are the paper's settings; `make docs` lists the keys in the manual."""
 
 import math
+import os
 import re
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -159,6 +161,10 @@ class Voting(Settings):
     """Stop voting on a free question as soon as it can no longer be kept."""
     candidates_per_cause: Count | None = None
     """Once the curriculum is full, vote only until each cause has this many candidates. Null votes on all."""
+    min_chance_to_keep: TopP | None = None
+    """Also stop a vote when its question is less likely than this to be kept. This departs from the paper."""
+    max_p1_error: TopP | None = None
+    """Where only p1 is needed, stop a vote once its standard error is at most this. This departs from the paper."""
 
 
 class Labels(Settings):
@@ -204,6 +210,8 @@ class Curriculum(Settings):
     """The most candidates in a round, top-ups included. Null is twice the first pool."""
     enough_questions: Count | None = None
     """Voting stops when this many questions are kept. Null is as many as the solver's updates take."""
+    reuse_scored_questions: bool = False
+    """The questions that trained the challenger enter the pool with their votes. This departs from the paper."""
 
     @property
     def budget(self) -> int:
@@ -252,13 +260,25 @@ class Vllm(Settings):
     """More flags for `vllm serve`, such as `[--enforce-eager]`."""
 
 
+@cache
+def native_cpu_precision() -> Literal["fp32", "bf16"]:
+    """Ask Linux, because asking PyTorch would take a long import. Without the instructions, bf16 is far slower."""
+    flags = info.read_text() if (info := Path("/proc/cpuinfo")).exists() else ""
+    is_allowed = re.search(r"^(ALL|DEFAULT|AVX10.*)?$|BF16|AMX|FP16", os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper())
+    return "bf16" if is_allowed and re.search(r"\b(avx512|amx)_bf16\b", flags) else "fp32"
+
+
 class Runtime(Settings):
     """How the work is fitted to the machine. None of it changes the method."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`cpu`, `cuda` or `auto`, which takes a GPU for each process if there are any."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`fp32`, `bf16` or `auto`, which is bf16 on a GPU that supports it."""
+    """`fp32`, `bf16` or `auto`, which is bf16 on a GPU that supports it, and `cpu_precision` on a CPU."""
+    cpu_precision: Literal["fp32", "bf16"] = Field(default_factory=native_cpu_precision)
+    """What `auto` means on a CPU. It is `bf16` where the CPU has the instructions. A run keeps what it began with."""
+    low_memory_diagnostician: bool = False
+    """In fp32 on a CPU, hold the diagnostician in bf16 and widen each weight as it is used. That is slower."""
     completions_per_sampling_batch: Count = 64
     """The batch size for sampling with transformers. vLLM does its own batching."""
     completions_per_backward_pass: Count = 4
@@ -268,8 +288,10 @@ class Runtime(Settings):
     backend: Literal["transformers", "vllm"] = "transformers"
     """What samples: `transformers` or `vllm`. The GPU recipes set `vllm`."""
     vllm: Vllm = Vllm()
-    updates_per_checkpoint: Count | None = 1
-    """A training stage saves the state that it resumes from after this many updates. Null never saves it."""
+    updates_per_checkpoint: Count | Literal["by_time"] | None = 1
+    """A training stage saves the state that it resumes from after this many updates, or `by_time`. Null never does."""
+    minutes_per_checkpoint: Positive = 45.0
+    """With `by_time`, the state is saved after the first update that ends this long after the last checkpoint."""
     keep_checkpoints: Count | None = None
     """Keep the models of only this many of the latest rounds. Null keeps all."""
     check_disk: bool = True
@@ -376,6 +398,11 @@ class Recipe(Settings):
     def _can_keep_something(self) -> Self:
         if self.start.memory and not self.memory.enabled:
             raise ValueError("start.memory is set, so memory.enabled must be true")
+        if (self.voting.min_chance_to_keep or self.voting.max_p1_error) and not self.stops_votes_early:
+            raise ValueError(
+                "voting.min_chance_to_keep and voting.max_p1_error need voting.stop_early and the built-in label and "
+                "filter. Set them to null"
+            )
         votes = self.voting.responses_per_question
         if "filter.rule" not in self.plugins and not self.filter.is_reachable(votes):
             raise ValueError(

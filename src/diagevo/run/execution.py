@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib import import_module
+from operator import sub
 from typing import Any
 
 from diagevo.base.errors import explained
@@ -14,6 +15,7 @@ from diagevo.models.hosting import release_memory
 from diagevo.models.loading import gpu_memory_held, quiet_loading
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import progress_expected
+from diagevo.models.vllm.client import VllmClient
 from diagevo.stages import Context
 
 Work = Callable[[Context], dict[str, Any]]
@@ -24,8 +26,10 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
     started, earlier = time.monotonic(), context.unfinished
     try:
         with progress_expected():
+            starts_before = distributed.everywhere(_engine_starts)
             results = distributed.everywhere(_work, context) if context.is_training else [_work(context, work)]
-            held = max(distributed.everywhere(_release))
+            starts = max(map(sub, distributed.everywhere(_engine_starts), starts_before))
+            held = max(distributed.everywhere(_release, context.stage))
     except BaseException:
         _release()
         raise
@@ -45,6 +49,7 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
         "warnings": context.warnings,
         "taken_over": {"updates": earlier.updates, "completions": earlier.completions},
         "abandoned_comparisons": abandoned,
+        "engine_starts": starts,  # of vLLM, on any one process
         **machine,
         **results[0][0],
     }
@@ -58,7 +63,12 @@ def _work(context: Context, work: Work | None = None) -> tuple[dict[str, Any], U
     return stats, context.usage, abandoned_comparisons() - abandoned_before
 
 
-def _release() -> int:
+def _engine_starts() -> int:
+    return VllmClient.starts
+
+
+def _release(after: str | None = None) -> int:
+    """Free a stage's memory, or else all. The trainer's server sleeps on, and `vote` takes over that of `generate`."""
     sharded_sampler.unload()
-    release_memory()
+    release_memory(keep=lambda use: bool(after) and (use.sleeps or (after == "generate" and not use.on_users_server)))
     return gpu_memory_held()

@@ -81,6 +81,7 @@ def _lead_or_follow(recipe: Recipe, root: Path, work: Callable[[], None]) -> Non
             import_module("diagevo.training.grpo")  # now, while the leader imports the same
             quiet_loading()
             distributed.serve_calls()
+            import_module("diagevo.models.hosting").release_memory()
 
 
 def run_root(recipe: RecipeSource, output_dir: OutputDir) -> Path:

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from diagevo.method.diagnosis.prompts import place_schema
 from diagevo.method.records import Usage
 from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors, model_file
 from diagevo.models.embedding import load_embedder
+from diagevo.models.hosting import release_memory, start_asleep
 from diagevo.models.loading import device, load_format, quiet_loading, usable_context
 from diagevo.models.processes import distributed
 from diagevo.models.sizes import known_shape
@@ -83,6 +85,9 @@ def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:
         )
     if fault:
         warn(f"vLLM {fault} It is therefore restarted for each checkpoint, which is slower and changes no result.")
+        release_memory()
+    elif not use.on_users_server and distributed.world_size() > 1:
+        distributed.everywhere(start_asleep, recipe.model, runtime, replace(use, reloads=True))
     return not fault
 
 

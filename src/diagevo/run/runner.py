@@ -48,6 +48,10 @@ def open_run(recipe: Recipe, root: Path, one_stage: bool = False) -> Iterator["R
             yield runner
         finally:
             use_copies({})
+            if runner.may_have_servers:
+                from diagevo.models.hosting import release_memory
+
+                release_memory()
 
 
 class Runner:
@@ -56,7 +60,7 @@ class Runner:
         self._complete = completed_steps(run, recipe)
         check_unfinished(run, recipe, len(self._complete))
         self.plugin_copies = copy_plugins(run, recipe, self._complete)
-        self._checked = self._vllm_reloads = False
+        self._checked = self._vllm_reloads = self.may_have_servers = False
         self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
 
@@ -130,6 +134,7 @@ class Runner:
             self._check_memory(steps)  # before the weights are downloaded
             preflight.check(self.recipe)
             self._check_disk(steps)  # now that the model is here, and its size is known
+            self.may_have_servers = self.recipe.runtime.backend == "vllm"
             with explained("The check of vLLM", "train_solver", self.directory.root):
                 self._vllm_reloads = preflight.check_vllm(self.recipe, self.directory)
             self.store_recipe()

@@ -7,7 +7,7 @@ import hashlib
 import math
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from importlib import import_module
 from operator import getitem
@@ -55,6 +55,7 @@ class Stage:
     reads: tuple[str, ...] = ()  # files of its own round
     reads_previous: tuple[str, ...] = ()  # files of the round before, if there is one
     writes: tuple[str, ...] = ()
+    may_write: tuple[str, ...] = ()  # only under some settings
 
 
 def declaration(stage: str) -> Stage:
@@ -157,14 +158,17 @@ class Context:
 
         runtime, is_trained_model = self.recipe.runtime, settings is self.recipe.model
         sampler: Sampler
+        slots = runtime.vllm.concurrency * distributed.world_size() if self.vllm(is_trained_model) else None
         if runtime.vllm.url and is_trained_model:
-            sampler = self.own_sampler(role, settings, checkpoint)  # the server spreads the work
+            sampler, slots = (
+                self.own_sampler(role, settings, checkpoint),
+                runtime.vllm.concurrency,
+            )  # the server spreads them
         else:
             loader = self._loader(role, settings, checkpoint)
             sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)
-        on_vllm = self.vllm(is_trained_model)
-        each_rank = _WAVES_PER_CHUNK * runtime.vllm.concurrency if on_vllm else runtime.completions_per_sampling_batch
-        return self._journaled(role, settings, sampler, each_rank * distributed.world_size())
+        chunk_size = slots or runtime.completions_per_sampling_batch * distributed.world_size()
+        return replace(self._journaled(role, settings, sampler, chunk_size), slots=slots)
 
     def served_sampler(self, role: str, settings: LanguageModel, endpoint: "Endpoint") -> JournaledSampler:
         """Return a sampler that calls an endpoint. Its replies survive a kill too."""

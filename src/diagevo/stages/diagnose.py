@@ -36,7 +36,7 @@ def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES))
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
     failures = collect_failures(attempts, candidates, recipe.answers.grader())
-    stats = file_failures(context, failures, p1_by_cause(candidates))
+    stats = file_failures(context, failures, p1_by_cause(candidates, recipe.voting.responses_per_question))
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     return stats

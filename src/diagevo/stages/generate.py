@@ -1,11 +1,12 @@
 """Step 2: the updated challenger proposes the round's questions."""
 
 import random
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from diagevo.method.candidates import Proposal
+from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Prompt, Sampler
 from diagevo.method.questions import extract_question
@@ -14,11 +15,11 @@ from diagevo.method.targeting import describe, epsilon
 from diagevo.recipe.rules import Rules
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import ASKING, Context, Stage
-from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS
-from diagevo.store.tables import write_proposals
+from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS, SCORED
+from diagevo.store.tables import read_candidates, write_proposals
 
 STAGE = Stage(
-    reads=(CHALLENGER,),
+    reads=(CHALLENGER, SCORED),
     reads_previous=(MEMORY,),
     writes=(PROPOSALS,),
     settings=(*ASKING, "curriculum.candidates"),
@@ -26,11 +27,22 @@ STAGE = Stage(
 
 
 def run(context: Context) -> dict[str, Any]:
-    proposals = TrainedChallenger(context).propose(context.recipe.curriculum.candidates)
+    scored = scored_candidates(context)
+    proposals = [replace(each.proposal, id=_proposal_id(context, number)) for number, each in enumerate(scored, 1)]
+    proposals += TrainedChallenger(context).propose(context.recipe.curriculum.candidates - len(scored), len(scored))
     write_proposals(context.output / PROPOSALS, proposals)
     if context.recipe.has_plugin("targeting.rule"):  # it has no schedule, so the share of free questions is measured
         return {"epsilon": fmean(not proposal.target.cause_ids for proposal in proposals)}
     return {"epsilon": epsilon(context.memory, context.recipe.targeting)}
+
+
+def scored_candidates(context: Context) -> list[Candidate]:
+    """Return the questions that trained this round's challenger, the newest first, if the recipe reuses them."""
+    return read_candidates(context.current(SCORED)) if context.recipe.curriculum.reuse_scored_questions else []
+
+
+def _proposal_id(context: Context, number: int) -> str:
+    return f"r{context.round:03d}-q{number:05d}"
 
 
 def question_requests(recipe: Recipe, memory: Memory, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
@@ -59,7 +71,7 @@ class TrainedChallenger:
         outputs = self._sampler.sample([prompt for _, prompt in requests], settings.sampling)
         return [
             Proposal(
-                id=f"r{self._context.round:03d}-q{number:05d}",
+                id=_proposal_id(self._context, number),
                 target=target,
                 output=output.text,
                 question=extract_question(output.text, settings.question_pattern),

@@ -1,27 +1,30 @@
 """Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from diagevo.base.console import progress
 from diagevo.base.errors import SettingsError
+from diagevo.method.ballot_box import Send, Streaming
 from diagevo.method.candidates import Candidate, drop_counts, top_up_size
 from diagevo.method.early_stopping import EarlyStoppingPool
-from diagevo.method.protocols import Completion, Sampler, seed_from
+from diagevo.method.pool import Request
+from diagevo.method.protocols import Completion, Prompt, Sampler, StreamingSampler, seed_from
 from diagevo.method.records import MODES
 from diagevo.method.verification import Verifier
 from diagevo.stages import ASKING, SOLVING, Context, Stage
-from diagevo.stages.generate import TrainedChallenger
-from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SOLVER
+from diagevo.stages.generate import TrainedChallenger, scored_candidates
+from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SCORED, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
 
 # These decide how many kept questions end the vote. curriculum.max_candidates is left out, because raising it is how a
 # run that kept nothing goes on.
 _SIZING = ("curriculum.min_questions", "curriculum.enough_questions", "solver.max_updates", "solver.prompts_per_update")
 STAGE = Stage(
-    reads=(PROPOSALS, CHALLENGER),
+    reads=(PROPOSALS, CHALLENGER, SCORED),
     reads_previous=(SOLVER, MEMORY),
     writes=(CANDIDATES, CURRICULUM),
     settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING),
@@ -48,17 +51,10 @@ def run(context: Context) -> dict[str, Any]:
     solver, challenger = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), TrainedChallenger(context)
     checks, seed = recipe.verification, context.seed("verification")
     verifier = Verifier(checks, solver, recipe.solver.sampling, recipe.subject, seed) if checks else None
-    pool = EarlyStoppingPool(
-        solve=partial(construction_responses, context, solver),
-        filter_rule=context.rules.filter,
-        label_rule=context.rules.label,
-        votes=recipe.voting.responses_per_question,
-        example_questions=[example.question for example in recipe.challenger.prompts.examples],
-        grader=recipe.answers.grader(),
-        verify=verifier,
-        stop_by=recipe.filter if recipe.stops_votes_early else None,
-    )
-    proposals = read_proposals(context.current(PROPOSALS))
+    pool, proposals = new_pool(context, solver), read_proposals(context.current(PROPOSALS))
+    pool.verify, pool.stop_by = verifier, recipe.filter if recipe.stops_votes_early else None
+    for scored in scored_candidates(context):
+        pool.take_over(scored.proposal, scored.responses)
     # The bar's total is the most that these proposals can take. The stage often ends sooner.
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         solver.on_progress = bar.update
@@ -84,7 +80,7 @@ def run(context: Context) -> dict[str, Any]:
     write_curriculum(context.output / CURRICULUM, kept, prompts)
     return {
         "candidates": len(pool.candidates),
-        "topped_up": len(pool.candidates) - wanted.candidates,
+        "topped_up": len(pool.candidates) - len(proposals),
         "kept": len(kept),
         "dropped": drop_counts(pool.candidates),
         "candidates_by_mode": _by_mode(pool.candidates),
@@ -113,11 +109,36 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
     )
 
 
+def new_pool(context: Context, solver: StreamingSampler, salt: int = 0) -> EarlyStoppingPool:
+    """Return a pool on which the frozen solver votes. The challenger's reward uses one too."""
+    recipe = context.recipe
+
+    @contextmanager
+    def open_stream() -> Iterator[Send]:
+        with solver.stream(recipe.solver.sampling) as exchange:
+            yield lambda wanted: exchange(dict(zip(wanted, _prompts(context, wanted, salt), strict=True)))
+
+    return EarlyStoppingPool(
+        solve=partial(construction_responses, context, solver, salt=salt),
+        filter_rule=context.rules.filter,
+        label_rule=context.rules.label,
+        votes=recipe.voting.responses_per_question,
+        example_questions=[example.question for example in recipe.challenger.prompts.examples],
+        grader=recipe.answers.grader(),
+        streaming=Streaming(solver.slots, open_stream) if solver.slots else None,
+        min_chance=recipe.voting.min_chance_to_keep,
+        max_p1_error=recipe.voting.max_p1_error,
+    )
+
+
 def construction_responses(
-    context: Context, solver: Sampler, wanted: Sequence[tuple[str, int]], salt: int = 0
+    context: Context, solver: Sampler, wanted: Sequence[Request], salt: int = 0
 ) -> list[Completion]:
-    """Sample a response for each (question, number). Each has its own seed, whenever and wherever it is sampled."""
+    return [response for [response] in solver.sample(_prompts(context, wanted, salt), context.recipe.solver.sampling)]
+
+
+def _prompts(context: Context, wanted: Sequence[Request], salt: int) -> list[Prompt]:
+    """Each response has its own seed, whenever and wherever it is sampled."""
     seed = context.seed(SOLVER)
     prompts = {question: context.recipe.solver_prompt(question) for question in dict(wanted)}
-    seeded = [replace(prompts[question], seed=seed_from(seed, salt, question, number)) for question, number in wanted]
-    return [response for [response] in solver.sample(seeded, context.recipe.solver.sampling)]
+    return [replace(prompts[question], seed=seed_from(seed, salt, question, number)) for question, number in wanted]

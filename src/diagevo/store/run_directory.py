@@ -15,6 +15,7 @@ from diagevo.base.files import MARKER, RECIPE, flush_to_disk, read_json, read_re
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
 ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
+SCORED = "scored.parquet"  # the questions that trained the challenger, with their votes
 MEMORY, METRICS = "memory.json", "metrics.json"
 REPORT = "report.html"
 PRUNED = "pruned.json"  # says that a round's models are gone on purpose

@@ -41,7 +41,7 @@ def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None
         done = len(texts) // job.updates * len(checkpoint.updates if checkpoint else ())
         dataset = Dataset.from_dict({name: rows[done:] for name, rows in {"prompt": texts, **job.columns}.items()})
         trainer = _trainer(recipe, job, dataset, rollouts, str(job.log_dir) if recipe.report_to else scratch)
-        monitor = Monitor(trainer, job, checkpoint, recipe.runtime.updates_per_checkpoint, bar)
+        monitor = Monitor(trainer, job, checkpoint, recipe.runtime, bar)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(monitor)
         try:

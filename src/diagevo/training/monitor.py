@@ -1,6 +1,7 @@
 """Follows a trainer's updates: keeps their metrics, stops before a ruined model is saved, and takes checkpoints."""
 
 import math
+import time
 import warnings
 from statistics import fmean
 from typing import Any
@@ -10,6 +11,7 @@ from transformers import TrainerCallback, set_seed
 from diagevo.base.console import Bar, is_first_process, warn
 from diagevo.base.errors import DiagevoError, SettingsError
 from diagevo.models.processes import distributed
+from diagevo.recipe.schema import Runtime
 from diagevo.training.checkpoint import OptimizerState, TrainingCheckpoint
 from diagevo.training.job import Training
 
@@ -34,10 +36,12 @@ class Monitor(TrainerCallback):
     """The trainer holds only the prompts of the updates that `checkpoint` lacks."""
 
     def __init__(
-        self, trainer: Any, job: Training, checkpoint: TrainingCheckpoint | None, every: int | None, bar: Bar
+        self, trainer: Any, job: Training, checkpoint: TrainingCheckpoint | None, runtime: Runtime, bar: Bar
     ) -> None:
         self.updates = list(checkpoint.updates) if checkpoint else []
-        self._trainer, self._job, self._checkpoint, self._every, self._bar = trainer, job, checkpoint, every, bar
+        self._trainer, self._job, self._checkpoint, self._bar = trainer, job, checkpoint, bar
+        self._every, self._seconds = runtime.updates_per_checkpoint, 60 * runtime.minutes_per_checkpoint
+        self._saved_at = time.monotonic()
         self._steps: list[dict[str, float]] = []  # of the update that is under way
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -78,9 +82,15 @@ class Monitor(TrainerCallback):
         metrics = {name: fmean(step[name] for step in steps if name in step) for name in steps[0]}
         self.updates.append(metrics)
         done = len(self.updates)
-        if self._checkpoint and self._every and done % self._every == 0 and done < self._job.updates:
+        if self._checkpoint and done < self._job.updates and self._is_due(done):
             self._checkpoint.save(self._state, self.updates)
+            self._saved_at = time.monotonic()
         self._bar.update(reward=f"{metrics['reward']:.2f}")
+
+    def _is_due(self, done: int) -> bool:
+        if self._every == "by_time":  # all ranks go by the clock of the first
+            return distributed.gather(time.monotonic() - self._saved_at >= self._seconds)[0]
+        return self._every is not None and done % self._every == 0
 
     def _require(self, subject: str, is_finite: bool) -> None:
         if not all(distributed.gather(is_finite)):

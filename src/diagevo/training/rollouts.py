@@ -1,8 +1,7 @@
 """Implements TRL's `rollout_func`, so that training sees the same tokens, stops and distribution as voting does."""
 
-import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,8 @@ from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.sampler import ModelSampler
 from diagevo.models.vllm.use import VllmUse
 from diagevo.recipe.schema import Recipe
-from diagevo.training.job import Training, is_sharded, save_policy
+from diagevo.training.exports import exported
+from diagevo.training.job import Training, is_sharded
 
 
 @dataclass
@@ -69,14 +69,12 @@ class Rollouts:
 
     @contextmanager
     def _exported(self, trainer: Any) -> Iterator[ModelSampler]:
-        """Sample from weights that are saved to a file. An update takes minutes, and this suits any sharding."""
-        checkpoint, runtime = self.job.start, self.recipe.runtime
-        if done := self.job.updates_done(trainer.state):
-            if distributed.rank() == 0:
-                shutil.rmtree(self.exports, ignore_errors=True)
-            checkpoint = self.exports / f"update-{done}"
-            save_policy(trainer, checkpoint, None if self.recipe.lora else compute_dtype(runtime))
-        options: dict[str, Any] = {"usage": self.job.usage, "prompt_format": self.prompt_format, "vllm": self.vllm}
-        sampler = load_sampler(self.recipe.model, checkpoint, runtime, seed=0, label="rollouts", **options)
-        sampler.engine.prepare()
-        yield sampler
+        """Sample from a saved copy of the weights. An update takes minutes, and this suits any sharding."""
+        runtime, done = self.recipe.runtime, self.job.updates_done(trainer.state)
+        dtype, on_disk = None if self.recipe.lora else compute_dtype(runtime), self.exports / f"update-{done}"
+        needs_file = bool(self.vllm and self.vllm.on_users_server)
+        with exported(trainer, dtype, on_disk, needs_file) if done else nullcontext(self.job.start) as checkpoint:
+            options: dict[str, Any] = {"usage": self.job.usage, "prompt_format": self.prompt_format, "vllm": self.vllm}
+            sampler = load_sampler(self.recipe.model, checkpoint, runtime, seed=0, label="rollouts", **options)
+            sampler.engine.prepare()
+            yield sampler

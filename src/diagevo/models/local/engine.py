@@ -4,11 +4,12 @@ import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from llguidance import LLTokenizer
 from llguidance.hf import from_tokenizer
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from diagevo.base.console import progress
 from diagevo.method.protocols import Sampling
@@ -20,6 +21,8 @@ from diagevo.models.sampler import Row
 
 class TransformersEngine:
     """What a call writes depends on no earlier call, not even in its rounding. Resuming relies on that."""
+
+    slots = None  # it samples whole batches
 
     def __init__(self, model: Any, prompt_format: PromptFormat, batch_size: int) -> None:
         self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
@@ -33,6 +36,9 @@ class TransformersEngine:
 
     def prepare(self) -> None:
         """Each rank has a model of its own."""
+
+    def stream(self, sampling: Sampling) -> NoReturn:
+        raise TypeError("An engine without slots cannot stream.")
 
     def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
         markers = (*sampling.stop, *self._format.turn_stops)
@@ -51,7 +57,7 @@ class TransformersEngine:
                 self._decoder.complete(batch, sampling, stops, bar.update, constraints)
 
 
-def _linear(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
+def _linear(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
     if inputs.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return torch.nn.functional.linear(inputs, layer.weight, layer.bias)
     # PyTorch has no public call that applies oneDNN to weights in their ordinary layout.
@@ -65,7 +71,9 @@ def onednn_linears(model: torch.nn.Module) -> Iterator[None]:
     layers = [
         layer
         for layer in (model.modules() if available else ())
-        if type(layer) is torch.nn.Linear and layer.weight.is_cpu and "forward" not in vars(layer)
+        if type_before_parametrizations(layer) is torch.nn.Linear
+        and next(layer.parameters()).is_cpu
+        and "forward" not in vars(layer)
     ]
     for layer in layers:
         vars(layer)["forward"] = partial(_linear, layer)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from diagevo.base.errors import DiagevoError, InputError
@@ -17,6 +18,7 @@ T = TypeVar("T")
 # A rank may wait for as long as a stage takes. One that dies closes its connections, which ends the wait at once,
 # and one that hangs is for the watchdog.
 TIMEOUT = timedelta(days=30)
+_PART_BYTES = 1 << 26
 _group: Any = None  # on gloo, so that a waiting rank keeps no kernel spinning on its GPU
 
 
@@ -27,6 +29,10 @@ def launched_size() -> int:
 def local_size() -> int:
     """Return the number of processes on this machine."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if launched_size() > 1 else 1
+
+
+def is_first_on_machine() -> bool:
+    return rank() % local_size() == 0
 
 
 def launched_sharding() -> str:
@@ -87,6 +93,28 @@ def gather(value: T) -> list[T]:
 
 def barrier() -> None:
     gather(None)
+
+
+def copy_to_machines(folder: Path) -> None:
+    """Copy the files of rank 0's `folder` into that of each other machine. All ranks call this, each with its own."""
+    if not (receivers := range(local_size(), world_size(), local_size())):
+        return
+    import torch
+    from torch import distributed
+
+    sizes = gather({file.name: file.stat().st_size for file in folder.iterdir()} if rank() == 0 else {})[0]
+    for name, size in sizes.items() if is_first_on_machine() else ():
+        with (folder / name).open("wb" if rank() else "rb") as file:
+            for start in range(0, size, _PART_BYTES):
+                part = torch.empty(min(_PART_BYTES, size - start), dtype=torch.uint8)
+                if rank():
+                    distributed.recv(part, 0, _group)
+                    file.write(part.numpy().data)
+                else:
+                    file.readinto(part.numpy().data)  # type: ignore[attr-defined]
+                    for receiver in receivers:
+                        distributed.send(part, receiver, _group)
+    barrier()
 
 
 def everywhere(function: Callable[..., T], *arguments: Any) -> list[T]:

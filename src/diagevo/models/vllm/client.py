@@ -38,6 +38,8 @@ _TOKEN_COUNTERS = re.compile(r"^vllm:(?:prompt|generation)_tokens_total\b.*", re
 class VllmClient:
     """A server of our own starts when it is first needed, on the checkpoint that it is needed for."""
 
+    starts = 0  # of all servers of this process
+
     def __init__(self, model: Pretrained, runtime: Runtime, use: VllmUse, engine: int = 0) -> None:
         self.model, self.runtime, self.use, self._engine = model, runtime, use, engine
         self._timeout = runtime.vllm.timeout_seconds
@@ -63,6 +65,7 @@ class VllmClient:
             say(f"Starting vLLM for {checkpoint or self.model.name}.")
             self._server = LocalServer(self.model, weights, self.runtime, self.use, self._engine)
             self._weights = weights
+            VllmClient.starts += 1
 
     def connect(self) -> None:
         if self._http:
@@ -116,7 +119,7 @@ class VllmClient:
         self._load(checkpoint)
         self._last_progress = time.monotonic()
         yield
-        if self.use.beside_trainer and self.use.reloads:
+        if self.use.sleeps:
             self._unload_adapter()
             self._call("POST", "/sleep?level=2")  # drops the weights, where level 1 would keep a copy in main memory
             self._weights, self._is_asleep = _UNKNOWN, True
@@ -171,7 +174,8 @@ class VllmClient:
 
     def check_progress(self) -> None:
         """Raise if requests are waiting, and the server has neither ended one nor computed a token for too long."""
-        assert self._http
+        if not self._http:  # it has not been asked anything yet
+            return
         with suppress(httpx.HTTPError):
             counters = _TOKEN_COUNTERS.findall(self._http.get("/metrics", timeout=min(self._timeout, 10)).text)
             if counters != self._counters:

@@ -1,13 +1,15 @@
 """Runs the sampler's rows on one vLLM server, or shares them among one server for each GPU."""
 
 import json
-import multiprocessing
 import resource
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from itertools import cycle
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from diagevo.base.console import progress
@@ -15,11 +17,12 @@ from diagevo.base.errors import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import LAYOUT
 from diagevo.models.loading import declared_end_tokens, usable_context
+from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.sampler import Row
 from diagevo.models.vllm.client import VllmClient
 
-_SECONDS_BETWEEN_CHECKS = 5
+_SECONDS_TO_WAIT, _SECONDS_BETWEEN_CHECKS = 0.05, 5
 
 
 def require_context(client: VllmClient, tokens: int) -> None:
@@ -48,31 +51,57 @@ class VllmEngine:
         if self.clients[0].use.on_users_server:
             self.clients[0].load_for_all(self._checkpoint)
 
-    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
-        def ask(client: VllmClient, row: Row) -> None:
-            _fill(row, client.complete(self._request(row, sampling)))
+    @property
+    def slots(self) -> int:
+        return self._settings.concurrency * len(self.clients)
 
-        for client in self.clients:
-            client.start(self._checkpoint)
-        with ExitStack() as stack:
+    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
+        with self.stream(sampling, len(rows)) as send:
+            done = len(send(rows))  # this may start the server, which the bar's pace should not include
+            with progress(label, len(rows), "completion") as bar:
+                bar.update(done)
+                while bar.done < len(rows):
+                    bar.update(len(send(())))
+
+    @contextmanager
+    def stream(self, sampling: Sampling, most: int | None = None) -> Iterator[Callable[[Sequence[Row]], list[Row]]]:
+        """The servers start or wake when the first row is sent. No more than `most` rows will be."""
+        back: SimpleQueue[Row | BaseException] = SimpleQueue()
+        clients, checked = cycle(self.clients), time.monotonic()
+
+        @cache
+        def threads() -> ThreadPool:
+            for client in self.clients:
+                client.start(self._checkpoint)
             for client in self.clients:
                 stack.enter_context(client.serving(self._checkpoint))
-                require_context(client, max(len(row.prompt) + row.max_tokens for row in rows))
-            bar = stack.enter_context(progress(label, len(rows), "completion"))
-            at_once = min(self._settings.concurrency * len(self.clients), len(rows))
-            _allow_sockets(at_once)
+            _allow_sockets(at_once := min(self.slots, most or self.slots))
             # Unlike an executor's, these threads do not keep the process alive while a server hangs.
-            threads = stack.enter_context(ThreadPool(at_once))
-            done = threads.imap_unordered(lambda pair: ask(*pair), zip(cycle(self.clients), rows))
-            while bar.done < len(rows):
-                try:
-                    done.next(min(_SECONDS_BETWEEN_CHECKS, self._settings.timeout_seconds))
-                except multiprocessing.TimeoutError:
-                    for client in self.clients:
-                        client.check_progress()
-                    bar.update(0)  # tells the watchdog that the job has not stalled
-                else:
-                    bar.update()
+            return stack.enter_context(ThreadPool(at_once))
+
+        def ask(client: VllmClient, row: Row) -> Row:
+            _fill(row, client.complete(self._request(row, sampling)))
+            return row
+
+        def send(rows: Sequence[Row]) -> list[Row]:
+            nonlocal checked
+            if rows:
+                pool = threads()
+                for client in self.clients:
+                    require_context(client, max(len(row.prompt) + row.max_tokens for row in rows))
+                for row in rows:
+                    pool.apply_async(ask, (next(clients), row), callback=back.put, error_callback=back.put)
+            if done := _drained(back):
+                checked = time.monotonic()
+            elif time.monotonic() - checked > min(_SECONDS_BETWEEN_CHECKS, self._settings.timeout_seconds):
+                for client in self.clients:
+                    client.check_progress()
+                checked = time.monotonic()
+                note_progress()  # the servers have a time limit of their own
+            return done
+
+        with ExitStack() as stack:
+            yield send
 
     def _request(self, row: Row, sampling: Sampling) -> dict[str, Any]:
         schema = json.dumps({**row.schema, "x-guidance": LAYOUT}) if row.schema else None
@@ -93,6 +122,16 @@ class VllmEngine:
             "return_token_ids": True,
             "logprobs": None if row.log_probs is None else 0,  # 0 is the sampled token's alone
         }
+
+
+def _drained(back: "SimpleQueue[Row | BaseException]") -> list[Row]:
+    """Wait a moment for a row, and return all that are there. Raise what a request raised."""
+    rows: list[Row] = []
+    with suppress(Empty):
+        while isinstance(item := back.get(block=not rows, timeout=_SECONDS_TO_WAIT), Row):
+            rows.append(item)
+        raise item
+    return rows
 
 
 def _fill(row: Row, choice: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,10 @@ class _Change:
 
 
 def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens: int = 0) -> str | None:
-    """Describe what goes wrong when vLLM is handed weights, or return None. Raise where a restart would not help."""
+    """Describe what goes wrong when vLLM is handed weights, or return None. Raise where a restart would not help.
+
+    A server of our own stays, asleep, until `release_memory`.
+    """
     with unsharded():
         model = load_model(recipe.model, None, compute_dtype(recipe.runtime))
     shutil.rmtree(scratch, ignore_errors=True)
@@ -67,7 +71,7 @@ def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens:
             raise
         return f"fails when it is handed weights or put to sleep ({error})."
     finally:
-        release_memory()
+        release_memory(keep=attrgetter("sleeps"))
         shutil.rmtree(scratch, ignore_errors=True)
     try:
         if device(recipe.runtime) == "cuda" and model.get_memory_footprint() < 0.8 * torch.cuda.mem_get_info()[0]:
@@ -75,7 +79,7 @@ def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens:
         return _compare_with_transformers(change, *sampled)
     finally:
         change.model.to("meta")
-        release_memory()
+        release_memory(keep=attrgetter("sleeps"))
 
 
 def _new_weights(model: Any, scratch: Path) -> _Change:

@@ -22,6 +22,11 @@ class VllmUse:
     engines: int = 1  # several take the machine's first GPUs, one each
     log_dir: Path | None = None
 
+    @property
+    def sleeps(self) -> bool:
+        """Whether the server gives up its memory between its turns, and so can stay for a whole run."""
+        return self.beside_trainer and self.reloads
+
 
 def is_cpu_build() -> bool:
     """Decide this as vLLM does. Asking vLLM would take a long import, which also changes PyTorch's settings."""

@@ -146,8 +146,8 @@ def temporary_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: floa
     """Return the disk space that a training stage takes only while it runs."""
     every, updates = recipe.runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
     # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
-    checkpoints = min(2, max(updates - 1, 0) // every) if every else 0
-    exported = updates > 1  # for vLLM, or for a sharded model's rollouts
+    checkpoints = min(2, max(updates - 1, 0) // (1 if every == "by_time" else every)) if every else 0
+    exported = updates > 1 and bool(recipe.runtime.vllm.url)  # other samplers get the weights through shared memory
     return (3 * checkpoints + exported) * bytes_per_model
 
 

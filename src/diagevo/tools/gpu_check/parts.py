@@ -101,7 +101,9 @@ def _hand_over(job: Job, recipe: Recipe, work: Path) -> Result:
     for each in (recipe, recipe.model_copy(update={"lora": Lora()})):
         use = _vllm_use(job, each, beside_trainer=True)
         assert use
-        if fault := hand_over_fault(each, use, work):
+        fault = hand_over_fault(each, use, work)
+        release_memory()
+        if fault:
             return Result(note=f"vLLM {fault} A run restarts it for each checkpoint.")
     return Result(note="vLLM takes new layers, embedding, head and adapters, across a sleep", reloads=True)
 

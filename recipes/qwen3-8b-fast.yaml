@@ -1,0 +1,9 @@
+# qwen3-8b with fewer solver responses. These savings depart from the paper; docs/beyond.md says what they cost.
+extends: qwen3-8b.yaml
+
+voting:
+  min_chance_to_keep: 0.2
+  max_p1_error: 0.15
+
+curriculum:
+  reuse_scored_questions: true

@@ -1,0 +1,72 @@
+"""Sends the ballots' requests to the solver, and hands each ballot back as soon as its own responses are in."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+from diagevo.method.pool import Ballot, Request, Solve
+from diagevo.method.protocols import Completion
+from diagevo.method.voting import Grader
+
+# Sends requests, and returns the responses that have come back since the last call.
+Send = Callable[[list[Request]], dict[Request, Completion]]
+BACKLOG = 1.25  # requests under way for each slot, so that the engine stays full while we grade
+
+
+@dataclass(frozen=True)
+class Streaming:
+    slots: int
+    open: Callable[[], AbstractContextManager[Send]]
+
+
+class BallotBox:
+    """Without `slots`, all that is requested comes back in one batch."""
+
+    def __init__(self, send: Send, slots: int | None, grader: Grader) -> None:
+        self._send, self.slots, self._grader = send, slots, grader
+        self._under_way: dict[str, tuple[Ballot, list[Request]]] = {}
+        self._unsent: list[Request] = []
+        self._arrived: dict[Request, Completion] = {}
+        self._awaited = 0
+
+    def __contains__(self, ballot: Ballot) -> bool:
+        return ballot.question in self._under_way
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._under_way
+
+    @property
+    def has_room(self) -> bool:
+        return self.slots is None or self._awaited < BACKLOG * self.slots
+
+    def request(self, ballot: Ballot, size: int) -> None:
+        """Bring the ballot up to that many responses."""
+        requests = [(ballot.question, number) for number in range(len(ballot.responses), size)]
+        self._under_way[ballot.question] = ballot, requests
+        self._unsent += requests
+        self._awaited += len(requests)
+
+    def receive(self) -> list[Ballot]:
+        """Wait for responses, and return the ballots that have all that was requested."""
+        unsent, self._unsent = self._unsent, []
+        arrived, complete = self._send(unsent), []
+        self._arrived |= arrived
+        self._awaited -= len(arrived)
+        for question in dict.fromkeys(question for question, _ in arrived):
+            ballot, requests = self._under_way[question]
+            if all(request in self._arrived for request in requests):
+                ballot.add(map(self._arrived.pop, requests), self._grader)
+                complete.append(self._under_way.pop(question)[0])
+        return complete
+
+
+@contextmanager
+def open_box(solve: Solve, streaming: Streaming | None, grader: Grader) -> Iterator[BallotBox]:
+    def in_one_batch(requests: list[Request]) -> dict[Request, Completion]:
+        return dict(zip(requests, solve(requests), strict=True))
+
+    with streaming.open() if streaming else nullcontext(in_one_batch) as send:
+        yield (box := BallotBox(send, streaming.slots if streaming else None, grader))
+        while not box.is_empty:  # what was sent ahead and is not needed still counts as sampled
+            box.receive()

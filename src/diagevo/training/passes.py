@@ -1,0 +1,73 @@
+"""Lays out the rows of a forward pass so that little is computed in vain.
+
+On a CPU, a pass is one sequence: a tree of shared prefixes, because with format examples a prompt is several times as
+long as its completion. Elsewhere, a pass holds rows of like length, each moved to the left edge.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_NO_LABEL = -100
+_MAX_TREE_TOKENS = 4096  # attention grows with the square of this
+
+
+@dataclass(frozen=True)
+class Pass:
+    inputs: dict[str, Any]  # for the model
+    slots: (
+        torch.Tensor
+    )  # for each completion token of each row, the place in the output that predicts it; -1 for padding
+
+
+def order(input_ids: torch.Tensor, attention_mask: torch.Tensor, as_trees: bool) -> list[int]:
+    """Return the rows in an order in which neighbours make good passes."""
+    if as_trees:
+        keys: list[Any] = [ids[mask].tolist() for ids, mask in zip(input_ids, attention_mask.bool(), strict=True)]
+    else:
+        keys = (-attention_mask.sum(1)).tolist()  # the longest first, so that a lack of memory shows at once
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def side_by_side(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> Pass:
+    """With padding only on the right, no token sees any. So the pass needs no mask, and gets the fastest attention."""
+    mask, device = attention_mask.bool(), input_ids.device
+    lengths, prompt_lengths = mask.sum(1, keepdim=True), mask[:, :-completion_width].sum(1, keepdim=True)
+    tokens = input_ids.gather(1, (~mask).int().argsort(dim=1, stable=True))[:, : int(lengths.max())]
+    predicted = torch.arange(1, width := tokens.size(1), device=device)
+    labels = tokens[:, 1:].masked_fill((predicted < prompt_lengths) | (predicted >= lengths), _NO_LABEL)
+    starts = (width - 1) * torch.arange(len(tokens), device=device)[:, None] + prompt_lengths - 1
+    slots = (starts + torch.arange(completion_width, device=device)).masked_fill(~mask[:, -completion_width:], -1)
+    return Pass({"input_ids": tokens[:, :-1], "shift_labels": labels}, slots)
+
+
+def as_tree(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> Pass | None:
+    """Return None if the tree would be too large."""
+    nodes: list[tuple[int, int, int, int]] = []  # each has its token, position, parent and label
+    slots, shared = torch.full((len(input_ids), completion_width), -1), dict[tuple[int, int], int]()
+    for row, (ids, mask) in enumerate(zip(input_ids, attention_mask.bool(), strict=True)):
+        tokens = ids[mask].tolist()
+        # The prompt's last token predicts the row's own first token, so rows branch there.
+        first_scored = int(mask[:-completion_width].sum()) - 1
+        node = -1
+        for position, token in enumerate(tokens[:-1]):
+            parent, scored = node, position >= first_scored
+            node = len(nodes) if scored else shared.setdefault((parent, token), len(nodes))
+            if node == len(nodes):
+                nodes.append((token, position, parent, tokens[position + 1] if scored else _NO_LABEL))
+            if scored:
+                slots[row, position - first_scored] = node
+    if len(nodes) > _MAX_TREE_TOKENS:
+        return None
+    ids, positions, parents, labels = torch.tensor(nodes).T.contiguous()[:, None]
+    mask = _ancestors(parents[0].tolist())
+    return Pass({"input_ids": ids, "position_ids": positions, "attention_mask": mask, "shift_labels": labels}, slots)
+
+
+def _ancestors(parents: list[int]) -> torch.Tensor:
+    visible = torch.eye(len(parents), dtype=torch.bool)
+    for node, parent in enumerate(parents):
+        if parent >= 0:
+            visible[node] |= visible[parent]
+    return visible[None, None]
