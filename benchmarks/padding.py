@@ -29,9 +29,9 @@ def main() -> None:
     ]
     left, right = pad_sequence(prompts, True, padding_side="left"), pad_sequence(completions, True)
     mask = torch.cat([left, right], 1).long()
-    groups = torch.tensor(passes.order(mask, mask, as_trees=False)).split(PER_PASS)
+    groups = passes.grouped(mask, mask, ROWS // PER_PASS, as_trees=False)
     ours = sum(
-        passes.side_by_side(mask[g], mask[g], right.size(1)).inputs["input_ids"].numel() + PER_PASS for g in groups
+        passes.side_by_side(mask[g], mask[g], right.size(1)).inputs["input_ids"].numel() + len(g) for g in groups
     )
     trl = sum(PER_PASS * (left.size(1) + int(each.max())) for each in right.sum(1).sort()[0].split(PER_PASS))
     shares = {"diagevo": ours, "TRL's policy passes": trl, "TRL's reference passes": mask.numel()}

@@ -40,7 +40,7 @@ def sampled():
 
 
 def trial(samples, rng):
-    """One order of the questions and of their responses. As in the paper, the pool is 8,000 / 12,288 of the questions."""
+    """Shuffle the questions and their responses. As in the paper, the pool is 8,000 / 12,288 of the questions."""
     samples = {
         str(n): row | {"responses": rng.sample(row["responses"], len(row["responses"]))}
         for n, row in enumerate(samples)

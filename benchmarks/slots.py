@@ -11,6 +11,7 @@ from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target
+from diagevo.recipe.reading import load_recipe
 
 
 class Engine:
@@ -62,6 +63,10 @@ if __name__ == "__main__":
         for streams in (True, False):
             vote(engine := Engine(slots), 8000, streams)
             way = "streamed" if streams else "in batches"
-            print(
-                f"  {slots:,} slots, {way}: {engine.use:.1%} full; {engine.responses:,} responses in {engine.now:,} ticks"
-            )
+            print(f"  {slots:,} slots, {way}: {engine.use:.1%} full for {engine.now:,} ticks")
+    print("The challenger's reward for one GPU's 256 questions")
+    for name, error in (("whole votes", None), ("savings", load_recipe("qwen3-8b-fast").voting.max_p1_error)):
+        streaming = Streaming((engine := Engine(512)).slots, lambda: nullcontext(engine.send))
+        pool = EarlyStoppingPool(engine.solve, lambda *_: None, 12, streaming=streaming, max_p1_error=error)
+        pool.measure([f"Question {n}" for n in range(256)])
+        print(f"  {name}: {engine.responses:,} responses; {engine.use:.1%} full for {engine.now:,} ticks")

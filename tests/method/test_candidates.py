@@ -1,18 +1,22 @@
 import random
+import runpy
+from contextlib import nullcontext
 from fractions import Fraction
 from itertools import combinations_with_replacement, islice, product
+from operator import attrgetter
 from statistics import fmean
 
-from helpers import boxed, responses_with, rule_of
-from hypothesis import example, given
+from helpers import REPOSITORY, boxed, responses_with, rule_of
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from diagevo.method.ballot_box import Streaming
 from diagevo.method.batching import solver_updates, training_order
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
-from diagevo.method.partial_votes import is_hopeless
+from diagevo.method.partial_votes import expected_p1, is_hopeless
 from diagevo.method.pool import Pool
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target
@@ -177,7 +181,7 @@ def test_the_cheap_vote_agrees_with_the_papers(rng, rule, full):
     plain = Pool(lambda wanted: [Completion(*boxed(ballots[q][n])) for q, n in wanted], rule_of(rule), 8)
     plain.add([candidate.proposal for candidate in cheap])
     kept, kept_plainly = ([each for each in pool if each.kept] for pool in (cheap, plain.candidates))
-    assert kept == kept_plainly[: max(full, len(kept))]
+    assert kept == kept_plainly[:full]
     assert p1_by_cause(cheap) == p1_by_cause(plain.candidates)
 
 
@@ -198,17 +202,18 @@ def test_a_hopeless_vote_is_dropped_under_any_equality_and_any_ending(rng, rule)
             assert all(rule.rejection(count_votes([*begun, *ending], equal)) for ending in endings)
 
 
-def test_only_a_free_question_stops_early_and_an_targeted_duplicate_finishes_its_vote():
+def test_only_a_free_question_stops_early_and_a_targeted_duplicate_finishes_its_vote():
     ballots = {"easy": [1] * 10 + [2, 2], "hard": [1, *[None] * 11], "targeted": [1] * 10 + [2, 2]} | {
         str(n): [1] * 12 for n in range(9)
     }
     targets = [("easy", ()), ("hard", ()), ("targeted", ("C1",)), *((str(n), ()) for n in range(9)), ("easy", ("C2",))]
     candidates, _ = voted(ballots, targets, Filter(), full=1)
     assert [(each.reason, each.tally.total) for each in candidates[:3]] == [
-        ("too_easy", 10),
+        ("too_easy", 12),
         ("too_hard", 11),
         ("too_easy", 12),
     ]
+    assert candidates[3].tally.total == 10
     assert p1_by_cause(candidates) == {"C1": [Fraction(10, 12)], "C2": [Fraction(10, 12)]}
 
 
@@ -242,3 +247,55 @@ def test_a_causes_accuracy_is_not_biased_by_either_saving():
         errors.append(fmean(p1_by_cause(saving)["C1"]) - fmean(p1_by_cause(whole)["C1"]))
     assert any(errors)
     assert abs(fmean(errors)) < 0.015  # three standard errors; leaving out the easy questions would make it 0.2
+
+
+@given(st.randoms(use_true_random=True), FILTERS, st.integers(1, 30), st.sampled_from([None, 2]), st.booleans())
+@settings(max_examples=60)
+def test_the_order_in_which_responses_arrive_changes_no_candidate(rng, rule, full, per_cause, saves):
+    ballots = {str(n): rng.choices(SPELLINGS[0][: rng.randrange(1, 11)], k=8) for n in range(25)}
+    targets = [(rng.choice([*ballots, None]), rng.choice([(), (), ("C1",), ("C2", "C1")])) for _ in range(30)]
+    proposals = [Proposal(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
+    given_votes, under_way, results = {each.id: rng.choice([0, 0, 3, 8]) for each in proposals}, [], []
+
+    def solve(wanted):
+        return [Completion(*boxed(ballots[question][number])) for question, number in wanted]
+
+    def send(wanted):
+        under_way.extend(wanted)
+        rng.shuffle(under_way)
+        back = [under_way.pop() for _ in range(rng.randint(0, min(len(under_way), 5)))]
+        return dict(zip(back, solve(back), strict=True))
+
+    for slots in (None, 1, 16, 500):
+        pool = EarlyStoppingPool(solve, rule_of(rule), 8, stop_by=rule)
+        pool.streaming = slots and Streaming(slots, lambda: nullcontext(send))
+        pool.verify = lambda labelled: ["unverified" if question == "3" else None for question, _ in labelled]
+        pool.min_chance, pool.max_p1_error = (0.2, 0.15) if saves else (None, None)
+        for each in filter(attrgetter("question"), proposals):
+            pool.take_over(each, boxed(*ballots[each.question][: given_votes[each.id]]))
+        pool.add_until_full(proposals, full, per_cause)
+        results.append(pool.candidates)
+    assert (results[1:], under_way) == ([results[0]] * 3, [])
+    assert all(each.tally.total == 8 for each in results[0] if each.kept)
+
+
+def test_streamed_votes_keep_an_engine_full():
+    simulation = runpy.run_path(str(REPOSITORY / "benchmarks/slots.py"))
+    streamed, batched = (simulation["Engine"](64) for _ in range(2))
+    assert simulation["vote"](streamed, 600) == simulation["vote"](batched, 600, streams=False)
+    assert streamed.use > 0.9 > batched.use
+
+
+def test_p1_of_a_vote_that_stopped_early_is_estimated_without_bias_for_questions_like_its_model():
+    rng, ballots = random.Random(0), {}
+    for number in range(3000):
+        spread, answers = rng.choice([0.1, 0.3, 1, 3, 10, 30]), []
+        for count in range(12):
+            answers.append(rng.choice(answers) if rng.random() < count / (count + spread) else count)
+        ballots[str(number)] = answers
+    pool = EarlyStoppingPool(lambda wanted: [Completion(*boxed(ballots[q][n])) for q, n in wanted], None, 12)
+    whole = fmean(each.tally.p1 for each in pool.measure(list(ballots)))
+    pool.max_p1_error = 0.15
+    tallies = [each.tally for each in pool.measure(list(ballots))]
+    assert fmean(each.total for each in tallies) < 7
+    assert abs(fmean(expected_p1(each, 12) for each in tallies) - whole) < 0.01 < fmean(t.p1 for t in tallies) - whole

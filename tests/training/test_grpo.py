@@ -4,7 +4,7 @@ import math
 import pytest
 import torch
 from datasets import Dataset
-from helpers import INSTRUCT_MODEL, STORED, largest_change, responses_with
+from helpers import INSTRUCT_MODEL, STORED, largest_change, responses_with, shared_rows
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 
@@ -13,7 +13,7 @@ from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
 from diagevo.recipe.reading import load_recipe
-from diagevo.training import grpo
+from diagevo.training import grpo, passes
 from diagevo.training.options import grpo_options
 from diagevo.training.packed_trainer import PackedGRPOTrainer
 
@@ -188,3 +188,54 @@ def test_a_ruined_model_is_not_saved(tmp_path, monkeypatch):
     with pytest.raises(DiagevoError, match="not finite at update 1"):
         train(tmp_path, alternating)
     assert not (tmp_path / "trained").exists()
+
+
+@pytest.mark.parametrize("as_trees", [True, False])
+@pytest.mark.parametrize(("loss_type", "beta"), [("grpo", 0.0), ("dapo", 0.0), ("dr_grpo", 0.0), ("grpo", 0.1)])
+def test_regrouped_passes_give_trls_gradients_and_skip_what_teaches_nothing(
+    tmp_path, monkeypatch, as_trees, loss_type, beta
+):
+    monkeypatch.setattr(PackedGRPOTrainer, "_uses_trees", as_trees)
+    prompts = ["Ana has 5 pens and gets 2. " * (1 + n) + "How many?" for n in range(4)]
+
+    def rollout(prompts, trainer):
+        ids = [trainer.processing_class.encode(prompt) for prompt in prompts]
+        return {"prompt_ids": ids, "completion_ids": [[7 + n] * (1 + n * n % 7) for n in range(16)], "logprobs": None}
+
+    def reward(completions, **_):
+        return [1.0] * 8 + alternating(completions[8:])
+
+    weights, rows = [], []
+    for kind in (PackedGRPOTrainer, GRPOTrainer):
+        config = stock_config(
+            tmp_path, gradient_accumulation_steps=4, loss_type=loss_type, beta=beta, optim="sgd", learning_rate=1.0
+        )
+        trainer = kind(
+            str(STORED / "tiny-model"), reward, config, Dataset.from_dict({"prompt": prompts}), rollout_func=rollout
+        )
+        scored = []
+        trainer.model.model.register_forward_hook(lambda _, __, output, scored=scored: scored.append(output[0].shape))
+        trainer.train()
+        weights.append([weight.detach() for weight in trainer.model.parameters()])
+        rows.append(sum(shape[0] for shape in scored))
+    torch.testing.assert_close(*weights, atol=1e-5, rtol=1e-5)
+    assert (
+        weights[0][0] - AutoModelForCausalLM.from_pretrained(STORED / "tiny-model").lm_head.weight
+    ).abs().max() > 1e-3
+    assert rows == [4 if as_trees else 16 if beta else 8, 16]
+
+
+def test_passes_of_real_lengths_have_little_padding_and_never_take_more_memory():
+    lengths = torch.tensor(
+        [
+            len(row["question"] + text) // 4
+            for row in shared_rows("samples/math_8_responses.jsonl")
+            for text in row["responses"]
+        ]
+    )
+    for part in lengths.split(256)[:3]:
+        mask = (torch.arange(part.max()) < part[:, None]).long()
+        groups = passes.grouped(mask, mask, 64, as_trees=False)
+        tokens = [len(group) * part[group].max() for group in groups]
+        assert (len(groups), sorted(row for group in groups for row in group)) == (64, list(range(256)))
+        assert (part.sum() / sum(tokens) > 0.95, max(tokens) <= 4 * part.max()) == (True, True)

@@ -18,6 +18,7 @@ from diagevo.method.protocols import Completion
 from diagevo.method.records import exact
 from diagevo.method.voting import count_votes
 
+_LAST_WAVES = 6  # of responses, each of which fills the engine once
 _SMALLEST_PORTION = 8  # small batches use a model badly
 
 
@@ -95,12 +96,19 @@ class EarlyStoppingPool(Pool):
             while may_begin and ahead and box.has_room and _falls_short(box, len(begun), passed, tried, missing):
                 if not (following := ahead.popleft()).first:
                     begun.add(following)
+                    left = min(len(ahead), missing * (tried + 1) / (passed + 1) - len(begun))
+                    if self._is_late(box, left) and following not in box and len(following.answers) < self.votes:
+                        box.request(following, self.votes)
                     self._advance(box, following, may_keep=True)
             while spare and box.has_room:
                 self._advance(box, following := spare.pop(), may_keep=following in begun)
             for back in () if box.is_empty else box.receive():
                 self._advance(box, back, may_keep=back in begun)
         return judged
+
+    def _is_late(self, box: BallotBox, ballots_left: float) -> bool:
+        """Near the end, a vote in steps would leave the engine waiting, to save only its last few responses."""
+        return self.min_chance is None and ballots_left * self.votes < _LAST_WAVES * (box.slots or -math.inf)
 
     def _add_surplus(self, box: BallotBox, proposals: Iterable[Proposal], per_cause: float) -> None:
         measured = Counter(cause for c in self.candidates if c.tally for cause in c.proposal.target.cause_ids)

@@ -282,7 +282,7 @@ class Runtime(Settings):
     completions_per_sampling_batch: Count = 64
     """The batch size for sampling with transformers. vLLM does its own batching."""
     completions_per_backward_pass: Count = 4
-    """The most completions in one backward pass. Gradients are accumulated, so an update keeps its size."""
+    """A backward pass takes the memory of this many of the longest completions. Gradients are accumulated."""
     activation_checkpointing: bool = True
     """Recompute activations in the backward pass, to save memory."""
     backend: Literal["transformers", "vllm"] = "transformers"

@@ -1,8 +1,9 @@
 """Makes `GRPOTrainer` compute neither padding, nor a prompt once for each completion, nor rows that teach nothing.
 
-The loss is TRL's own, and the log-probabilities and gradients are the same. TRL has no public hook for either method.
+The loss is TRL's own, and the log-probabilities and gradients are the same. TRL has no public hook for any of it.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from diagevo.models.local.kv_cache import attends_by_mask_alone
 from diagevo.training import passes
 
 Batch = dict[str, Any]
+_BY_TOKEN = ("dapo", "cispo", "vespo")  # the losses that are divided by the tokens of a whole step
 
 
 class PackedGRPOTrainer(GRPOTrainer):
@@ -22,9 +24,15 @@ class PackedGRPOTrainer(GRPOTrainer):
     def _uses_trees(self) -> bool:
         return self.accelerator.device.type == "cpu" and attends_by_mask_alone(self.model)
 
+    @property
+    def _loss_depends_on_passes(self) -> bool:
+        """Some of TRL's options normalise or rank within a pass, so its own passes must stay."""
+        has_bonus = self.args.entropy_coef or self.args.use_adaptive_entropy or self.aux_loss_enabled
+        return bool(has_bonus) or self.top_entropy_quantile < 1 or self.loss_type == "bnpo"
+
     def _prepare_inputs(self, generation_batch: Any) -> Batch:
         earlier, inputs = self._buffered_inputs, super()._prepare_inputs(generation_batch)
-        if (fresh := self._buffered_inputs) is earlier:
+        if (fresh := self._buffered_inputs) is earlier or self._loss_depends_on_passes:
             return inputs
         size = self.args.gradient_accumulation_steps  # rows stay in their optimizer step
         steps = [self._regrouped(fresh[start : start + size]) for start in range(0, len(fresh), size)]
@@ -35,24 +43,17 @@ class PackedGRPOTrainer(GRPOTrainer):
         """Deal the rows of one optimizer step into as many passes again. All ranks must make equally many."""
         rows = {name: _joined([batch[name] for batch in batches]) for name, first in batches[0].items() if first.dim()}
         ids, mask = (torch.cat([rows[f"prompt_{x}"], rows[f"completion_{x}"]], dim=1) for x in ("ids", "mask"))
-        ordered, idle = passes.order(ids, mask, self._uses_trees), self._idle_rows(rows, mask, len(batches))
-        live, per_pass = [row for row in ordered if row not in idle], len(ordered) // len(batches)
-        for name in rows.keys() - {"prompt_ids", "prompt_mask", "completion_ids"}:
-            rows[name][sorted(idle)] = 0  # without a completion, a row is left out. It still counts in the loss's mean.
-        regrouped = []
-        for number in range(len(batches)):
-            chosen = live[len(live) * number // len(batches) : len(live) * (number + 1) // len(batches)]
-            chosen += [idle.pop() for _ in range(per_pass - len(chosen))]
-            regrouped.append(batches[0] | {name: values[chosen] for name, values in rows.items()})
-        return regrouped
+        # Without a KL term, a row without an advantage has no gradient. The shortest stay if a pass would be empty.
+        idle = [] if self.beta else (rows["advantages"] == 0).nonzero().flatten().tolist()
+        skipped = sorted(idle, key=(-mask.sum(1)).tolist().__getitem__)[: len(ids) - len(batches)]
+        live = torch.tensor(sorted(set(range(len(ids))) - set(skipped)), device=ids.device)
+        groups = passes.grouped(ids[live], mask[live], len(batches), self._uses_trees)
+        return [batches[0] | {name: values[live[group]] for name, values in rows.items()} for group in groups]
 
-    def _idle_rows(self, rows: Batch, mask: torch.Tensor, count: int) -> set[int]:
-        """Return the rows without a gradient. The shortest are spared if one of the `count` passes would be empty."""
-        if self.beta or self.args.entropy_coef or self.args.use_adaptive_entropy or self.top_entropy_quantile < 1:
-            return set()
-        lengths = mask.sum(1).tolist()
-        idle = sorted((rows["advantages"] == 0).nonzero().flatten().tolist(), key=lambda row: -lengths[row])
-        return set() if self.aux_loss_enabled else set(idle[: len(lengths) - count])
+    def _compute_loss(self, model: Any, inputs: Batch) -> torch.Tensor:
+        """Passes differ in size, so a loss that is a mean over its rows is weighted by their number."""
+        loss, rows = super()._compute_loss(model, inputs), len(inputs["completion_ids"])
+        return loss if self.loss_type in _BY_TOKEN else loss * rows / self.args.per_device_train_batch_size
 
     def _get_per_token_logps_and_entropies(
         self,
@@ -63,15 +64,14 @@ class PackedGRPOTrainer(GRPOTrainer):
         batch_size: int | None = None,
         **options: Any,
     ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
-        has_completion = attention_mask[:, -logits_to_keep:].any(1).tolist()
         if options.get("compute_aux_loss") or self.args.mask_truncated_completions:
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, batch_size, **options
             )
-        ordered = [row for row in passes.order(input_ids, attention_mask, self._uses_trees) if has_completion[row]]
+        count = math.ceil(len(input_ids) / (batch_size or len(input_ids)))
         log_probs = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
         entropies = torch.zeros_like(log_probs) if options.get("compute_entropy") else None
-        for rows in torch.tensor(ordered, device=input_ids.device).split(batch_size or len(input_ids)):
+        for rows in passes.grouped(input_ids, attention_mask, count, self._uses_trees):
             given = input_ids[rows], attention_mask[rows], logits_to_keep
             laid_out = (self._uses_trees and passes.as_tree(*given)) or passes.side_by_side(*given)
             with self.accelerator.autocast():

@@ -4,9 +4,12 @@ On a CPU, a pass is one sequence: a tree of shared prefixes, because with format
 long as its completion. Elsewhere, a pass holds rows of like length, each moved to the left edge.
 """
 
+import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 
 _NO_LABEL = -100
@@ -21,13 +24,33 @@ class Pass:
     )  # for each completion token of each row, the place in the output that predicts it; -1 for padding
 
 
-def order(input_ids: torch.Tensor, attention_mask: torch.Tensor, as_trees: bool) -> list[int]:
-    """Return the rows in an order in which neighbours make good passes."""
+def grouped(input_ids: torch.Tensor, attention_mask: torch.Tensor, count: int, as_trees: bool) -> list[list[int]]:
+    """Deal the rows into `count` passes."""
+    keys: list[Any] = (-attention_mask.sum(1)).tolist()  # the longest first, so that a lack of memory shows at once
     if as_trees:
-        keys: list[Any] = [ids[mask].tolist() for ids, mask in zip(input_ids, attention_mask.bool(), strict=True)]
-    else:
-        keys = (-attention_mask.sum(1)).tolist()  # the longest first, so that a lack of memory shows at once
-    return sorted(range(len(keys)), key=keys.__getitem__)
+        keys = [ids[mask].tolist() for ids, mask in zip(input_ids, attention_mask.bool(), strict=True)]
+    rows = sorted(range(len(keys)), key=keys.__getitem__)
+    evenly = [len(rows) * number // count for number in range(count + 1)]
+    bounds = evenly if as_trees else _least_padding(-np.sort(keys), count)
+    return [rows[start:end] for start, end in pairwise(bounds)]
+
+
+def _least_padding(lengths: np.ndarray, count: int) -> list[int]:
+    """Return where to cut falling lengths into passes. None takes more memory than an equal share of the longest."""
+    share = math.ceil(len(lengths) / count)
+    sizes, ends = np.arange(1, 2 * share + 1)[:, None], np.arange(len(lengths) + 1)
+    starts = (ends - sizes).clip(0, len(lengths) - 1)
+    tokens = sizes * lengths[starts]
+    tokens = np.where((sizes <= ends) & (tokens <= share * lengths[0]), tokens, np.inf)
+    least, last_sizes = np.where(ends == 0, 0.0, np.inf), []  # for the rows before each end, in the passes so far
+    for _ in range(count):
+        totals = least[starts] + tokens
+        least = totals.min(0)
+        last_sizes.append(totals.argmin(0) + 1)
+    bounds = [len(lengths)]
+    for size_at in reversed(last_sizes):
+        bounds.append(bounds[-1] - int(size_at[bounds[-1]]))
+    return bounds[::-1]
 
 
 def side_by_side(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> Pass:

@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from helpers import STORED, diagevo_command, largest_change, launch, read_details, read_scores, stage_stats
 from sharding_on_cpu import SHARD_ON_CPU
@@ -36,6 +37,7 @@ def alternating(completions, **_):
 def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path):
     models = [f"model.name={untied}", f"diagnostician.name={untied}", f"embedder.name={STORED / 'tiny-model'}"]
     settings = ["runtime.backend=vllm", "rounds=1", "solver.learning_rate=1e-3", "solver.optimizer_steps_per_update=2"]
+    settings += ["voting.max_p1_error=0.2", "runtime.vllm.concurrency=16"]
     root = diagevo.run(STORED / "tiny.yaml", tmp_path, overrides=[*models, *settings])
     stats = stage_stats(root, 1)
     assert [stage["backend"] for stage in stats.values()] == ["vllm"] * 5
@@ -45,7 +47,9 @@ def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path):
     assert largest_change(untied / "model.safetensors", root / "round-001/solver/model.safetensors") > 1e-3
     assert diagevo.load_memory(root).causes
     log = (root / "logs/vllm-0.log").read_text()
-    assert (log.count("Starting vLLM server"), "Reloading weights" in log, "fall asleep" in log) == (6, True, True)
+    assert (log.count("Starting vLLM server"), "Reloading weights" in log, "fall asleep" in log) == (3, True, True)
+    assert [stage["engine_starts"] for stage in stats.values()] == [0, 1, 0, 0, 1]  # and one for the whole run
+    assert not [child for child in psutil.Process().children(recursive=True) if "vllm" in " ".join(child.cmdline()[:5])]
 
 
 @on_cpu_only
