@@ -27,6 +27,7 @@ from diagevo.run.plan.work import (
     round_plan,
     solver_lengths,
     temporary_bytes,
+    written_bytes,
 )
 from diagevo.store.sources import local_folder
 from diagevo.store.user_files.sources import is_hub_id
@@ -153,6 +154,7 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> 
         *(_gpu_memory(found) if machine.gpu else []),
         f"  main memory    {size(in_main.main)} on each machine at the peak, in {in_main.stage}",
         f"  total disk     {size(disk)}",
+        f"  all writes     {size(written_bytes(recipe, seconds) * rounds)} at most, with deleted checkpoints",
         f"  release size   {size(release)} a round and {size(release * rounds)} in all, as {weights}",
         f"  time           about {seconds * rounds / 3600:,.1f} hours, {duration(seconds)} a round",
         "",

@@ -66,7 +66,8 @@ def check_memory(recipe: Recipe, machine: Machine, stages: Collection[str]) -> N
 class Estimator:
     def __init__(self, recipe: Recipe, machine: Machine, shape: Shape) -> None:
         self._recipe, self._machine, self._shape, runtime = recipe, machine, shape, recipe.runtime
-        self._bytes = 2 if runtime.precision == "bf16" or (runtime.precision == "auto" and machine.gpu) else 4
+        usual = "bf16" if machine.gpu else runtime.cpu_precision
+        self._bytes = 2 if (usual if runtime.precision == "auto" else runtime.precision) == "bf16" else 4
         self._has_vllm = runtime.backend == "vllm" and machine.has_vllm
         self._process = _PROCESS_WITH_CUDA if machine.gpu else _PROCESS
 
@@ -97,6 +98,8 @@ class Estimator:
         # An evaluation has a process of its own, which the run's wait for.
         ranks, more = (1, self._process) if stage == "evaluate" else (machine.local_ranks, 0)
         processes = machine.local_ranks * self._process + more
+        if self._has_vllm and not runtime.vllm.url:  # the trainer's server sleeps through the other stages
+            processes += machine.local_ranks * self._server(stage, self._shape, lengths, "training_memory_share")[1]
         embedder = _EMBEDDER * (stage == "diagnose" and not self._recipe.embedder.endpoint)
         smaller = f"choose a smaller {'diagnostician.name' if stage == 'diagnose' else 'model.name'}"
         if runtime.vllm.url and stage in ("generate", "vote"):
@@ -106,12 +109,13 @@ class Estimator:
             on_gpu, in_main, shortage = self._server(stage, shape, lengths, "memory_share")
             advice = f"Lower runtime.vllm.memory_share, or {smaller}."
             return self._peak(stage, on_gpu + embedder, processes + machine.local_ranks * in_main, advice, shortage)
-        weights = shape.parameters * self._bytes
+        stored = 2 if stage == "diagnose" and runtime.low_memory_diagnostician else self._bytes
+        weights = shape.parameters * stored
         cache = self._cache(shape, lengths, math.ceil(rows / machine.ranks), copies)
         precision = ", set runtime.precision=bf16" * (self._bytes == 4)
         advice = f"Lower runtime.completions_per_sampling_batch{precision}, or {smaller}."
         # While weights are converted, their file is in memory too.
-        on_device = weights + max(cache + embedder, 0 if machine.gpu or self._bytes == 2 else 2 * shape.parameters)
+        on_device = weights + max(cache + embedder, 0 if machine.gpu or stored == 2 else 2 * shape.parameters)
         return self._peak(stage, on_device, processes + bool(machine.gpu) * ranks * weights, advice, ranks=ranks)
 
     def training(self, stage: str, role: Role, lengths: Lengths, votes: int = 0) -> Peak:
@@ -133,6 +137,8 @@ class Estimator:
             caches = [self._cache(shape, lengths, rows, role.completions_per_prompt)]
             caches += [self._cache(shape, solver_lengths(recipe), rows * votes, votes)] if votes else []
             awake = asleep + max(caches) + weights * self._bytes * bool(machine.sharding)
+        if not recipe.runtime.vllm.url and (self._has_vllm or machine.sharding) and not recipe.lora:
+            in_main += weights * self._bytes  # in shared memory, on their way to the samplers
         learning = resident + gradients + max(later_moments + activations, moments) + asleep
         if machine.gpu:  # a model passes through main memory when it is loaded and saved
             copies = 1 if machine.sharding == "FSDP" and not recipe.lora else machine.local_ranks
@@ -172,7 +178,7 @@ class Estimator:
         # A CPU reads each prompt once in a pass, unless the pass is too long for that.
         packed = lengths.shared + min(rows, role.prompts_per_update) * lengths.own + rows * lengths.completion
         is_packed = not self._machine.gpu and packed <= 4096
-        tokens, mask = (packed, packed**2) if is_packed else (rows * lengths.total, rows * lengths.total**2)
+        tokens, mask = (packed, packed**2) if is_packed else (rows * lengths.total, 0)
         layer = (tokens * (6 * shape.width + 5 * shape.query_width + 4 * shape.mlp_width) + mask) * self._bytes
         if runtime.activation_checkpointing:
             layers = shape.layers * tokens * shape.width * 4 + 2 * layer

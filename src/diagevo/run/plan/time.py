@@ -16,7 +16,7 @@ _FORWARD_FLOPS, _TRAINING_FLOPS = 2, 8
 _ASSUMED_USE = {"vllm": 0.1, "transformers": 0.01, "training": 0.35}  # of a GPU's peak
 _CORE_FLOPS = {"vllm": 15e9, "transformers": 15e9, "training": 40e9}
 _SHORT_COMPLETION = 48  # up to so many tokens, a completion is taken to use them all
-_SECONDS_TO_START_VLLM = 60
+_STARTS_IN_A_ROUND, _SECONDS_TO_START_VLLM = 2, 60
 
 
 class Speed(BaseModel):
@@ -52,9 +52,15 @@ def round_duration(recipe: Recipe, machine: Machine, shape: Shape) -> tuple[floa
     seconds = 0.0
     for work in works:
         model = diagnostician if work.stage == "diagnose" else shape
-        seconds += work.completions * _typical_tokens(work.tokens_per_completion) * model.parameters / sampling
+        seconds += (
+            work.completions
+            * work.usual_share
+            * _typical_tokens(work.tokens_per_completion)
+            * model.parameters
+            / sampling
+        )
         seconds += bool(work.updates) * _trained_tokens(recipe, work) * shape.parameters / training
-    starts = bool(has_vllm) * len({work.stage for work in works}) * _SECONDS_TO_START_VLLM
+    starts = bool(has_vllm) * _STARTS_IN_A_ROUND * _SECONDS_TO_START_VLLM
     device = "GPU" if machine.gpu else "machine"
     assumptions = [
         f"A {device} samples {sampling / shape.parameters:,.0f} tokens a second on {engine} ({sampling_source}).",

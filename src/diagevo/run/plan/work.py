@@ -18,6 +18,7 @@ _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
 _BYTES_PER_TOKEN = 4  # of text, before compression
 # Prompts are measured in characters, so that planning needs no tokenizer.
 _CHARACTERS_PER_TOKEN, _TOKENS_PER_MESSAGE = 3.5, 5
+_USUAL_SHARE_OF_VOTES, _USUAL_SHARE_OF_FURTHER_VOTES = 0.45, 0.4  # about what `benchmarks/savings.py` measures
 _A_CAUSE = "word " * 20
 
 
@@ -72,6 +73,7 @@ class Work:
     stores_text: bool = True
     stores_model: bool = False
     part: str | None = None  # of its stage, where it is not the main work
+    usual_share: float = 1.0  # of its completions, where votes stop once more are unlikely to matter
 
     @property
     def label(self) -> str:
@@ -97,7 +99,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
         trained_on = solver.max_updates * solver.prompts_per_update
         return [Work("train_solver", trained_on, attempts, solving, solver.max_updates, stores_model=True)]
 
-    votes, top_up = recipe.voting.responses_per_question, pool.budget - pool.candidates
+    votes = recipe.voting.responses_per_question
     asked, group = challenger.max_updates * challenger.prompts_per_update, challenger.completions_per_prompt
     updates, prompts_per_update = solver_updates(
         pool.budget, solver.prompts_per_update, solver.max_updates, solver.prompt_multiple(1), solver.max_passes
@@ -106,11 +108,25 @@ def round_plan(recipe: Recipe) -> list[Work]:
     responses = trained_on * attempts
     failures = min(responses, recipe.diagnosis.max_failures or responses) if recipe.diagnoses_with_models else 0
     diagnosing = recipe.diagnostician.max_completion_tokens
+    reused = asked * group * pool.reuse_scored_questions
+    fresh, top_up = max(pool.candidates - reused, 0), max(pool.budget - max(pool.candidates, reused), 0)
+    further = votes - max(2, votes // 3) if recipe.voting.max_p1_error else 0
+    scoring = _USUAL_SHARE_OF_VOTES if further else 1
+    finishing = Work("vote", reused, further, solving, part="further votes", usual_share=_USUAL_SHARE_OF_FURTHER_VOTES)
     return [
         Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
-        Work("train_challenger", asked * group, votes, solving, stores_text=False, part="solver's votes"),
-        Work("generate", pool.candidates, 1, asking),
-        Work("vote", pool.candidates, votes, solving),
+        Work(
+            "train_challenger",
+            asked * group,
+            votes,
+            solving,
+            stores_text=bool(reused),
+            part="solver's votes",
+            usual_share=scoring,
+        ),
+        Work("generate", fresh, 1, asking),
+        Work("vote", fresh, votes, solving),
+        *[finishing] * bool(finishing.completions),
         Work("vote", top_up, 1, asking, part="top-up questions"),
         Work("vote", top_up, votes, solving, part="top-up votes"),
         *_checks(recipe),
@@ -149,6 +165,18 @@ def temporary_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: floa
     checkpoints = min(2, max(updates - 1, 0) // (1 if every == "by_time" else every)) if every else 0
     exported = updates > 1 and bool(recipe.runtime.vllm.url)  # other samplers get the weights through shared memory
     return (3 * checkpoints + exported) * bytes_per_model
+
+
+def written_bytes(recipe: Recipe, seconds: float) -> float:
+    """Return the most that a round of that many seconds writes, with what it deletes again."""
+    works, every, each_model = round_plan(recipe), recipe.runtime.updates_per_checkpoint, model_bytes(recipe)
+    between = [max(work.updates - 1, 0) for work in works]
+    if every == "by_time":
+        checkpoints = min(sum(between), int(seconds / 60 / recipe.runtime.minutes_per_checkpoint))
+    else:
+        checkpoints = sum(count // every for count in between) if every else 0
+    exports = sum(between) * bool(recipe.runtime.vllm.url) * (1 if recipe.lora else 0.5)
+    return sum(work.disk(each_model) for work in works) + (3 * checkpoints + exports) * each_model
 
 
 def max_stored_models(recipe: Recipe) -> int:
