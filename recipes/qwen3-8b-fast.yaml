@@ -2,8 +2,8 @@
 extends: qwen3-8b.yaml
 
 voting:
-  min_chance_to_keep: 0.2
-  max_p1_error: 0.15
+  min_chance_to_keep: 0.1
+  max_p1_error: 0.12
 
 curriculum:
   reuse_scored_questions: true
