@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from diagevo.method.grading.equality import answers_equal as answers_equal
     from diagevo.method.grading.extraction import extract_answer as extract_answer
     from diagevo.method.memory import Memory as Memory
+    from diagevo.method.programs.running import run_program as run_program
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
     from diagevo.method.voting import tally as tally
@@ -48,6 +49,7 @@ _HOMES = {
     "tally": "method.voting",
     "Tally": "method.voting",
     "repetition_shares": "method.repetition",
+    "run_program": "method.programs.running",
     "majority_label": "recipe.built_in",
     "confidence_filter": "recipe.built_in",
     "frequency_targeting": "recipe.built_in",

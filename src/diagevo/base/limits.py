@@ -15,3 +15,7 @@ MAX_RECIPE_ANCESTORS = 50
 # A compressed file may unpack to the larger of these.
 MAX_UNPACKED_BYTES = 1 << 28
 MAX_UNPACKED_RATIO = 200
+
+# Of the user's questions, and of the documents.
+MAX_SOURCE_BYTES = 1 << 29  # on the disk, and also as characters of text
+MAX_SOURCE_ITEMS = 1_000_000  # questions or passages

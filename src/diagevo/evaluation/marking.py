@@ -8,12 +8,14 @@ from diagevo.evaluation.questions import Kind, Question
 from diagevo.method.grading.statements import chosen_letter, stated_text
 from diagevo.method.grading.text import same_text
 from diagevo.method.grading.turns import first_answer, own_turn
+from diagevo.method.programs.values import python_answer, same_value
 from diagevo.method.voting import MATH, Grader, count_votes
 
 _INSTRUCTIONS: dict[Kind, str] = {
     "math": "Reason step by step, then put your final answer in \\boxed{}.",
     "choice": "Reason step by step, then put the letter of the correct option in \\boxed{}.",
     "exact": "Reason step by step, then put only your final answer in \\boxed{}.",
+    "python": "Reason step by step, then put the value, as a Python literal, in \\boxed{}.",
 }
 
 
@@ -34,7 +36,7 @@ def solver_question(question: Question) -> str:
 
 
 def equality(kind: Kind, grader: Grader = MATH) -> Callable[[str, str], bool]:
-    return grader.equal if kind == "math" else same_text
+    return grader.equal if kind == "math" else same_value if kind == "python" else same_text
 
 
 def mark(question: Question, responses: Sequence[str], grader: Grader = MATH) -> Marks:
@@ -49,5 +51,7 @@ def mark(question: Question, responses: Sequence[str], grader: Grader = MATH) ->
 def answer_in(question: Question, response: str, grader: Grader = MATH) -> str | None:
     if question.kind == "math":
         return grader.extract(response)
+    if question.kind == "python":
+        return python_answer(response) if grader.extract is MATH.extract else grader.extract(response)
     find = partial(chosen_letter, options=question.options) if question.kind == "choice" else stated_text
     return first_answer(own_turn(response)[0], find)

@@ -10,10 +10,12 @@ from diagevo.base.errors import InputError
 from diagevo.evaluation.options import Options
 from diagevo.method.grading.extraction import final_box
 from diagevo.method.grading.spelling import MAX_CHARACTERS
+from diagevo.method.programs.questions import Program
+from diagevo.method.programs.values import NO_VALUE, literal
 from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
-from diagevo.store.user_files.rows import Row, as_list, column_key, text_in
+from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key, text_in
 
-Kind = Literal["math", "choice", "exact"]
+Kind = Literal["math", "choice", "exact", "python"]
 
 # In each, the first that a file has is used.
 QUESTION_COLUMNS = ("question", "problem", "input", "prompt", "query", "instruction")
@@ -23,6 +25,7 @@ ANSWER_COLUMNS = (
 )
 _NO_VALUE = re.compile(r"(?i:nan|#?n/a|null)|#[A-Z/0]{3,6}[!?]")  # what pandas and spreadsheets leave in a cell
 _LEAD_IN_COLUMNS = ("context", "body")
+_PROGRAM_COLUMNS = ["code", "input"]  # as in CRUXEval, where `output` is the function's value for that input
 
 
 @dataclass(frozen=True)
@@ -54,20 +57,25 @@ class Columns:
 
     def question_in(self, keys: Sequence[str]) -> list[str]:
         question = [column_key(name) for name in self.question]
+        if not question and "code" in keys and set(keys) & {*QUESTION_COLUMNS, *ANSWER_COLUMNS} == {"input"}:
+            return _PROGRAM_COLUMNS
         if not question and (usual := next((name for name in QUESTION_COLUMNS if name in keys), None)):
             question = [*(name for name in _LEAD_IN_COLUMNS if name in keys), usual]
         return question * (set(question) <= set(keys))
 
     def _find(self, keys: Sequence[str]) -> tuple[list[str], str | None]:
         answers = [column_key(self.answer)] if self.answer else (*ANSWER_COLUMNS, TRAINING_RESPONSE)
+        if self.question_in(keys) == _PROGRAM_COLUMNS and not self.answer:
+            answers = ["output"]
         return self.question_in(keys), next((name for name in answers if name in keys), None)
 
-    def found_in(self, rows: Sequence[Row], source: str) -> "Columns":
+    def found_in(self, rows: Sequence[Row], source: str, needs_answer: bool = True) -> "Columns":
         """Choose the columns once for the whole file, so that a row without an answer does not take another column."""
         keys = list(dict.fromkeys(key for row in rows for key in row.cells))
         question, answer = self._find(keys)
         require_column(question, source, keys, "question", self.question, QUESTION_COLUMNS)
-        require_column(answer, source, keys, "answer", [self.answer] if self.answer else [], ANSWER_COLUMNS)
+        if needs_answer or self.answer:
+            require_column(answer, source, keys, "answer", [self.answer] if self.answer else [], ANSWER_COLUMNS)
         free = [key for key in keys if key not in (*question, answer)]
         return Columns(question, answer, self.options.found_in(rows, source, free, answer))
 
@@ -85,6 +93,8 @@ def require_column(
 
 def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_answer: bool = True) -> Question:
     """Read a row by the `columns` that were found in its file. Without a `kind`, a row with options is a choice."""
+    if columns.question == _PROGRAM_COLUMNS and re.search(r"^def ", str(row.cells.get("code")), re.MULTILINE):
+        return _about_a_program(row, columns.answer or "", needs_answer)
     parts = [text_in(row.cells.get(name), row, name, "user") for name in columns.question]
     text, column = " ".join(filter(None, parts)), columns.answer or ""
     if not parts[-1] or (needs_answer and column not in row.cells):
@@ -95,6 +105,14 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_an
     if kind == "exact":
         return Question(text, _text(row, column), "exact")
     return Question(text, _math_answer(row, column) if column in row.cells else "")
+
+
+def _about_a_program(row: Row, column: str, needs_answer: bool) -> Question:
+    code, arguments, value = (clean_text(row.cells.get(name, "")) for name in (*_PROGRAM_COLUMNS, column))
+    if (needs_answer or value) and literal(value) is NO_VALUE:
+        raise InputError(f"{row.place}: {column!r} must be a Python literal, such as [1, 2] or 'text' with its quotes.")
+    names = re.findall(r"^def (\w+)", code, re.MULTILINE)
+    return Question(Program(code, f"{'f' if 'f' in names else names[-1]}({arguments})").question, value, "python")
 
 
 def _text(row: Row, column: str) -> str:

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import islice
 
 from diagevo.method.candidates import Candidate, Proposal
@@ -16,6 +17,8 @@ Request = tuple[str, int]  # a question, and the number of one of its N response
 Solve = Callable[[list[Request]], list[Completion]]
 # Takes a question and its votes, and returns the reason to drop it, or None.
 FilterRule = Callable[[str, Tally], str | None]
+# Takes a well-formed proposal, and returns the reason to drop it without a vote, or None.
+Screen = Callable[[Proposal], str | None]
 # Takes pairs of a question and its pseudo-label, and returns for each the reason to drop it, or None.
 Verify = Callable[[list[tuple[str, str]]], Sequence[str | None]]
 
@@ -46,14 +49,14 @@ class Pool:
     solve: Solve
     filter_rule: FilterRule
     votes: int
-    example_questions: Iterable[str] = ()  # those in the challenger's prompt, which it must not copy
+    screen: Screen = lambda proposal: None
     grader: Grader = MATH
     verify: Verify | None = None
     label_rule: LabelRule = lambda question, tally: tally.label
 
     def __post_init__(self) -> None:
         self.candidates: list[Candidate] = []
-        self._examples = {duplicate_key(question) for question in self.example_questions}
+        self._screened = cache(self.screen)
         self._ballots: dict[str, Ballot] = {}
 
     def add(self, proposals: Sequence[Proposal]) -> None:
@@ -73,9 +76,8 @@ class Pool:
             ballot.tally = labelled_votes(ballot.question, ballot.answers[:size], self.grader.equal, self.label_rule)
 
     def _key(self, proposal: Proposal) -> str:
-        """Return what the proposal shares with its duplicates, or "" if it is malformed or a copied example."""
-        key = duplicate_key(proposal.question or "")
-        return "" if key in self._examples else key
+        """Return what the proposal shares with its duplicates, or "" if it is dropped without a vote."""
+        return "" if proposal.question is None or self._screened(proposal) else duplicate_key(proposal.question)
 
     def _ballot(self, proposal: Proposal) -> Ballot | None:
         key = self._key(proposal)
@@ -83,7 +85,7 @@ class Pool:
 
     def _judge(self, proposal: Proposal) -> Candidate:
         if (ballot := self._ballot(proposal)) is None:
-            return Candidate(proposal, "malformed" if proposal.question is None else "copied_example")
+            return Candidate(proposal, (proposal.question and self._screened(proposal)) or "malformed")
         ballot.first = ballot.first or proposal
         if ballot.first is not proposal:  # it keeps the tally, which counts for the causes that it targets
             return Candidate(proposal, "duplicate", ballot.tally, duplicate_of=ballot.first.id)

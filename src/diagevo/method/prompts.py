@@ -101,19 +101,23 @@ class ChallengerPrompts(Settings):
         skill: str | None = None,
         cause: str | None = None,
         mastered_cause: str | None = None,
+        more_examples: Iterable[str] = (),
     ) -> Prompt:
         # Examples of the kind that is asked for, where the recipe has any: a small model imitates, it does not obey.
         examples = [example for example in self.examples if bool(example.cause) == bool(cause)] or self.examples
         if self.examples_per_prompt is not None:
             examples = rng.sample(examples, min(self.examples_per_prompt, len(examples)))
+        examples = [*examples, *(QuestionExample.model_construct(question=text) for text in more_examples)]
         turns = [
-            (self._request(subject, e.skill, e.cause, e.mastered_cause), QUESTION_OPEN + e.question + QUESTION_CLOSE)
+            (self.request(subject, e.skill, e.cause, e.mastered_cause), QUESTION_OPEN + e.question + QUESTION_CLOSE)
             for e in examples
         ]
-        request = self._request(subject, skill, cause, mastered_cause)
+        request = self.request(subject, skill, cause, mastered_cause)
         return Prompt(conversation(fill(self.system, subject=subject), turns, request), self.prefill)
 
-    def _request(self, subject: str, skill: str | None, cause: str | None, mastered_cause: str | None) -> str:
+    def request(
+        self, subject: str, skill: str | None = None, cause: str | None = None, mastered_cause: str | None = None
+    ) -> str:
         template = self.stitched if mastered_cause else self.single if cause else self.free
         return fill(
             template, subject=subject, skill=skill or "", cause=cause or "", mastered_cause=mastered_cause or ""

@@ -7,8 +7,9 @@ from typing import Literal
 
 from diagevo.method.protocols import Finish
 
-Mode = Literal["free", "single", "stitched"]
-MODES: tuple[Mode, ...] = ("free", "single", "stitched")
+Mode = Literal["free", "single", "stitched", "given"]
+MODES: tuple[Mode, ...] = ("free", "single", "stitched")  # of the challenger's questions
+ALL_MODES: tuple[Mode, ...] = (*MODES, "given")
 
 
 def exact(setting: float) -> Fraction:
@@ -21,10 +22,12 @@ class Target:
     """The causes that a question targets: none, an Active one, or that and then a Mastered one."""
 
     cause_ids: tuple[str, ...] = ()
+    document_id: str | None = None  # of the passage that it is written from
+    is_given: bool = False  # it is one of the user's questions
 
     @property
     def mode(self) -> Mode:
-        return MODES[len(self.cause_ids)]
+        return "given" if self.is_given else MODES[len(self.cause_ids)]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The repetition penalty: each question's share of its batch, after clustering by BLEU."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -105,3 +106,19 @@ def _clusters_row_by_row(distances: BleuDistances) -> np.ndarray:
         if len(sums) * len(labels) > _MAX_STORED_DISTANCES:
             del sums[min(sums, key=sizes.__getitem__)]  # the cheapest to work out again
     return labels
+
+
+def repeats_of(questions: Sequence[str], earlier: Sequence[str]) -> list[bool]:
+    """Return whether each question is as near to an earlier one as those of a cluster are. Numbers do not count."""
+    texts, known = (list(map(_without_numbers, each)) for each in (questions, earlier))
+    distinct, others = list(dict.fromkeys(texts)), list(dict.fromkeys(known))
+    if not others:
+        return [False] * len(texts)
+    distances = BleuDistances([*distinct, *others])
+    near = {text for row, text in enumerate(distinct) if distances.row(row, len(distinct)).min() < _DISTANCE_THRESHOLD}
+    near.update(others)  # a text of under four words is far even from itself
+    return [text in near for text in texts]
+
+
+def _without_numbers(question: str) -> str:
+    return re.sub(r"\d+", "0", question.casefold())

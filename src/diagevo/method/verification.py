@@ -1,7 +1,7 @@
 """A check beyond the vote: the solver is asked whether a question is well-posed, and whether its label holds."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -65,6 +65,7 @@ class Verifier:
     subject: str
     seed: int
     unusable_replies: int = 0
+    shown: Callable[[str, str], str] = lambda check, question: question  # adds a passage, where a check needs one
 
     def __call__(self, labelled: Sequence[tuple[str, str]]) -> list[CheckReason | None]:
         """Return for each pair of a question and its pseudo-label why it is dropped, or None."""
@@ -86,7 +87,9 @@ class Verifier:
     def _prompt(self, check: str, question: str, label: str) -> Prompt:
         settings = self.settings
         turns = [(example.user, example.assistant) for example in getattr(settings.examples, check)]
-        request = fill(getattr(settings, check), subject=self.subject, question=question, pseudo_label=label)
+        request = fill(
+            getattr(settings, check), subject=self.subject, question=self.shown(check, question), pseudo_label=label
+        )
         messages = conversation(fill(settings.system, subject=self.subject), turns, request)
         return Prompt(messages, schema=_SCHEMA, seed=seed_from(self.seed, check, question))
 

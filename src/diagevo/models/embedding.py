@@ -15,14 +15,17 @@ class VectorEmbedder:
         self._encode = encode
         self._vectors: dict[str, np.ndarray] = {}
 
+    def unit_vectors(self, texts: list[str]) -> np.ndarray:
+        vectors = np.ascontiguousarray(self._encode(texts), dtype=np.float32)
+        faiss.normalize_L2(vectors)
+        return vectors
+
     def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Any:
         """Return an array with a row for each query and a column for each text."""
         if not queries or not texts:
             return [[] for _ in queries]
         if new := [text for text in dict.fromkeys([*queries, *texts]) if text not in self._vectors]:
-            vectors = np.ascontiguousarray(self._encode(new), dtype=np.float32)
-            faiss.normalize_L2(vectors)
-            self._vectors.update(zip(new, vectors, strict=True))
+            self._vectors.update(zip(new, self.unit_vectors(new), strict=True))
         # The search is exact, because the thresholds need true cosines and a memory holds only hundreds of causes.
         left, right = (np.stack([self._vectors[text] for text in side]) for side in (queries, texts))
         return faiss.pairwise_distances(left, right, faiss.METRIC_INNER_PRODUCT)

@@ -7,11 +7,12 @@ from pathlib import Path
 from diagevo.base.files import MANIFEST, RECIPE, sha256, write_json, write_text
 from diagevo.publishing.cards import Sibling, render_card
 from diagevo.publishing.privacy import public_config, public_recipe
+from diagevo.publishing.private_text import PrivateText
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.reading import RELEASED, dump_recipe
 from diagevo.store.records import read_memory
 from diagevo.store.release import ADAPTER, CARD, CAUSES, Kind, Manifest, repo_type
-from diagevo.store.run_directory import MEMORY, StoredFile
+from diagevo.store.run_directory import CURRICULUM, MEMORY, StoredFile
 from diagevo.store.sources import find_artifact
 from diagevo.store.tables import write_causes
 
@@ -24,7 +25,11 @@ def assemble(
     files = {name: stored.verified(name) for name in stored.files}
     known = {files[name]: file for name, file in stored.files.items()}  # weights take minutes to hash
     scratch.mkdir(parents=True)
+    private = PrivateText(source.run, source.recipe)
+    if kind == "curriculum":
+        files[CURRICULUM] = private.curriculum(files[CURRICULUM], scratch / CURRICULUM)
     if kind == "memory":
+        files[MEMORY] = private.memory(files[MEMORY], scratch / MEMORY)
         files[CAUSES] = scratch / CAUSES
         write_causes(files[CAUSES], read_memory(files[MEMORY]))
     if repo_type(kind) == "model":
@@ -45,7 +50,7 @@ def assemble(
     }
     manifest = Manifest(kind=kind, round=number, lineage=dict(stored.lineage), files=listed)
     write_json(scratch / MANIFEST, manifest.model_dump(mode="json"))
-    write_text(scratch / CARD, render_card(source, manifest, recipe, siblings, fetched))
+    write_text(scratch / CARD, render_card(source, manifest, files, recipe, siblings, fetched))
     return {**files, MANIFEST: scratch / MANIFEST, CARD: scratch / CARD}
 
 

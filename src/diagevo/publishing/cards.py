@@ -17,6 +17,7 @@ from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.scores import TaskScores, read_scores
 from diagevo.publishing.privacy import without_secrets
+from diagevo.publishing.private_text import QUOTED_WORDS
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.schema import Recipe
 from diagevo.store.records import read_memory
@@ -63,6 +64,7 @@ def _identifier(value: object) -> str:
 def render_card(
     source: Releasable,
     manifest: Manifest,
+    files: Mapping[str, Path],
     recipe: Recipe,
     siblings: Mapping[Kind, Sibling],
     fetched: StageRecord | None,
@@ -75,8 +77,8 @@ def render_card(
         curriculum = siblings["curriculum"].location if siblings["curriculum"].on_hub else None
     else:
         curriculum = started["repo"] if started and started["start"] == "curriculum" else None
-    questions = read_table(run.path(number, CURRICULUM)).to_pylist() if kind == "curriculum" else []
-    memory = read_memory(run.path(number, MEMORY)) if kind == "memory" else None
+    questions = read_table(files[CURRICULUM]).to_pylist() if kind == "curriculum" else []
+    memory = read_memory(files[MEMORY]) if kind == "memory" else None
     versions = {name: version for record in records.values() for name, version in record.versions.items()}
     environment = Environment(
         loader=FileSystemLoader(bundled_folder("hub_cards")),
@@ -105,6 +107,8 @@ def render_card(
         versions=dict(sorted(versions.items())),
         scores=scores,
         questions=questions[:_ROWS_SHOWN],
+        left_out=records["vote"].stats["kept"] - len(questions) if kind == "curriculum" else 0,
+        quoted_words=QUOTED_WORDS,
         skills={node.id: node.label for node in memory.nodes} if memory else {},
         causes=sorted(memory.causes, key=lambda cause: -cause.frequency)[:_ROWS_SHOWN] if memory else [],
     )

@@ -37,6 +37,8 @@ def public_recipe(recipe: Recipe, root: Path, started_on_hub: bool, patient: boo
     for key, name in recipe.plugins.items():
         section, field = key.split(".")
         changes[section] = getattr(recipe, section).model_copy(update={field: re.split(r"[/\\]", name)[-1]})
+    for section in filter(lambda name: getattr(recipe, name), ("questions", "documents")):
+        changes[section] = getattr(recipe, section).model_copy(update={"data": None})
     if recipe.stopping and recipe.stopping.validation:
         changes["stopping"] = recipe.stopping.model_copy(update={"validation": LOCAL_NAME})
     if not started_on_hub:

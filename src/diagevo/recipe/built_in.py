@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from diagevo.method.memory import Memory
+from diagevo.method.programs.running import label_of
 from diagevo.method.protocols import Message
 from diagevo.method.repetition import repetition_shares
 from diagevo.method.rewards import challenger_scores, solver_score, uncertainty
@@ -53,11 +54,16 @@ def majority_label(question: str, tally: Tally) -> str | None:
     return tally.label
 
 
+def executed_label(question: str, tally: Tally) -> str | None:
+    """Return the value of the question's program. This is `labels.rule: execute`."""
+    return label_of(question).value
+
+
 def confidence_filter(question: str, tally: Tally) -> str | None:
     """Return why the double-confidence filter drops a question, or None. This is the default of `filter.rule`."""
     recipe = _recipes[-1]
-    # A user's label need not be the most frequent answer, so it need not lead the next one.
-    return recipe.filter.rejection(tally, tests_ratio=not recipe.has_plugin("labels.rule"))
+    # Any other label need not be the most frequent answer, so it need not lead the next one.
+    return recipe.filter.rejection(tally, tests_ratio=recipe.labels.rule == "majority")
 
 
 def frequency_targeting(memory: Memory, rng: random.Random) -> list[str]:

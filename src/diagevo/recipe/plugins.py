@@ -27,8 +27,12 @@ T = TypeVar("T")
 
 # The keys that take a plug-in, with the short names of the functions that diagevo brings.
 BUILT_IN = {
-    "answers.equality": {"math": "diagevo:answers_equal", "text": "diagevo.method.grading.text:same_text"},
-    "labels.rule": {"majority": "diagevo:majority_label"},
+    "answers.equality": {
+        "math": "diagevo:answers_equal",
+        "text": "diagevo.method.grading.text:same_text",
+        "python": "diagevo.method.programs.values:same_value",
+    },
+    "labels.rule": {"majority": "diagevo:majority_label", "execute": "diagevo.recipe.built_in:executed_label"},
     "filter.rule": {"confidence": "diagevo:confidence_filter"},
     "targeting.rule": {"frequency": "diagevo:frequency_targeting"},
     "challenger.reward": {"diagevo": "diagevo:diagevo_reward", "r_zero": "diagevo:r_zero_reward"},

@@ -3,10 +3,11 @@
 import math
 import os
 import re
+from collections.abc import Mapping
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -14,6 +15,7 @@ from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
 from diagevo.method.grading.extraction import answer_pattern, marked_answer
+from diagevo.method.programs.values import python_answer
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
@@ -25,13 +27,14 @@ from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, Languag
 from diagevo.recipe.options import PeftOptions, TrlOptions
 from diagevo.recipe.plugins import BUILT_IN, Plugin, load, names_a_plugin
 from diagevo.recipe.releases import Publish, Start
+from diagevo.recipe.sources import Documents, Questions, Source, for_programs
 
 
 class Answers(Settings):
     pattern: Text | None = None
     r"""A regular expression whose one group, at its last match, is the answer. Null takes the last `\boxed{}`."""
     equality: Annotated[str, names_a_plugin("answers.equality")] = "math"
-    """When two answers are the same: `math`, `text` or a plug-in."""
+    """When two answers are the same: `math`, `text`, `python` (as values) or a plug-in."""
 
     @field_validator("pattern")
     @classmethod
@@ -41,6 +44,8 @@ class Answers(Settings):
     def grader(self) -> Grader:
         """Return how answers are found and compared. This loads the user's plug-in, if there is one."""
         extract = partial(marked_answer, patterns=[answer_pattern(self.pattern)]) if self.pattern else MATH.extract
+        if self.equality == "python":  # there, None and a lone brace in a string are answers
+            extract = partial(python_answer, pattern=answer_pattern(self.pattern) if self.pattern else None)
         if self.equality in BUILT_IN["answers.equality"]:
             return Grader(extract, load("answers.equality", self.equality))
         plugin = Plugin("answers.equality", self.equality)
@@ -127,6 +132,10 @@ class Challenger(Role):
     """`diagevo`, `r_zero` (min(p1, 1 - p1) minus the repetition penalty, and -1 when malformed) or a plug-in."""
     repetition_weight: NonNegative = 1.0
     """The weight of the repetition penalty, which is the paper's lambda."""
+    earlier_rounds_weight: NonNegative = 0.0
+    """The penalty for a question that repeats one of an earlier curriculum. This departs from the paper."""
+    validity_check: bool = False
+    """Reward a question that fails `verification.question_check` as a malformed one. This departs from the paper."""
     question_pattern: Text | None = None
     """A regular expression that must be found in every question. `.` also matches a line break."""
     prompts: ChallengerPrompts = ChallengerPrompts()
@@ -169,7 +178,7 @@ class Voting(Settings):
 
 class Labels(Settings):
     rule: Annotated[str, names_a_plugin("labels.rule")] = "majority"
-    """How a question gets its label: `majority`, or a plug-in."""
+    """How a question gets its label: `majority`, `execute` (the value that its program returns) or a plug-in."""
 
 
 class FilterSettings(Filter):
@@ -320,6 +329,10 @@ class Recipe(Settings):
     lora: Lora | None = None
     """Null is full fine-tuning. Setting any key under it trains a LoRA adapter."""
     start: Start = Start()
+    questions: Questions | None = None
+    """Setting any key under it adds your own unlabelled questions to each pool."""
+    documents: Documents | None = None
+    """Setting any key under it makes the challenger write its questions from your own texts."""
     challenger: Challenger = Challenger()
     solver: Solver = Solver()
     voting: Voting = Voting()
@@ -351,8 +364,26 @@ class Recipe(Settings):
 
     @property
     def stops_votes_early(self) -> bool:
-        """Only the built-in label and filter can be known to drop a question before its last vote."""
-        return self.voting.stop_early and not (self.has_plugin("filter.rule") or self.has_plugin("labels.rule"))
+        """Only the majority label and the built-in filter can be known to drop a question before its last vote."""
+        return self.voting.stop_early and not self.has_plugin("filter.rule") and self.labels.rule == "majority"
+
+    @property
+    def asks_challenger(self) -> bool:
+        return not (self.questions and self.questions.share == 1)
+
+    @property
+    def challenger_updates(self) -> int:
+        return self.challenger.max_updates if self.asks_challenger else 0
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The user's material that the run reads, by its section."""
+        named = {"questions": self.questions, "documents": self.documents}
+        return {} if self.start.curriculum else {key: source for key, source in named.items() if source}
+
+    @property
+    def searches_passages(self) -> bool:
+        return "documents" in self.sources and self.memory.enabled
 
     @property
     def diagnoses_with_models(self) -> bool:
@@ -372,21 +403,26 @@ class Recipe(Settings):
     @property
     def loaded_models(self) -> dict[str, Pretrained]:
         """The models that the run loads itself, by their keys."""
-        helpers = ("diagnostician", "embedder") if self.diagnoses_with_models else ()
+        helpers = (
+            ("diagnostician", "embedder") if self.diagnoses_with_models else ("embedder",) * self.searches_passages
+        )
         return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
 
-    def solver_prompt(self, question: str) -> Prompt:
+    def solver_prompt(self, question: str, passage: str | None = None) -> Prompt:
+        if passage:  # a curriculum that a run starts from may have passages too
+            return (self.documents or Documents()).solver_prompt(self.solver.prompts, self.subject, question, passage)
         return self.solver.prompts.build(self.subject, question)
 
     def uneven_batches(self, ranks: int) -> list[str]:
         """Return a message for each trained role whose completions so many processes cannot share equally."""
-        roles = [("challenger", self.challenger), ("solver", self.solver)][bool(self.start.curriculum) :]
+        roles = [("challenger", self.challenger), ("solver", self.solver)]
+        roles = roles[bool(self.start.curriculum) or not self.challenger_updates :]
         return [
             f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
             f"equally in {role.optimizer_steps_per_update} optimizer step(s). Make {name}.prompts_per_update a "
             f"multiple of {role.prompt_multiple(ranks)}, or change the number of processes."
             for name, role in roles
-            if role.max_updates and role.prompts_per_update % role.prompt_multiple(ranks)
+            if role.prompts_per_update % role.prompt_multiple(ranks)
         ]
 
     @field_validator("report_to", mode="before")
@@ -394,14 +430,28 @@ class Recipe(Settings):
     def _as_transformers_spells_it(cls, trackers: object) -> object:
         return [] if trackers in (None, "none") else [trackers] if isinstance(trackers, str) else trackers
 
+    @model_validator(mode="before")
+    @classmethod
+    def _suits_its_labels(cls, settings: Any) -> Any:
+        labels = settings.get("labels") if isinstance(settings, Mapping) else None
+        return for_programs(settings) if isinstance(labels, Mapping) and labels.get("rule") == "execute" else settings
+
+    @model_validator(mode="after")
+    def _has_no_idle_setting(self) -> Self:
+        if self.documents and not self.asks_challenger:
+            raise ValueError("at questions.share = 1 the challenger is not asked, so nobody would read the documents")
+        if self.challenger.validity_check and self.verification and not self.verification.question_check:
+            raise ValueError("challenger.validity_check is set, so verification.question_check must not be null")
+        return self
+
     @model_validator(mode="after")
     def _can_keep_something(self) -> Self:
         if self.start.memory and not self.memory.enabled:
             raise ValueError("start.memory is set, so memory.enabled must be true")
         if (self.voting.min_chance_to_keep or self.voting.max_p1_error) and not self.stops_votes_early:
             raise ValueError(
-                "voting.min_chance_to_keep and voting.max_p1_error need voting.stop_early and the built-in label and "
-                "filter. Set them to null"
+                "voting.min_chance_to_keep and voting.max_p1_error need voting.stop_early and the majority label and the "
+                "built-in filter. Set them to null"
             )
         votes = self.voting.responses_per_question
         if "filter.rule" not in self.plugins and not self.filter.is_reachable(votes):

@@ -10,6 +10,7 @@ from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.prompts import place_schema
+from diagevo.method.programs.running import run_program
 from diagevo.method.records import Usage
 from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors, model_file
 from diagevo.models.embedding import load_embedder
@@ -21,6 +22,7 @@ from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle, vllm_use
 from diagevo.recipe.plugins import load
 from diagevo.recipe.schema import Recipe
+from diagevo.run.plan.work import solver_lengths, tokens_shown_to_challenger
 from diagevo.store.run_directory import RunDirectory
 from diagevo.training.options import check_passed_options
 
@@ -41,6 +43,10 @@ def check(recipe: Recipe) -> None:
     check_passed_options(recipe)
     if recipe.diagnoses_with_models:
         check_diagnosis(recipe)
+    elif recipe.searches_passages:
+        _check_embedder(recipe)
+    if recipe.labels.rule == "execute":
+        run_program("", "0")  # raises if the sandbox does not start
 
 
 def fetch_shapes(recipe: Recipe) -> None:
@@ -62,6 +68,10 @@ def check_diagnosis(recipe: Recipe) -> None:
         _check_served_diagnostician(recipe)
     else:
         check_language_model("diagnostician.name", recipe.diagnostician)
+    _check_embedder(recipe)
+
+
+def _check_embedder(recipe: Recipe) -> None:
     with explaining_load_errors("embedder.name", recipe.embedder):
         load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
 
@@ -96,7 +106,10 @@ def _context_needed(recipe: Recipe) -> int:
     challenger, solver, encode = recipe.challenger, recipe.solver, load_format(recipe.model).encode
     asking = len(encode(challenger.prompts.build(recipe.subject, random.Random(0))))
     solving = len(encode(solver.prompts.build(recipe.subject, ""))) + solver.max_completion_tokens
-    needed = max(asking, solving) + challenger.max_completion_tokens
+    needed = max(
+        asking + tokens_shown_to_challenger(recipe) + challenger.max_completion_tokens,
+        solving + solver_lengths(recipe).own,
+    )
     if (limit := recipe.runtime.vllm.max_context_tokens) and limit < needed:
         warn(f"runtime.vllm.max_context_tokens is {limit:,}, and may cut off responses that need {needed:,}.")
     return min(needed, usable_context(recipe.model, limit) or needed)

@@ -60,6 +60,7 @@ class Runner:
         self._complete = completed_steps(run, recipe)
         check_unfinished(run, recipe, len(self._complete))
         self.plugin_copies = copy_plugins(run, recipe, self._complete)
+        self._sources: dict[str, str] = {}
         self._checked = self._vllm_reloads = self.may_have_servers = False
         self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
@@ -97,7 +98,7 @@ class Runner:
             raise InputError(f"{label} cannot run before round {next_number} {next_stage} is complete.")
         inputs = verified_inputs(self.directory, number, stage)
         self.check()
-        hashes = {name: file.sha256 for name, file in inputs.items()}
+        hashes = {name: file.sha256 for name, file in inputs.items()} | self._sources
         settings = settings_to_bind(self.directory, self.recipe, number, stage)
         plugins = used_by(stage, self.plugin_copies)
         unfinished = Unfinished(self.directory.unfinished(number, stage), settings, hashes, plugins)
@@ -115,6 +116,7 @@ class Runner:
             settings=settings_of(self.recipe, stage),
             inputs=inputs,
             plugins=used_by(stage, self.plugin_copies),
+            sources=self._sources,
             versions={name: version(name) for name in (*_LIBRARIES, *filter(find_spec, _OPTIONAL_LIBRARIES))},
             stats=stats,
         )
@@ -124,8 +126,12 @@ class Runner:
         say(f"round {number} {stage}: done in {duration(stats['seconds'])}")
 
     def check(self, schedule: Schedule | None = None) -> None:
-        """Check the recipe's models and the disk, and store the recipe, once."""
+        """Check the user's material, the recipe's models and the disk, and store the recipe, once."""
         if not self._checked:
+            if self.recipe.sources:
+                from diagevo.run.material import copy_material
+
+                self._sources = copy_material(self.directory, self.recipe, self._complete)
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.run import preflight  # the first import of torch: a finished run never needs it
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from diagevo.base.errors import InputError
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Prompt, Sampler
-from diagevo.method.records import Usage
+from diagevo.method.records import Target, Usage
 from diagevo.models.processes import distributed
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse, vllm_use
 from diagevo.recipe.changes import without_endpoints
@@ -25,8 +25,11 @@ from diagevo.recipe.models import LanguageModel
 from diagevo.recipe.rules import Rules
 from diagevo.recipe.schema import Recipe
 from diagevo.store.journal import JournaledSampler
+from diagevo.store.material import Material
 from diagevo.store.records import read_memory
-from diagevo.store.run_directory import MEMORY, RunDirectory, round_name
+from diagevo.store.run_directory import CURRICULUM, MEMORY, RunDirectory, round_name
+from diagevo.store.schedule import Schedule
+from diagevo.store.tables import read_table
 from diagevo.store.unfinished import Unfinished
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The settings that decide how the challenger is asked for a question, and how the solver's votes on it come out.
-ASKING = ("model", "seed", "subject", "challenger", "targeting")
+ASKING = ("model", "seed", "subject", "challenger", "targeting", "questions", "documents")
 SOLVING = (
     "voting",
     "labels",
@@ -56,6 +59,7 @@ class Stage:
     reads_previous: tuple[str, ...] = ()  # files of the round before, if there is one
     writes: tuple[str, ...] = ()
     may_write: tuple[str, ...] = ()  # only under some settings
+    may_use: Callable[[Recipe], tuple[str, ...]] = lambda recipe: ()  # keys that decide it only under some settings
 
 
 def declaration(stage: str) -> Stage:
@@ -65,7 +69,10 @@ def declaration(stage: str) -> Stage:
 def settings_of(recipe: Recipe, stage: str) -> dict[str, Any]:
     """Return the values, by dotted key, of the settings that decide the stage's result."""
     everything = without_endpoints(recipe.model_dump(mode="json"))
-    return {key: reduce(getitem, key.split("."), everything) for key in declaration(stage).settings}
+    for section in filter(everything.get, ("questions", "documents")):  # the text counts, and not where it is or goes
+        everything[section] = {k: v for k, v in everything[section].items() if k not in ("data", "publish_text")}
+    keys = (*declaration(stage).settings, *declaration(stage).may_use(recipe))
+    return {key: reduce(getitem, key.split("."), everything) for key in keys}
 
 
 @dataclass
@@ -102,6 +109,19 @@ class Context:
         """The memory that this round starts with."""
         path = self.previous(MEMORY)
         return read_memory(path) if path else Memory()
+
+    @cached_property
+    def material(self) -> Material:
+        return Material(self.run.sources)
+
+    def passage_of(self, target: Target) -> str | None:
+        return self.material.passages[target.document_id] if target.document_id else None
+
+    def earlier_questions(self) -> list[str]:
+        """Return the questions of this run's earlier curricula, oldest first."""
+        rounds = Schedule.of(self.run).trained_rounds(self.round - 1)
+        tables = (read_table(self.run.path(number, CURRICULUM), ["question"]) for number in rounds)
+        return [question for table in tables for question in table["question"].to_pylist()]
 
     @cached_property
     def rules(self) -> Rules:

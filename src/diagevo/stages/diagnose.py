@@ -4,6 +4,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, get_args
 
@@ -36,6 +37,14 @@ def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES))
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
     failures = collect_failures(attempts, candidates, recipe.answers.grader())
+    if (documents := recipe.documents) and documents.shown_in_training:  # the diagnostician sees what the solver saw
+        passages = {each.proposal.id: context.passage_of(each.proposal.target) for each in candidates}
+        failures = [
+            replace(each, question=documents.with_passage(recipe.subject, each.question, passage))
+            if (passage := passages[each.question_id])
+            else each
+            for each in failures
+        ]
     stats = file_failures(context, failures, p1_by_cause(candidates, recipe.voting.responses_per_question))
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")

@@ -1,27 +1,28 @@
 """Step 1: GRPO on the challenger, with the previous round's solver scoring its questions."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import cycle, islice
 from operator import itemgetter
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import replacing
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.partial_votes import EstimatedTally
-from diagevo.method.questions import extract_question
 from diagevo.method.records import Target
+from diagevo.method.repetition import repeats_of
 from diagevo.method.voting import Tally
 from diagevo.models.processes import distributed
 from diagevo.recipe.built_in import RewardContext
 from diagevo.stages import ASKING, SOLVING, Context, Stage
-from diagevo.stages.generate import question_requests
-from diagevo.stages.vote import construction_responses, new_pool
-from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SCORED, SOLVER
-from diagevo.store.schedule import Schedule
-from diagevo.store.tables import read_candidates, read_table, write_candidates
+from diagevo.stages.generate import question_in, question_requests
+from diagevo.stages.vote import Voter, warn_of_unusable_checks
+from diagevo.store.run_directory import CHALLENGER, MEMORY, SCORED, SOLVER
+from diagevo.store.tables import read_candidates, write_candidates
 from diagevo.training.rewards import global_rewards
 
 STAGE = Stage(
@@ -29,11 +30,15 @@ STAGE = Stage(
     writes=(CHALLENGER,),
     may_write=(SCORED,),
     settings=(*ASKING, *SOLVING, "lora", "curriculum.reuse_scored_questions"),
+    may_use=lambda recipe: (
+        ("verification",) * recipe.challenger.validity_check + ("embedder",) * bool(recipe.documents)
+    ),
 )
+_LOWEST_REWARDS = {"diagevo": 0.0, "r_zero": -1.0}  # a repeat must not do worse than malformed output
 
 
 def run(context: Context) -> dict[str, Any]:
-    stats = _train(context) if context.recipe.challenger.max_updates else _keep_frozen(context)
+    stats = _train(context) if context.recipe.challenger_updates else _keep_frozen(context)
     if context.recipe.curriculum.reuse_scored_questions and distributed.rank() == 0:
         write_candidates(context.output / SCORED, _scored_questions(context))
     return stats
@@ -51,7 +56,9 @@ def _train(context: Context) -> dict[str, Any]:
     count = settings.max_updates * settings.prompts_per_update
     # Drawn once, so that the ranks agree even under a rule that does not use its `rng`.
     is_leader, rng = distributed.rank() == 0, context.rng("targets")
-    drawn = distributed.gather(question_requests(context.recipe, context.memory, count, rng) if is_leader else [])[0]
+    drawn = distributed.gather(
+        question_requests(context.recipe, context.memory, count, rng, context) if is_leader else []
+    )[0]
     targets, prompts = zip(*islice(cycle(context.fitting(drawn, itemgetter(1))), count), strict=True)
     columns, reward = {"row_number": list(range(count))}, _reward(context, targets)
     return context.train(CHALLENGER, prompts=prompts, columns=columns, updates=settings.max_updates, reward=reward)
@@ -64,30 +71,60 @@ def _reward(context: Context, targets: Sequence[Target]) -> Callable[..., list[f
     def reward(
         completions: list[str], row_number: list[int], updates_done: int, log_metric: Any, **_: Any
     ) -> list[float]:
-        responses: dict[str, tuple[str, ...]] = {}
+        voter, responses = Voter(context, solver, salt=updates_done), dict[str, tuple[str, ...]]()
 
         def solve(questions: list[str], n: int = votes) -> list[list[str]]:
-            wanted = [(question, number) for question in questions for number in range(n)]
-            texts = [each.text for each in construction_responses(context, solver, wanted, updates_done)]
+            texts = [each.text for each in voter.responses([(text, k) for text in questions for k in range(n)])]
             return [texts[start : start + n] for start in range(0, len(texts), n)]
 
         def vote(questions: list[str]) -> list[Tally]:
-            ballots = new_pool(context, solver, updates_done).measure(questions)
+            ballots = voter.pool().measure(questions)
             responses.update({each.question: tuple(each.responses[: each.counted]) for each in ballots})
             return [_for_reward(ballot.tally, votes) for ballot in ballots]
 
         solver.engine.prepare()
-        questions = [extract_question(text, recipe.challenger.question_pattern) for text in completions]
-        offered = RewardContext(recipe, context.round, solve, partial(_earlier_questions, context))
-        rewards = global_rewards(questions, vote, partial(context.rules.challenger_reward, context=offered), log_metric)
+        written = zip(row_number, completions, strict=True)
+        proposals = [Proposal("", targets[number], text, question_in(text, recipe)) for number, text in written]
+        # Any process may vote on any question, so each must learn the passages of all.
+        batch = (proposal for part in distributed.gather(proposals) for proposal in part)
+        usable = {each for each in batch if each.question and not voter.fault_of(each)}
+        if recipe.challenger.validity_check:
+            usable = _well_posed(context, voter, usable, log_metric)
+        questions = [each.question if each in usable else None for each in proposals]
+        offered = RewardContext(recipe, context.round, solve, context.earlier_questions)
+        rewards = global_rewards(questions, vote, partial(_rewards, context, offered), log_metric)
         if recipe.curriculum.reuse_scored_questions:
-            written = zip(row_number, completions, questions, strict=True)
-            _store_scored(
-                context, updates_done, [Proposal("", targets[n], text, asked) for n, text, asked in written], responses
-            )
+            _store_scored(context, updates_done, proposals, responses)
         return rewards
 
     return reward
+
+
+def _well_posed(context: Context, voter: Voter, proposals: set[Proposal], log_metric: Any) -> set[Proposal]:
+    """Return those that pass the solver's question check. All ranks call this, and share the work."""
+    own = sorted({each.question or "" for each in proposals})[distributed.rank() :: distributed.world_size()]
+    verifier = voter.verifier()
+    marks = verifier.passes("question_check", [(question, "") for question in own])
+    parts = distributed.gather((dict(zip(own, marks, strict=True)), verifier.unusable_replies))
+    passes = {question: mark for part, _ in parts for question, mark in part.items()}
+    warn_of_unusable_checks(context, sum(unusable for _, unusable in parts))
+    if passes:
+        log_metric("ill_posed_ratio", 1 - fmean(passes.values()))
+    return {each for each in proposals if passes[each.question or ""]}
+
+
+def _rewards(
+    context: Context, offered: RewardContext, questions: list[str | None], tallies: list[Tally | None]
+) -> list[float]:
+    settings, rewards = context.recipe.challenger, context.rules.challenger_reward(questions, tallies, offered)
+    if not (weight := settings.earlier_rounds_weight):
+        return rewards
+    repeats = repeats_of([question or "" for question in questions], offered.earlier_questions)
+    lowest = _LOWEST_REWARDS.get(settings.reward, -math.inf)
+    return [
+        max(reward - weight, min(reward, lowest)) if is_repeat else reward
+        for reward, is_repeat in zip(rewards, repeats, strict=True)
+    ]
 
 
 def _for_reward(tally: Tally | None, votes: int) -> Tally:
@@ -112,14 +149,8 @@ def _store_scored(context: Context, updates_done: int, own: list[Proposal], vote
 
 
 def _scored_questions(context: Context) -> Iterator[Candidate]:
-    for updates_done in reversed(range(context.recipe.challenger.max_updates)):
+    for updates_done in reversed(range(context.recipe.challenger_updates)):
         try:
             yield from read_candidates(_scored_file(context, updates_done))
         except InputError as error:
             context.warnings.append(f"The questions of update {updates_done + 1} are not reused: {error}")
-
-
-def _earlier_questions(context: Context) -> list[str]:
-    rounds = Schedule.of(context.run).trained_rounds(context.round - 1)
-    tables = (read_table(context.run.path(number, CURRICULUM), ["question"]) for number in rounds)
-    return [question for table in tables for question in table["question"].to_pylist()]

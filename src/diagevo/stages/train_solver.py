@@ -14,14 +14,14 @@ STAGE = Stage(
     reads=(CURRICULUM,),
     reads_previous=(SOLVER,),
     writes=(SOLVER, ATTEMPTS),
-    settings=("model", "seed", "subject", "answers", "solver", "lora"),
+    settings=("model", "seed", "subject", "answers", "solver", "lora", "documents"),
 )
 
 
 def run(context: Context) -> dict[str, Any]:
     settings = context.recipe.solver
     stored = read_table(context.current(CURRICULUM)).to_pylist()
-    curriculum = context.fitting(stored, lambda row: context.recipe.solver_prompt(row["question"]))
+    curriculum = context.fitting(stored, lambda row: context.recipe.solver_prompt(row["question"], row.get("passage")))
     multiple = settings.prompt_multiple(distributed.world_size())
     updates, prompts_per_update = solver_updates(
         len(curriculum), settings.prompts_per_update, settings.max_updates, multiple, settings.max_passes
@@ -32,7 +32,7 @@ def run(context: Context) -> dict[str, Any]:
         rows = [
             {**row, "pseudo_label": other["pseudo_label"]} for row, other in zip(rows, rows[1:] + rows[:1], strict=True)
         ]
-    prompts = [context.recipe.solver_prompt(row["question"]) for row in rows]
+    prompts = [context.recipe.solver_prompt(row["question"], row.get("passage")) for row in rows]
     attempts: list[Attempt] = []
 
     def reward(completions: list[str], row_number: list[int], updates_done: int, **from_trl: Any) -> list[float]:

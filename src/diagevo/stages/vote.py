@@ -1,22 +1,29 @@
 """Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from statistics import fmean
 from typing import Any
 
 from diagevo.base.console import progress
-from diagevo.base.errors import SettingsError
+from diagevo.base.errors import InputError, SettingsError
 from diagevo.method.ballot_box import Send, Streaming
-from diagevo.method.candidates import Candidate, drop_counts, top_up_size
+from diagevo.method.candidates import Candidate, Proposal, drop_counts, top_up_size
 from diagevo.method.early_stopping import EarlyStoppingPool
+from diagevo.method.passages import needs_passage
 from diagevo.method.pool import Request
-from diagevo.method.protocols import Completion, Prompt, Sampler, StreamingSampler, seed_from
+from diagevo.method.programs.running import label_of
+from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
+from diagevo.method.protocols import Completion, Prompt, StreamingSampler, seed_from
+from diagevo.method.questions import duplicate_key
 from diagevo.method.records import MODES
-from diagevo.method.verification import Verifier
+from diagevo.method.repetition import repeats_of
+from diagevo.method.verification import Verification, Verifier
+from diagevo.recipe.sources import Documents
 from diagevo.stages import ASKING, SOLVING, Context, Stage
-from diagevo.stages.generate import TrainedChallenger, scored_candidates
+from diagevo.stages.generate import Proposer, question_in, scored_candidates
 from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SCORED, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
 
@@ -41,6 +48,13 @@ _ADVICE = {
     "too_easy": "raise filter.p_high, or choose a harder subject",
     "ambiguous": "lower filter.tau, or raise voting.responses_per_question",
     "no_label": "see why labels.rule gives no label",
+    "needs_passage": "ask for questions that stand alone in documents.challenger_template, or set "
+    "documents.shown_in_training",
+    "no_program": "add challenger.prompts.examples of a function and its call",
+    **dict.fromkeys(
+        ("program_failed", "unsupported", "not_deterministic", "over_limit", "no_value"),
+        "ask for simpler programs in challenger.prompts.system, or lower challenger.temperature",
+    ),
     "ill_posed": "lower verification.min_share, or add verification.examples",
     "unverified": "lower verification.min_share, or add verification.examples",
 }
@@ -48,10 +62,9 @@ _ADVICE = {
 
 def run(context: Context) -> dict[str, Any]:
     recipe, wanted = context.recipe, context.recipe.curriculum
-    solver, challenger = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), TrainedChallenger(context)
-    checks, seed = recipe.verification, context.seed("verification")
-    verifier = Verifier(checks, solver, recipe.solver.sampling, recipe.subject, seed) if checks else None
-    pool, proposals = new_pool(context, solver), read_proposals(context.current(PROPOSALS))
+    solver, proposer = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), Proposer(context)
+    voter, proposals = Voter(context, solver), read_proposals(context.current(PROPOSALS))
+    pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
     pool.verify, pool.stop_by = verifier, recipe.filter if recipe.stops_votes_early else None
     for scored in scored_candidates(context):
         pool.take_over(scored.proposal, scored.responses)
@@ -59,14 +72,12 @@ def run(context: Context) -> dict[str, Any]:
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         solver.on_progress = bar.update
         pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
-        while more := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
-            pool.add(challenger.propose(more, already_made=len(pool.candidates)))
+        while count := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
+            if not (more := proposer.propose(count, already_made=len(pool.candidates))):
+                break
+            pool.add(more)
     write_candidates(context.output / CANDIDATES, pool.candidates)
-    if verifier and verifier.unusable_replies:
-        context.warnings.append(
-            f"{verifier.unusable_replies} replies to a check had no verdict, and counted against their question. "
-            "Raise verification.max_completion_tokens."
-        )
+    warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
 
     kept = [candidate for candidate in pool.candidates if candidate.kept]
     if not kept:
@@ -74,10 +85,13 @@ def run(context: Context) -> dict[str, Any]:
     if len(kept) < wanted.min_questions:
         context.warnings.append(
             f"Only {len(kept)} of the {wanted.min_questions} questions in curriculum.min_questions survived within the "
-            f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates."
+            f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates"
+            + ("." if recipe.asks_challenger else ", or give more questions.")
         )
-    prompts = [context.prompt_format.for_trl(context.recipe.solver_prompt(c.proposal.question or "")) for c in kept]
-    write_curriculum(context.output / CURRICULUM, kept, prompts)
+    is_shown = recipe.documents and recipe.documents.shown_in_training
+    passages = [context.passage_of(each.proposal.target) if is_shown else None for each in kept]
+    prompts = map(recipe.solver_prompt, (each.proposal.question or "" for each in kept), passages)
+    write_curriculum(context.output / CURRICULUM, kept, list(map(context.prompt_format.for_trl, prompts)), passages)
     return {
         "candidates": len(pool.candidates),
         "topped_up": len(pool.candidates) - len(proposals),
@@ -85,11 +99,48 @@ def run(context: Context) -> dict[str, Any]:
         "dropped": drop_counts(pool.candidates),
         "candidates_by_mode": _by_mode(pool.candidates),
         "kept_by_mode": _by_mode(kept),
+        "repeated_share": _repeated_share(context, pool.candidates),
+        **_label_accuracy(context, pool.candidates),
     }
 
 
 def _by_mode(candidates: Sequence[Candidate]) -> dict[str, int]:
-    return {mode: sum(candidate.proposal.target.mode == mode for candidate in candidates) for mode in MODES}
+    return dict.fromkeys(MODES, 0) | Counter(candidate.proposal.target.mode for candidate in candidates)
+
+
+def _repeated_share(context: Context, candidates: Sequence[Candidate]) -> float | None:
+    """Return the share of the challenger's questions that repeat one of an earlier curriculum."""
+    written = [p.question for p in (each.proposal for each in candidates) if p.question and not p.target.is_given]
+    try:
+        earlier = context.earlier_questions()
+    except InputError as error:  # a statistic must not cost the round
+        context.warnings.append(f"Repeats of earlier rounds were not counted: {error}")
+        return None
+    return fmean(repeats_of(written, earlier)) if written and earlier else None
+
+
+def _label_accuracy(context: Context, candidates: Sequence[Candidate]) -> dict[str, Any]:
+    """Count the right labels among the user's kept questions. Nothing else reads their answers."""
+    if not context.recipe.questions:
+        return {}
+    answers, grader = (
+        {item.text: item.answer for item in context.material.items("questions")},
+        context.recipe.answers.grader(),
+    )
+    marks = [
+        grader.equal(each.tally.label or "", answer)
+        for each in candidates
+        if each.kept and each.tally and (answer := answers.get(each.proposal.question or ""))
+    ]
+    return {"given_labels": {"measured": len(marks), "right": sum(marks)}} if marks else {}
+
+
+def warn_of_unusable_checks(context: Context, count: int) -> None:
+    if count:
+        context.warnings.append(
+            f"{count} replies to a check had no verdict, and counted against their question. "
+            "Raise verification.max_completion_tokens."
+        )
 
 
 def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> str:
@@ -109,36 +160,81 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
     )
 
 
-def new_pool(context: Context, solver: StreamingSampler, salt: int = 0) -> EarlyStoppingPool:
-    """Return a pool on which the frozen solver votes. The challenger's reward uses one too."""
-    recipe = context.recipe
+class Voter:
+    """Asks the frozen solver, for the vote and for the challenger's reward. `salt` gives each use its own seeds."""
 
-    @contextmanager
-    def open_stream() -> Iterator[Send]:
-        with solver.stream(recipe.solver.sampling) as exchange:
-            yield lambda wanted: exchange(dict(zip(wanted, _prompts(context, wanted, salt), strict=True)))
+    def __init__(self, context: Context, solver: StreamingSampler, salt: int = 0) -> None:
+        self._context, self._recipe, self._solver, self._salt = context, context.recipe, solver, salt
+        shown = [*self._recipe.challenger.prompts.examples, *(self._recipe.documents or Documents()).examples]
+        texts = (
+            question_in(QUESTION_OPEN + each.question + QUESTION_CLOSE, self._recipe) or each.question for each in shown
+        )
+        self._examples = set(map(duplicate_key, texts))
+        self._passages: dict[str, str | None] = {}  # by question, that of the first proposal to ask it
 
-    return EarlyStoppingPool(
-        solve=partial(construction_responses, context, solver, salt=salt),
-        filter_rule=context.rules.filter,
-        label_rule=context.rules.label,
-        votes=recipe.voting.responses_per_question,
-        example_questions=[example.question for example in recipe.challenger.prompts.examples],
-        grader=recipe.answers.grader(),
-        streaming=Streaming(solver.slots, open_stream) if solver.slots else None,
-        min_chance=recipe.voting.min_chance_to_keep,
-        max_p1_error=recipe.voting.max_p1_error,
-    )
+    def screen(self, proposal: Proposal) -> str | None:
+        """Return why a proposal is dropped without a vote, or None."""
+        is_copy = not proposal.target.is_given and duplicate_key(proposal.question or "") in self._examples
+        return "copied_example" if is_copy else self.fault_of(proposal)
 
+    def fault_of(self, proposal: Proposal) -> str | None:
+        """Return why no label can be had for a proposal. For one that passes, remember its passage."""
+        recipe, question, target = self._recipe, proposal.question or "", proposal.target
+        if recipe.questions and not target.is_given and duplicate_key(question) in self._context.material.question_keys:
+            return "copied_example"
+        if recipe.labels.rule == "execute":
+            if reason := label_of(question).reason:
+                return reason
+        elif target.document_id and not self._trains_with_passage and needs_passage(question):
+            return "needs_passage"
+        self._passages.setdefault(question, self._context.passage_of(target))
+        return None
 
-def construction_responses(
-    context: Context, solver: Sampler, wanted: Sequence[Request], salt: int = 0
-) -> list[Completion]:
-    return [response for [response] in solver.sample(_prompts(context, wanted, salt), context.recipe.solver.sampling)]
+    @property
+    def _trains_with_passage(self) -> bool:
+        return bool(self._recipe.documents and self._recipe.documents.shown_in_training)
 
+    def pool(self) -> EarlyStoppingPool:
+        recipe, solver = self._recipe, self._solver
 
-def _prompts(context: Context, wanted: Sequence[Request], salt: int) -> list[Prompt]:
-    """Each response has its own seed, whenever and wherever it is sampled."""
-    seed = context.seed(SOLVER)
-    prompts = {question: context.recipe.solver_prompt(question) for question in dict(wanted)}
-    return [replace(prompts[question], seed=seed_from(seed, salt, question, number)) for question, number in wanted]
+        @contextmanager
+        def open_stream() -> Iterator[Send]:
+            with solver.stream(recipe.solver.sampling) as exchange:
+                yield lambda wanted: exchange(dict(zip(wanted, self._prompts(wanted), strict=True)))
+
+        return EarlyStoppingPool(
+            solve=self.responses,
+            filter_rule=self._context.rules.filter,
+            label_rule=self._context.rules.label,
+            votes=recipe.voting.responses_per_question,
+            screen=self.screen,
+            grader=recipe.answers.grader(),
+            streaming=Streaming(solver.slots, open_stream) if solver.slots else None,
+            min_chance=recipe.voting.min_chance_to_keep,
+            max_p1_error=recipe.voting.max_p1_error,
+        )
+
+    def verifier(self) -> Verifier:
+        recipe = self._recipe
+
+        def shown(check: str, question: str) -> str:
+            """A question is well-posed or not as the solver trains on it, and only the passage can confirm a label."""
+            if (
+                recipe.documents
+                and (passage := self._passages.get(question))
+                and (check == "label_check" or self._trains_with_passage)
+            ):
+                return recipe.documents.with_passage(recipe.subject, question, passage)
+            return question
+
+        settings, seed = recipe.verification or Verification(), self._context.seed("verification") + self._salt
+        return Verifier(settings, self._solver, recipe.solver.sampling, recipe.subject, seed, shown=shown)
+
+    def responses(self, wanted: Sequence[Request]) -> list[Completion]:
+        return [response for [response] in self._solver.sample(self._prompts(wanted), self._recipe.solver.sampling)]
+
+    def _prompts(self, wanted: Sequence[Request]) -> list[Prompt]:
+        """Each response has its own seed, whenever and wherever it is sampled."""
+        seed = self._context.seed(SOLVER)
+        prompts = {text: self._recipe.solver_prompt(text, self._passages.get(text)) for text in dict(wanted)}
+        return [replace(prompts[text], seed=seed_from(seed, self._salt, text, number)) for text, number in wanted]

@@ -21,6 +21,16 @@ def _training(stats: Mapping[str, Any]) -> str:
     )
 
 
+def _given_labels(vote: Mapping[str, Any]) -> dict[str, str]:
+    if not (labels := vote.get("given_labels")):
+        return {}
+    return {
+        "labels": "{right:,} of {measured:,} kept given questions have the answer that their file gives".format(
+            **labels
+        )
+    }
+
+
 def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
     if "vote" not in stages:  # a run on a released curriculum
         return {"solver": _training(stages["train_solver"])}
@@ -30,6 +40,7 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
         "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); top-up {vote['topped_up']:,}",
         "kept": f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})",
         "dropped": _counts(vote["dropped"]),
+        **_given_labels(vote),
         "challenger": _training(stages["train_challenger"]),
         "solver": _training(stages["train_solver"]),
         "failures": f"{diagnose['failures']:,}; diagnosed {diagnose['diagnosed']:,} ({_counts(diagnose['outcomes'])})",

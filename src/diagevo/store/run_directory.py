@@ -37,6 +37,7 @@ class StageRecord(BaseModel):
     inputs: dict[str, StoredFile]
     outputs: dict[str, StoredFile]
     plugins: dict[str, str] = {}  # by recipe key, the copy in `plugins/` that the stage ran
+    sources: dict[str, str] = {}  # by recipe section, the hash of the user's material in `sources/`
     versions: dict[str, str]
     stats: dict[str, Any]
 
@@ -91,6 +92,10 @@ class RunDirectory:
         return self.root / "plugins"
 
     @property
+    def sources(self) -> Path:
+        return self.root / "sources"
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 
@@ -136,7 +141,7 @@ class RunDirectory:
 
     def _sweep(self) -> None:
         """Delete what a kill left behind and no later attempt will use."""
-        for pattern in ("", "round-*/", "round-*/stages/", "round-*/*.unfinished/"):
+        for pattern in ("", "sources/", "round-*/", "round-*/stages/", "round-*/*.unfinished/"):
             for file in self.root.glob(f"{pattern}.*.partial"):
                 file.unlink(missing_ok=True)
         for number in self.rounds():

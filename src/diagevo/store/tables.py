@@ -87,11 +87,19 @@ def read_table(path: Path, columns: Sequence[str] | None = None, is_foreign: boo
 
 
 def _proposal_row(proposal: Proposal) -> dict[str, Any]:
-    return {**asdict(proposal), "mode": proposal.target.mode, "cause_ids": proposal.target.cause_ids}
+    return {**asdict(proposal), "mode": proposal.target.mode, **asdict(proposal.target)}
 
 
 def _proposal(row: dict[str, Any]) -> Proposal:
-    return Proposal(row["id"], Target(tuple(row["cause_ids"])), row["output"], row["question"])
+    target = Target(tuple(row["cause_ids"]), row.get("document_id"), row["mode"] == "given")
+    return Proposal(row["id"], target, row["output"], row["question"])
+
+
+def _write_questions(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
+    """Only a table of questions from documents has the columns about them."""
+    rows = list(rows)
+    filled = {name: _TEXT for name in ("document_id", "passage") if any(row.get(name) for row in rows)}
+    write_table(path, columns | filled, rows)
 
 
 def _candidate_row(candidate: Candidate) -> dict[str, Any]:
@@ -113,7 +121,7 @@ def _candidate(row: dict[str, Any]) -> Candidate:
 
 
 def write_proposals(path: Path, proposals: Iterable[Proposal]) -> None:
-    write_table(path, _PROPOSALS, map(_proposal_row, proposals))
+    _write_questions(path, _PROPOSALS, map(_proposal_row, proposals))
 
 
 def read_proposals(path: Path) -> list[Proposal]:
@@ -121,18 +129,20 @@ def read_proposals(path: Path) -> list[Proposal]:
 
 
 def write_candidates(path: Path, candidates: Iterable[Candidate]) -> None:
-    write_table(path, _CANDIDATES, map(_candidate_row, candidates))
+    _write_questions(path, _CANDIDATES, map(_candidate_row, candidates))
 
 
 def read_candidates(path: Path) -> list[Candidate]:
     return [_candidate(row) for row in read_table(path).to_pylist()]
 
 
-def write_curriculum(path: Path, kept: Sequence[Candidate], prompts: Sequence[list[Message] | str]) -> None:
+def write_curriculum(
+    path: Path, kept: Sequence[Candidate], prompts: Sequence[list[Message] | str], passages: Sequence[str | None] = ()
+) -> None:
+    """`passages` are those that the solver sees when it trains."""
     columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else MESSAGES}
-    write_table(
-        path, columns, ({**_candidate_row(c), "prompt": prompt} for c, prompt in zip(kept, prompts, strict=True))
-    )
+    rows = zip(kept, prompts, passages or [None] * len(kept), strict=True)
+    _write_questions(path, columns, ({**_candidate_row(c), "prompt": p, "passage": text} for c, p, text in rows))
 
 
 def write_attempts(path: Path, attempts: Iterable[Attempt]) -> None:

@@ -15,12 +15,13 @@ from diagevo.base.files import RECIPE, sha256
 from diagevo.evaluation.display import percent
 from diagevo.evaluation.statistics import Estimate, share
 from diagevo.method.protocols import Sampler, Sampling, seed_from
-from diagevo.method.records import MODES, Usage
+from diagevo.method.records import ALL_MODES, MODES, Usage
 from diagevo.recipe.models import Oracle
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
 from diagevo.report.page import refresh_report
 from diagevo.store.audits import Agreement, Audit, audit_path, read_audit, write_audit
+from diagevo.store.material import Material
 from diagevo.store.run_directory import CURRICULUM, RunDirectory
 from diagevo.store.tables import read_table
 from diagevo.store.unfinished import Unfinished
@@ -82,7 +83,7 @@ class _Auditor:
             undecided=sum(row["agrees"] is None for row in rows),
             agreement=_agreement(rows),
             by_mode={
-                mode: found for mode in MODES if (found := _agreement([r for r in rows if r.get("mode") == mode]))
+                mode: found for mode in ALL_MODES if (found := _agreement([r for r in rows if r.get("mode") == mode]))
             },
             usage=asdict(self._usage.since(before)),
         )
@@ -95,8 +96,13 @@ class _Auditor:
         from diagevo.store.journal import JournaledSampler
 
         recipe = self._recipe
+        passages = Material(self._run.sources).passages if "documents" in recipe.sources else {}
         prompts = [
-            replace(recipe.solver_prompt(row["question"]), seed=seed_from(recipe.seed, row["id"])) for row in rows
+            replace(
+                recipe.solver_prompt(row["question"], row.get("passage") or passages.get(row.get("document_id", ""))),
+                seed=seed_from(recipe.seed, row["id"]),
+            )
+            for row in rows
         ]
         self._sampler = self._sampler or self._load()
         chunk = _QUESTIONS_PER_CHUNK * self._oracle.responses
@@ -145,10 +151,11 @@ def check_calls(audits: Sequence[Audit]) -> None:
 
 
 def describe_audits(audits: Sequence[Audit]) -> str:
-    rows: list[list[object]] = [["round", "questions", "undecided", "agreement %", *MODES, "truncated %"]]
+    modes = ALL_MODES if any("given" in audit.by_mode for audit in audits) else MODES
+    rows: list[list[object]] = [["round", "questions", "undecided", "agreement %", *modes, "truncated %"]]
     for audit in audits:
         truncated = f"{100 * audit.usage['truncated'] / max(audit.usage['completions'], 1):.1f}"
-        by_mode = [f"{100 * audit.by_mode[mode].value:.1f}" if mode in audit.by_mode else "-" for mode in MODES]
+        by_mode = [f"{100 * audit.by_mode[mode].value:.1f}" if mode in audit.by_mode else "-" for mode in modes]
         found = audit.agreement
         agreement = percent(Estimate(found.value, found.low, found.high) if found else None)
         rows.append([str(audit.round), audit.questions, audit.undecided, agreement, *by_mode, truncated])

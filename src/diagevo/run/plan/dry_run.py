@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ _FREE_HUB_BYTES = 100e9  # of private storage
 
 def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     _check_named_files(recipe)
+    material = list(_material(recipe))
     machine, which = _machine(recipe, gpus)
     counted, checkpoint = count_parameters(recipe.model), model_bytes(recipe)
     rows: list[tuple[Any, ...]] = [
@@ -63,6 +65,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
             f"  sampling       {recipe.runtime.backend}",
             f"  embedder       {recipe.embedder.name}",
             f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
+            *material,
             *(f"  starts from    the {kind} in {source}" for kind, source in recipe.start.sources.items()),
             f"  published      {_publication(recipe.publish)}",
             f"  output         {root}\n",
@@ -102,6 +105,23 @@ def _check_named_files(recipe: Recipe) -> None:
     for key, name in recipe.plugins.items():
         if source_file(name) is None:
             raise InputError(f"{key} = {name!r} cannot be loaded: {name.rpartition(':')[0]} does not exist.")
+
+
+def _material(recipe: Recipe) -> Iterator[str]:
+    if recipe.labels.rule == "execute":
+        yield "  labels         from running each question's program"
+    for section, source in recipe.sources.items():
+        from diagevo.run import material
+
+        if not source.data:
+            yield f"  {section:<15}not named yet; a run needs --set {section}.data=FILE"
+        elif is_hub_id(material.locate_source(source.data)):
+            yield f"  {section:<15}{source.data}, taken for a data set on the Hub and not checked"
+        else:
+            items = material.read_source(recipe, section)
+            yield f"  {section:<15}{material.describe(recipe, section, items).partition(': ')[2]}"
+            if section == "questions":
+                material.report_overlap(recipe, items, on_hub_too=False)
 
 
 def _model_fault(model: Pretrained, needs_weights: bool) -> str | None:

@@ -76,7 +76,7 @@ class Estimator:
         most = {work.stage: max(each.completions for each in works if each.stage == work.stage) for work in works}
         votes = recipe.voting.responses_per_question
         for stage, completions in most.items():
-            if stage == "train_challenger" and recipe.challenger.max_updates:
+            if stage == "train_challenger" and recipe.challenger_updates:
                 yield self.training(stage, recipe.challenger, challenger_lengths(recipe), votes)
             elif stage == "train_solver":
                 yield self.training(stage, recipe.solver, solver_lengths(recipe))

@@ -1,5 +1,6 @@
 """Works out from the recipe what a round takes at most, and whether the disk has room for it."""
 
+import math
 import random
 import shutil
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
 from diagevo.method.batching import solver_updates
 from diagevo.method.protocols import Prompt
+from diagevo.method.verification import Verification
 from diagevo.models.sizes import shape_of
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import CHALLENGER, SOLVER, RunDirectory
@@ -42,19 +44,31 @@ def challenger_lengths(recipe: Recipe) -> Lengths:
     prompts, completion = recipe.challenger.prompts, recipe.challenger.max_completion_tokens
     tokens = _tokens(prompts.build(recipe.subject, random.Random(0), _A_CAUSE, _A_CAUSE))
     own = tokens if prompts.examples_per_prompt else min(tokens, 3 * 20)  # examples that are drawn are not shared
-    return Lengths(tokens - own, own, completion)
+    return Lengths(tokens - own, own + tokens_shown_to_challenger(recipe), completion)
+
+
+def tokens_shown_to_challenger(recipe: Recipe) -> int:
+    """Return the most that the user's questions and passages add to one of its prompts."""
+    given = recipe.questions.examples_per_prompt * recipe.questions.max_characters if recipe.questions else 0
+    return round(given / _CHARACTERS_PER_TOKEN) + _passage_tokens(recipe)
+
+
+def _passage_tokens(recipe: Recipe) -> int:
+    return round(recipe.documents.passage_characters / _CHARACTERS_PER_TOKEN) if recipe.documents else 0
 
 
 def solver_lengths(recipe: Recipe) -> Lengths:
-    shared = _tokens(recipe.solver_prompt(""))
-    return Lengths(shared, recipe.challenger.max_completion_tokens, recipe.solver.max_completion_tokens)
+    shared = _tokens(recipe.solver_prompt("", " " if recipe.documents else None))
+    given = round(recipe.questions.max_characters / _CHARACTERS_PER_TOKEN) if recipe.questions else 0
+    own = max(recipe.challenger.max_completion_tokens + _passage_tokens(recipe), given)
+    return Lengths(shared, own, recipe.solver.max_completion_tokens)
 
 
 def diagnostician_lengths(recipe: Recipe) -> Lengths:
     settings = recipe.diagnostician
     slots = dict.fromkeys(("question", "pseudo_label", "agreeing_response", "failed_response", "known_causes"), "")
     shared = _tokens(settings.prompts.build("extract", recipe.subject, {}, **slots))
-    failure = recipe.challenger.max_completion_tokens + 2 * recipe.solver.max_completion_tokens
+    failure = solver_lengths(recipe).own + 2 * recipe.solver.max_completion_tokens
     return Lengths(shared, failure, settings.max_completion_tokens)
 
 
@@ -100,7 +114,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
         return [Work("train_solver", trained_on, attempts, solving, solver.max_updates, stores_model=True)]
 
     votes = recipe.voting.responses_per_question
-    asked, group = challenger.max_updates * challenger.prompts_per_update, challenger.completions_per_prompt
+    asked, group = recipe.challenger_updates * challenger.prompts_per_update, challenger.completions_per_prompt
     updates, prompts_per_update = solver_updates(
         pool.budget, solver.prompts_per_update, solver.max_updates, solver.prompt_multiple(1), solver.max_passes
     )
@@ -110,11 +124,15 @@ def round_plan(recipe: Recipe) -> list[Work]:
     diagnosing = recipe.diagnostician.max_completion_tokens
     reused = asked * group * pool.reuse_scored_questions
     fresh, top_up = max(pool.candidates - reused, 0), max(pool.budget - max(pool.candidates, reused), 0)
+    share = recipe.questions.share if recipe.questions else 0
+    if share:  # the user's questions come on top of the reused ones
+        fresh = max(fresh, math.ceil(share * max(pool.candidates, reused / (1 - share) if reused else 0)))
+    written, written_on_top = max(round((1 - share) * pool.candidates) - reused, 0), round((1 - share) * top_up)
     further = votes - max(2, votes // 3) if recipe.voting.max_p1_error else 0
     scoring = _USUAL_SHARE_OF_VOTES if further else 1
     finishing = Work("vote", reused, further, solving, part="further votes", usual_share=_USUAL_SHARE_OF_FURTHER_VOTES)
     return [
-        Work("train_challenger", asked, group, asking, challenger.max_updates, stores_text=False, stores_model=True),
+        Work("train_challenger", asked, group, asking, recipe.challenger_updates, stores_text=False, stores_model=True),
         Work(
             "train_challenger",
             asked * group,
@@ -124,16 +142,24 @@ def round_plan(recipe: Recipe) -> list[Work]:
             part="solver's votes",
             usual_share=scoring,
         ),
-        Work("generate", fresh, 1, asking),
+        *_validity_checks(recipe, asked * group),
+        Work("generate", written, 1, asking),
         Work("vote", fresh, votes, solving),
         *[finishing] * bool(finishing.completions),
-        Work("vote", top_up, 1, asking, part="top-up questions"),
+        Work("vote", written_on_top, 1, asking, part="top-up questions"),
         Work("vote", top_up, votes, solving, part="top-up votes"),
         *_checks(recipe),
         Work("train_solver", trained_on, attempts, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
         Work("diagnose", 2 * failures, 1, diagnosing, stores_text=False, part="deduplicate, place"),
     ]
+
+
+def _validity_checks(recipe: Recipe, questions: int) -> list[Work]:
+    checks = recipe.verification or Verification()
+    replies, tokens = checks.responses_per_check, checks.max_completion_tokens
+    work = Work("train_challenger", questions, replies, tokens, stores_text=False, part="validity checks")
+    return [work] * recipe.challenger.validity_check
 
 
 def _checks(recipe: Recipe) -> list[Work]:

@@ -45,6 +45,17 @@ def is_saved_dataset(folder: Path) -> bool:
     )
 
 
+def check_size(source: object, count: int, limit: int) -> None:
+    if count > limit:
+        raise InputError(f"{source} is larger than the limit of {limit >> 20:,} MiB. Give a part of it.")
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Return the files below a folder, with numbers in their order, and without hidden ones and editors' locks."""
+    files = (file for file in folder.rglob("*") if not any(part[0] in ".~" for part in file.relative_to(folder).parts))
+    return sorted(filter(Path.is_file, files), key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.as_posix()))
+
+
 @dataclass
 class Rows:
     """The rows that are not blank. Each pass over them reads the source again, so they need not fit in memory."""
@@ -55,6 +66,7 @@ class Rows:
     subset: str | None = None
     requests: Path | None = None  # of a batch's results
     usual_split: str | None = None  # is taken out of several when none is named
+    max_bytes: int | None = None  # a larger source is refused before it is read or downloaded
     tool: str | None = None  # whose file it is, once it has been read
     left_out: Counter[str] = field(default_factory=Counter)  # by the latest pass, with the reasons
 
@@ -91,7 +103,10 @@ class Rows:
             rows = (row for batch in self._dataset.with_format("arrow").iter(256) for row in arrow_rows(batch))
             yield (Row.of(f"{self}, row {number}", row) for number, row in enumerate(rows, 1))
         else:
-            yield from map(self._file_rows, self._shards(self.source) if self.source.is_dir() else [self.source])
+            files = self._shards(self.source) if self.source.is_dir() else [self.source]
+            if self.max_bytes:
+                check_size(self, sum(file.stat().st_size for file in files if file.exists()), self.max_bytes)
+            yield from map(self._file_rows, files)
 
     def _chosen_split(self, available: list[str]) -> str:
         usual = self.usual_split if self.usual_split in available else None
@@ -108,14 +123,15 @@ class Rows:
             subsets = [] if self.subset else datasets.get_dataset_config_names(str(self))
             subset = self.subset or ("default" if "default" in subsets else chosen(self, "subset", subsets, None))
             split = self.split or self._chosen_split(datasets.get_dataset_split_names(str(self), subset))
+            if self.max_bytes and (splits := datasets.get_dataset_config_info(str(self), subset).splits):
+                check_size(self, splits[split].num_bytes if split in splits else 0, self.max_bytes)
             return datasets.load_dataset(str(self), subset, split=split)
         except (OSError, ValueError, LookupError, RuntimeError, datasets.exceptions.DatasetsError) as error:
             fault = "cannot be read" if Path(str(self)).exists() else "is no file, and cannot be loaded from the Hub"
             raise InputError(f"{self} {fault}: {str(error).rstrip('.')}.") from None
 
     def _shards(self, folder: Path) -> list[Path]:
-        files = [file for file in folder.rglob("*") if format_of(file) and file.is_file()]
-        files = [file for file in files if not any(part[0] in ".~" for part in file.relative_to(folder).parts)]
+        files = list(filter(format_of, visible_files(folder)))
         files = [file for file in files if not (self.requests and file.samefile(self.requests))]
         # Beside other shards, a JSON file holds a tool's settings or scores.
         files = [file for file in files if file.suffix != ".json" or other_tools.is_inspect_log(file)] or files
@@ -125,7 +141,7 @@ class Rows:
         splits = {file: _SPLIT.findall(file.relative_to(folder).as_posix().lower())[-1:] for file in files}
         if len(names := sorted({name for found in splits.values() for name in found})) > 1 or (names and self.split):
             files = [file for file in files if splits[file] == [self._chosen_split(names)]]
-        return sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.as_posix()))
+        return files
 
     def _file_rows(self, path: Path) -> Iterator[Row]:
         if (suffix := format_of(path)) is None:

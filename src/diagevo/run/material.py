@@ -1,0 +1,224 @@
+"""Reads the user's questions and documents, copies them into the run, and refuses ones that have since changed."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from diagevo.base.console import say, warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import bundled_folder, write_text
+from diagevo.base.limits import MAX_SOURCE_BYTES, MAX_SOURCE_ITEMS
+from diagevo.evaluation.marking import solver_question
+from diagevo.evaluation.options import Options
+from diagevo.evaluation.questions import Columns, read_question
+from diagevo.evaluation.tasks import Task, resolve
+from diagevo.method.programs.running import label_of
+from diagevo.method.questions import duplicate_key
+from diagevo.recipe.schema import Recipe
+from diagevo.recipe.sources import Documents, Questions
+from diagevo.store.material import Item, Material
+from diagevo.store.run_directory import RunDirectory
+from diagevo.store.schedule import Step
+from diagevo.store.user_files.documents import is_plain_text, read_passages, read_text
+from diagevo.store.user_files.rows import Row, clean_text
+from diagevo.store.user_files.sources import Rows, check_size, is_hub_id
+
+_OVERLAP_THRESHOLD, _QUESTIONS_PER_COMPARISON = 0.5, 20_000
+
+
+def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, str]:
+    """Bring `sources/` up to date, and return the hash of each section's text."""
+    used = {key: value for step in complete if (record := run.record(*step)) for key, value in record.sources.items()}
+    material, hashes = Material(run.sources), {}
+    for section, source in recipe.sources.items():
+        try:
+            items = read_source(recipe, section)
+        except InputError as error:
+            if section not in used or not material.path(section).exists():
+                raise
+            if _hash(items := material.items(section)) != used[section]:
+                raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
+            warn(f"{error} The run goes on with its copy, {material.path(section)}.")
+        hashes[section] = _hash(items)
+        if used.get(section, hashes[section]) != hashes[section]:
+            raise InputError(
+                f"{section}.data = {source.data!r} has changed since this run began. To resume with the run's own copy, "
+                f"add --set {section}.data=null. To go on with the new text, choose another --output-dir, with "
+                f"--set start.run={run.root} to keep this run's whole rounds."
+            )
+        material.write(section, items)
+        say(describe(recipe, section, items))
+        if section == "questions" and (rows := report_overlap(recipe, items, on_hub_too=True)):
+            write_text(run.sources / "overlap.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+            say(f"The overlapping questions are listed in {run.sources / 'overlap.jsonl'}.")
+    return hashes
+
+
+def _hash(items: Iterable[Item]) -> str:
+    """Hash the ids and the texts. The answers decide no result."""
+    hashed = hashlib.sha256()
+    for item in items:
+        hashed.update(json.dumps(item[:2]).encode())
+    return hashed.hexdigest()[:32]
+
+
+def locate_source(data: str) -> Path:
+    """Return the user's file, or else the bundled sample of that name."""
+    path = Path(data).expanduser()
+    samples = (file for file in bundled_folder("recipes").glob("samples/*") if file.stem == data)
+    return path if path.exists() else next(samples, path)
+
+
+def read_source(recipe: Recipe, section: str) -> list[Item]:
+    """Return the distinct questions or passages."""
+    source = recipe.sources[section]
+    if not source.data:
+        raise InputError(f"{section}.data is not set. Name your {section} with --set {section}.data=FILE.")
+    path, items, characters = locate_source(source.data), dict[str, Item](), 0
+    try:
+        if isinstance(source, Documents):
+            found: Iterable[Item] = (Item(*passage) for passage in read_passages(path, source))
+        else:
+            assert isinstance(source, Questions)
+            found = _questions(path, source)
+        for count, item in enumerate(found, 1):
+            _check_count(path, count)
+            check_size(path, characters := characters + len(item.text), MAX_SOURCE_BYTES)
+            items.setdefault(duplicate_key(item.text), item)
+        if not items:
+            raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
+        if (
+            section == "questions"
+            and recipe.labels.rule == "execute"
+            and not any(label_of(i.text).value for i in items.values())
+        ):
+            raise InputError(f"labels.rule is execute, but no question in {path} holds a program that gives a value.")
+    except InputError as error:
+        keys = {
+            "--question-column": "question_columns",
+            "--answer-column": "answer_column",
+            "--first-option": "first_option",
+            "--split": "split",
+            "--subset": "subset",
+        }
+        message = str(error)
+        for flag, key in keys.items():  # the readers name the flags of `diagevo eval`
+            message = message.replace(flag, f"{section}.{key}")
+        raise InputError(f"{section}.data: {message}") from None
+    return list(items.values())
+
+
+def _check_count(path: Path, count: int) -> None:
+    if count > MAX_SOURCE_ITEMS:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_SOURCE_ITEMS:,} questions or passages. Give a part of it."
+        )
+
+
+def _questions(path: Path, settings: Questions) -> Iterator[Item]:
+    left_out: Counter[str] = Counter()
+    if is_plain_text(path):
+        lines = [line for line in read_text(path).split("\n") if line.strip()]
+        _check_count(path, len(lines))
+        found: Iterable[tuple[str, str | None]] = ((clean_text(line), None) for line in lines)
+    else:
+        found = _table_questions(path, settings, left_out)
+    for text, answer in found:
+        if len(text) > settings.max_characters:
+            left_out[
+                f"questions are longer than questions.max_characters ({settings.max_characters:,}), and are left out"
+            ] += 1
+        elif any(map(str.isalnum, text)):
+            yield Item("", text, answer)
+    for what, count in left_out.items():
+        warn(f"{path}: {count:,} {what}.")
+
+
+def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) -> Iterator[tuple[str, str | None]]:
+    if not path.exists() and not is_hub_id(path):
+        raise InputError(f"{path} is neither a file, a folder nor the id of a data set on the Hub.")
+    named = Columns(settings.question_columns, settings.answer_column, Options(settings.first_option))
+    source = Rows(
+        path,
+        lambda keys: bool(named.question_in(keys)),
+        settings.split,
+        settings.subset,
+        None,
+        "train",
+        MAX_SOURCE_BYTES,
+    )
+    rows: list[Row] = []
+    characters = 0
+    for row in source:
+        rows.append(row)
+        _check_count(path, len(rows))
+        check_size(path, characters := characters + len(str(row.cells)), 2 * MAX_SOURCE_BYTES)
+    source.warn_of_left_out()
+    keys = list(dict.fromkeys(key for row in rows for key in row.cells))
+    if not named.question and not named.question_in(keys):
+        named = replace(named, question=[key for key in keys if key in ("text", "questions") or len(keys) == 1][:1])
+    columns = named.found_in(rows, str(path), needs_answer=False)
+    for row in rows:
+        if columns.question[-1] not in row.cells and columns.question[0] != "code":  # a function may take no input
+            left_out["rows have no question, and are left out"] += 1
+            continue
+        # The question is read without its answer, so that an answer can change nothing but the measurement.
+        question, answer = read_question(row, replace(columns, answer=None), needs_answer=False), None
+        try:
+            answer = read_question(row, columns, needs_answer=False).answer or None
+        except InputError:
+            left_out["answers cannot be read, and measure nothing"] += 1
+        yield solver_question(question), answer
+
+
+def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
+    answers = sum(item.answer is not None for item in items)
+    return (
+        f"{section}.data: {len(items):,} distinct {'questions' if section == 'questions' else 'passages'} from "
+        f"{recipe.sources[section].data}"
+        + f"; {answers:,} have an answer, which only measures the labels"
+        * bool(answers)
+    )
+
+
+def report_overlap(recipe: Recipe, items: Sequence[Item], on_hub_too: bool) -> list[dict[str, object]]:
+    """Say how many of the user's questions each evaluation task shares, and return them."""
+    validation = [f"validation={recipe.stopping.validation}"] if recipe.stopping and recipe.stopping.validation else []
+    tasks: list[Task] = []
+    for settings in (recipe.evaluation, recipe.evaluation.model_copy(update={"tasks": [], "data": validation})):
+        with suppress(InputError):  # the evaluation reports it
+            tasks += [task for task in resolve(settings) if on_hub_too or (task.file and not is_hub_id(task.file))]
+    rows: list[dict[str, object]] = []
+    for task in tasks:
+        from diagevo.evaluation.contamination import overlaps  # slow to import
+
+        try:
+            theirs = [question.text for question in task.questions]
+        except InputError as error:
+            warn(f"Overlap with {task.name} was not checked: {error}")
+            continue
+        found = [
+            {
+                "question": part[match.position],
+                "task": task.name,
+                "evaluation_question": theirs[match.benchmark_position],
+                "same_numbers": match.same_numbers,
+            }
+            for start in range(0, len(items), _QUESTIONS_PER_COMPARISON)
+            if (part := [item.text for item in items[start : start + _QUESTIONS_PER_COMPARISON]])
+            for match in overlaps(part, theirs, _OVERLAP_THRESHOLD)
+        ]
+        if found:
+            same = sum(bool(row["same_numbers"]) for row in found)
+            warn(
+                f"{len(found):,} of your {len(items):,} questions overlap the evaluation data {task.name}, {same:,} of them "
+                "with the same numbers. Its scores are then not those of unseen questions."
+            )
+        else:
+            say(f"None of your questions overlaps the evaluation data {task.name}.")
+        rows += found
+    return rows

@@ -1,0 +1,52 @@
+"""A run's copy of the user's questions and of the passages of the documents. The stages read only this copy."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from diagevo.base.files import replacing
+from diagevo.method.questions import duplicate_key
+from diagevo.store.tables import read_table, stream_table
+
+_COLUMNS = dict.fromkeys(("id", "text", "answer"), pa.string())
+
+
+class Item(NamedTuple):
+    """A question or a passage."""
+
+    id: str  # of a passage, which says where in the user's documents it stands
+    text: str
+    answer: str | None = None
+
+
+class Material:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, section: str) -> Path:
+        return self.folder / f"{section}.parquet"
+
+    def write(self, section: str, items: Iterable[Item]) -> None:
+        with replacing(self.path(section)) as partial:
+            stream_table(partial, _COLUMNS, (item._asdict() for item in items), lambda row: len(row["text"]))
+
+    def items(self, section: str) -> list[Item]:
+        return list(map(Item, *(column.to_pylist() for column in read_table(self.path(section)).columns)))
+
+    def _column(self, section: str, name: str) -> Any:
+        return read_table(self.path(section), [name])[0].to_pylist()
+
+    @cached_property
+    def questions(self) -> list[str]:
+        return self._column("questions", "text")
+
+    @cached_property
+    def question_keys(self) -> set[str]:
+        return set(map(duplicate_key, self.questions))
+
+    @cached_property
+    def passages(self) -> dict[str, str]:
+        return dict(zip(self._column("documents", "id"), self._column("documents", "text"), strict=True))

@@ -1,0 +1,137 @@
+"""Reads the user's documents, and cuts them into passages."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from diagevo.base.console import warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import check_unpacked, open_text
+from diagevo.base.limits import MAX_SOURCE_BYTES
+from diagevo.recipe.sources import Documents
+from diagevo.store.user_files.rows import Row, clean_text, column_key, text_in
+from diagevo.store.user_files.sources import Rows, check_size, format_of, is_hub_id, is_saved_dataset, visible_files
+
+_MARKDOWN = (".md", ".markdown", ".mdx")
+_PLAIN = (".txt", ".text", ".rst", *_MARKDOWN)
+_TEXT_COLUMNS = ("text", "content", "document", "passage", "context", "page_content", "body", "markdown", "article")
+_TEXT_COLUMNS += ("abstract", "paragraph", "paragraphs")
+_SHORTEST_SHARE = 0.05  # of the longest passage. A shorter one is a heading or a page number, beside longer ones.
+
+
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_plain_text(path: Path) -> bool:
+    return not path.is_dir() and (suffix_of(path) in _PLAIN or (not path.suffix and path.exists()))
+
+
+def read_text(path: Path) -> str:
+    check_size(path, path.stat().st_size if path.exists() else 0, MAX_SOURCE_BYTES)
+    parts, count = [], 0
+    with open_text(path) as file:
+        while part := file.read(1 << 22):
+            check_size(path, count := count + len(part), MAX_SOURCE_BYTES)
+            if path.suffix.lower() == ".gz":
+                check_unpacked(path, count)
+            if "\0" in part:
+                raise InputError(f"{path} is not text: it holds a zero byte. Save it as UTF-8 text.")
+            parts.append(part)
+    return "".join(parts)
+
+
+def read_passages(path: Path, settings: Documents) -> Iterator[tuple[str, str]]:
+    """Yield each passage with its id, such as `manual.pdf, page 3 #2`."""
+    from semantic_text_splitter import MarkdownSplitter, TextSplitter
+
+    size = settings.passage_characters
+    plain, markdown = TextSplitter(size), MarkdownSplitter(size)
+    for name, text, is_markdown in _documents(path, settings):
+        passages = (markdown if is_markdown else plain).chunks(clean_text(text))
+        shortest = _SHORTEST_SHARE * min(max(map(len, passages), default=0), 1000)
+        for number, passage in enumerate(passages, 1):
+            if len(passage) >= shortest and any(map(str.isalnum, passage)):
+                yield f"{clean_text(name)} #{number}", passage
+
+
+def _documents(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
+    """Yield each document's name and text, and whether it is Markdown."""
+    is_folder = path.is_dir() and not is_saved_dataset(path)
+    present = visible_files(path) if is_folder else [path]
+    files = [file for file in present if suffix_of(file) in _PLAIN or file.suffix.lower() == ".pdf"]
+    if not is_folder and is_plain_text(path):
+        files = [path]
+    elif any(map(format_of, present)) and [file.name.lower() for file in files] == ["readme.md"]:
+        files = []  # it is the card of a data set
+    if not files:
+        if not (is_hub_id(path) or is_saved_dataset(path) or any(map(format_of, present))):
+            fault = "has no documents" if path.exists() else "does not exist"
+            raise InputError(f"{path} {fault}. Give {', '.join(_PLAIN)} or .pdf files, or a table of texts.")
+        yield from _table(path, settings)
+        return
+    check_size(path, sum(file.stat().st_size for file in files if file.exists()), MAX_SOURCE_BYTES)
+    if others := sorted(set(present) - set(files)):
+        warn(
+            f"{path}: {len(others):,} files are not text, Markdown or PDF, and are left out, such as {others[0].name}."
+        )
+    for file in files:
+        name = file.relative_to(path).as_posix() if is_folder else file.name
+        if file.suffix.lower() == ".pdf":
+            yield from ((f"{name}, page {number}", text, False) for number, text in enumerate(_pages(file), 1))
+        else:
+            yield name, read_text(file), suffix_of(file) in _MARKDOWN
+
+
+def _pages(file: Path) -> list[str]:
+    from pypdf import PdfReader
+
+    try:
+        with _quiet("pypdf"):
+            pages = [page.extract_text() for page in PdfReader(file).pages]
+    except Exception as error:  # pypdf raises many kinds for a damaged file
+        raise InputError(f"{file} cannot be read as a PDF: {str(error).rstrip('.') or repr(error)}.") from None
+    if empty := sum(not page.strip() for page in pages):
+        warn(f"{file}: {empty:,} of its {len(pages):,} pages have no text. A scan needs OCR first.")
+    return pages
+
+
+@contextmanager
+def _quiet(logger: str) -> Iterator[None]:
+    level = logging.getLogger(logger).level
+    logging.getLogger(logger).setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logging.getLogger(logger).setLevel(level)
+
+
+def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
+    wanted = [column_key(settings.column)] if settings.column else _TEXT_COLUMNS
+    rows = Rows(
+        path,
+        lambda keys: bool(set(keys) & set(wanted)),
+        settings.split,
+        settings.subset,
+        None,
+        "train",
+        MAX_SOURCE_BYTES,
+    )
+    keys = list(dict.fromkeys(key for row in rows for key in row.cells))
+    column = next((name for name in wanted if name in keys), keys[0] if len(keys) == 1 and not settings.column else "")
+    if not column:
+        sought = repr(settings.column) if settings.column else "of text (such as text, content, document)"
+        raise InputError(f"{path} has no column {sought}. It has: {', '.join(keys)}. Name one with documents.column.")
+    for number, row in enumerate(rows, 1):
+        cell = row.cells.get(column)
+        for part, text in enumerate(cell, 1) if type(cell) is list else [(0, cell)]:
+            yield f"{path.name}, row {number}" + f".{part}" * bool(part), _text(text, row, column), False
+    rows.warn_of_left_out()
+
+
+def _text(cell: Any, row: Row, column: str) -> str:
+    if isinstance(cell, dict):  # SQuAD's paragraphs hold questions and answers too, which are not read
+        cell = next((cell[name] for name in _TEXT_COLUMNS if name in cell), cell)
+    return cell if isinstance(cell, str) else text_in(cell, row, column)
