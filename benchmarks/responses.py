@@ -1,7 +1,6 @@
 """Solver responses sampled for a full curriculum, beside voting N times on the whole pool."""
 
 import tempfile
-from functools import partial
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -16,8 +15,8 @@ from diagevo.method.protocols import Completion
 from diagevo.models.loading import quiet_loading
 from diagevo.recipe.reading import load_recipe
 from diagevo.stages import Context
-from diagevo.stages.generate import TrainedChallenger
-from diagevo.stages.vote import construction_responses
+from diagevo.stages.generate import Proposer
+from diagevo.stages.vote import Voter
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.unfinished import Unfinished
 
@@ -46,9 +45,8 @@ class Untrained(Context):
 def main(folder: Path) -> None:
     quiet_loading()
     context = Untrained(RECIPE, RunDirectory(folder), 1, "vote", folder, Unfinished(folder))
-    proposals = TrainedChallenger(context).propose(CANDIDATES)
-    solve = partial(construction_responses, context, context.sampler("solver", RECIPE.model))
-    examples = [example.question for example in RECIPE.challenger.prompts.examples]
+    proposals = Proposer(context).propose(CANDIDATES)
+    voter = Voter(context, context.sampler("solver", RECIPE.model))
     known: dict[tuple[str, int], Completion] = {}
 
     def vote(full: int, stop_early: bool, per_cause: int | None = None) -> tuple[Pool, int]:
@@ -58,14 +56,14 @@ def main(folder: Path) -> None:
         def remembered(wanted: list[tuple[str, int]]) -> list[Completion]:
             asked.extend(wanted)
             new = [key for key in wanted if key not in known]
-            known.update(zip(new, solve(new), strict=True))
+            known.update(zip(new, voter.responses(new), strict=True))
             return [known[key] for key in wanted]
 
         pool = EarlyStoppingPool(
             remembered,
             lambda _, tally: RECIPE.filter.rejection(tally),
             VOTES,
-            examples,
+            voter.screen,
             stop_by=RECIPE.filter if stop_early else None,
         )
         pool.add_until_full(proposals, full, per_cause)

@@ -35,6 +35,8 @@ settings. A plug-in is `FILE.py:NAME` or `MODULE:NAME`; see [Changing the method
 BACKGROUND = {
     "answers": "[Your own model and subject](your-own-model.md#4-set-the-subject-and-the-answer-format)",
     "start": "[Starting from a release](publishing.md#starting-from-a-release)",
+    "questions": "[Your own questions](your-questions.md)",
+    "documents": "[Your own documents](your-documents.md)",
     "challenger": "[GRPO](method.md#grpo) and [the challenger's reward](method.md#the-challengers-reward)",
     "solver": "[GRPO](method.md#grpo)",
     "voting": "[Voting and the filter](method.md#voting-and-the-filter)",

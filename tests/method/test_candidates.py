@@ -39,7 +39,7 @@ def pool_of(*batches):
             for question, number in wanted
         ]
 
-    pool = Pool(solve, rule_of(Filter()), 4, example_questions=["The example"])
+    pool = Pool(solve, rule_of(Filter()), 4, lambda each: "copied_example" if each.question == "the  example" else None)
     for batch in batches:
         numbered = enumerate(batch, len(pool.candidates))
         pool.add([Proposal(f"q{number}", Target(ids), "output", question) for number, (question, ids) in numbered])

@@ -4,7 +4,8 @@ import re
 
 _TEXT = r"(?:passage|text|paragraph|article|document|excerpt|extract|context|reading|section|chapter|author|narrator)s?"
 _POINTS_AT_THE_TEXT = re.compile(
-    rf"\b(?:th(?:e|is|ese|at)|above|given|following|provided) (?:(?:given|above|provided|first|last) )?{_TEXT}\b(?! of\b)"
+    r"\b(?:th(?:e|is|ese|at)|above|given|following|provided) (?:(?:given|above|provided|first|last) )?"
+    rf"{_TEXT}\b(?! of\b)"
     rf"|\b(?:in|from|to|on) (?:{_TEXT} \d|(?:table|figure) \d|the (?:story|table|figure|information)\b(?! of\b))"
     r"|\b(?:(?:mentioned|described|listed|discussed|stated|shown|given) (?:above|below|here|earlier|before)"
     r"|(?:is|are|was|were) (?:not |also )?(?:mentioned|discussed|listed)(?! (?:in|by|as|on)\b)|aforementioned)\b",
@@ -12,7 +13,7 @@ _POINTS_AT_THE_TEXT = re.compile(
 )
 _PERSONS = {"he", "she", "his", "her", "him"}
 _OTHERS = {"it", "its", "they", "their", "them", "this", "these", "those"}
-_EMPTY_IT = re.compile(r"\bit (?:takes?|called|mean|possible|to)\b|\bis it\b", re.IGNORECASE)
+_EMPTY_IT = re.compile(r"\bit (?:takes?|called|mean|possible|to)\b", re.IGNORECASE)
 _INTRODUCES = {"a", "an", "who", "which"}
 
 

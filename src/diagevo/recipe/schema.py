@@ -450,8 +450,8 @@ class Recipe(Settings):
             raise ValueError("start.memory is set, so memory.enabled must be true")
         if (self.voting.min_chance_to_keep or self.voting.max_p1_error) and not self.stops_votes_early:
             raise ValueError(
-                "voting.min_chance_to_keep and voting.max_p1_error need voting.stop_early and the majority label and the "
-                "built-in filter. Set them to null"
+                "voting.min_chance_to_keep and voting.max_p1_error need voting.stop_early, the majority label and "
+                "the built-in filter. Set them to null"
             )
         votes = self.voting.responses_per_question
         if "filter.rule" not in self.plugins and not self.filter.is_reachable(votes):

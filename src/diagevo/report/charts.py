@@ -2,11 +2,11 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
-from diagevo.method.records import MODES
+from diagevo.method.records import ALL_MODES
 from diagevo.report import measures
 from diagevo.report.facts import Facts, Round
 from diagevo.report.figures import COLOURS, Chart, Series, as_text, categories, figure, lines, stacks, with_views
@@ -36,7 +36,7 @@ class Charts:
         filled = {title: [chart for chart in charts if chart.figure.data] for title, charts in sections.items()}
         return {title: charts for title, charts in filled.items() if charts}
 
-    def _lines(self, y_title: str, measured: dict[str, Callable[[Round], float | None]], **y_axis: Any) -> Any:
+    def _lines(self, y_title: str, measured: Mapping[str, Callable[[Round], float | None]], **y_axis: Any) -> Any:
         series = (
             Series(run.name, name, [(each.number, measure(each)) for each in run.rounds])
             for run in self._runs
@@ -87,7 +87,7 @@ class Charts:
             key: {m: n / vote["candidates"] for m, n in vote["candidates_by_mode"].items()}
             for key, vote in votes.items()
         }
-        plot = stacks(mixes, MODES, "share of candidates", **_PERCENT)
+        plot = stacks(mixes, ALL_MODES, "share of candidates", **_PERCENT)
         if votes:
             epsilons = [self._rounds[key].stats("generate")["epsilon"] for key in votes]
             marker = {"color": "white", "size": 11, "symbol": "diamond", "line": {"color": "black", "width": 1.5}}
@@ -133,12 +133,15 @@ class Charts:
 
     def _questions(self) -> Iterator[Chart]:
         plot = self._lines("words", {"": lambda each: measures.mean_words(each.questions)})
-        yield Chart("length", "Question length", "The mean over all well-formed candidates.", plot)
+        yield Chart("length", "Question length", "The mean over the challenger's well-formed questions.", plot)
         size = measures.sample_size(self._rounds.values())
         plot = self._lines("distinct share", {"": lambda each: measures.bigram_diversity(each.questions, size)})
         yield Chart("diversity", "2-gram diversity", f"Distinct word pairs over all, in {size} random questions.", plot)
         plot = self._lines("1 - mean p1", {"": measures.difficulty})
         yield Chart("difficulty", "Difficulty", "How much the votes of the round's starting solver disagree.", plot)
+        shares = {"ill-posed": measures.ill_posed_share, "repeats of earlier rounds": measures.repeated_share}
+        caption = "Among the challenger's questions. Ill-posed is the solver's verdict, where the recipe asks for one."
+        yield Chart("worth", "Ill-posed and repeated questions", caption, self._lines("share", shares, **_PERCENT))
         caption = f"Of the TF-IDF vectors of up to {_POINTS_PER_ROUND} questions a round. Point at one to read it."
         yield Chart("pca", "PCA of questions by mode", caption, self._map())
 
@@ -153,16 +156,16 @@ class Charts:
             groups.setdefault((key, row["mode"]), []).append((*point, as_text(row["question"])))
         plot = figure("first component", "second component")
         views: dict[str, list[int]] = {}
-        for (key, mode), members in sorted(groups.items(), key=lambda group: MODES.index(group[0][1])):
+        for (key, mode), members in sorted(groups.items(), key=lambda group: ALL_MODES.index(group[0][1])):
             xs, ys, texts = zip(*members, strict=True)
-            marker = {"color": COLOURS[MODES.index(mode)], "size": 6, "opacity": 0.7}
+            marker = {"color": COLOURS[ALL_MODES.index(mode)], "size": 6, "opacity": 0.7}
             views.setdefault(self._view(key), []).append(len(plot.data))
             options = {"mode": "markers", "marker": marker, "hoverinfo": "text", "showlegend": False}
             plot.add_scatter(x=xs, y=ys, hovertext=texts, legendgroup=mode, **options)
         keys = []  # of the legend, which stay whatever round is shown
-        for mode in (mode for mode in MODES if any(mode == found for _, found in groups)):
+        for mode in (mode for mode in ALL_MODES if any(mode == found for _, found in groups)):
             keys.append(len(plot.data))
-            marker = {"color": COLOURS[MODES.index(mode)]}
+            marker = {"color": COLOURS[ALL_MODES.index(mode)]}
             plot.add_scatter(
                 x=[None], y=[None], name=mode, legendgroup=mode, mode="markers", marker=marker, showlegend=True
             )

@@ -38,7 +38,7 @@ from diagevo.store.schedule import Schedule, present_records
 from diagevo.store.tables import read_table
 
 # Not the responses, which are gigabytes in a large run.
-_CANDIDATE_COLUMNS = ("id", "question", "mode", "cause_ids", "pseudo_label", "p1", "p2", "reason")
+_CANDIDATE_COLUMNS = ("id", "question", "mode", "cause_ids", "pseudo_label", "p1", "p2", "reason", "document_id")
 
 
 @dataclass
@@ -53,9 +53,19 @@ class Round:
         return self.records[stage].stats if stage in self.records else {}
 
     @property
+    def written(self) -> list[dict[str, Any]]:
+        """The challenger's well-formed candidates, kept or not."""
+        return [row for row in self.candidates if row["question"] and row["mode"] != "given"]
+
+    @property
     def questions(self) -> list[str]:
-        """All well-formed questions, kept or not, because they show what the challenger writes."""
-        return [row["question"] for row in self.candidates if row["question"]]
+        return [row["question"] for row in self.written]
+
+    @property
+    def sourced(self) -> list[dict[str, Any]]:
+        """The candidates from the user's questions and documents, kept ones first."""
+        rows = (row for row in self.candidates if row["question"] and (row["mode"] == "given" or row.get("document_id")))
+        return sorted(rows, key=lambda row: row["reason"] != "kept")
 
 
 @dataclass

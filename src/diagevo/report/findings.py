@@ -53,7 +53,9 @@ def _action(each: Round) -> str:
     targeted = [row for row in each.candidates if row["question"] and row["cause_ids"]]
     causes = {cause_id for row in targeted for cause_id in row["cause_ids"]}
     parts = []
-    if each.candidates:
+    if given := sum(row["mode"] == "given" for row in each.candidates):
+        parts.append(f"{given:,} of your questions entered the pool")
+    if len(each.candidates) > given:
         targets = (
             f"{len(targeted):,} of them targeting {counted(len(causes), 'cause')}"
             if targeted

@@ -42,6 +42,20 @@ def difficulty(each: Round) -> float | None:
     return 1 - fmean(shares) if shares else None
 
 
+def ill_posed_share(each: Round) -> float | None:
+    """Return the share that failed the question check: in the challenger's reward, or else after the filter."""
+    updates = each.stats("train_challenger").get("updates", [])
+    if shares := [share for update in updates if (share := update.get("ill_posed_ratio")) is not None]:
+        return fmean(shares)
+    checks = (each.records["vote"].settings.get("verification") if each.candidates else None) or {}
+    reasons = [row["reason"] for row in each.written if row["reason"] in ("kept", "ill_posed", "unverified")]
+    return reasons.count("ill_posed") / len(reasons) if reasons and checks.get("question_check") else None
+
+
+def repeated_share(each: Round) -> float | None:
+    return each.stats("vote").get("repeated_share")
+
+
 def commonest_label(labels: Sequence[str]) -> tuple[str, int]:
     """5, 5.0 and \\text{5} are one label. The grader would take minutes over all pairs of a large curriculum."""
 

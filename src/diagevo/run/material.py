@@ -23,11 +23,19 @@ from diagevo.recipe.sources import Documents, Questions
 from diagevo.store.material import Item, Material
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Step
-from diagevo.store.user_files.documents import is_plain_text, read_passages, read_text
+from diagevo.store.user_files.documents import is_plain_text, read_passages, read_text, source_rows
 from diagevo.store.user_files.rows import Row, clean_text
-from diagevo.store.user_files.sources import Rows, check_size, is_hub_id
+from diagevo.store.user_files.sources import check_size, is_hub_id
 
 _OVERLAP_THRESHOLD, _QUESTIONS_PER_COMPARISON = 0.5, 20_000
+# The readers' messages name the flags of `diagevo eval`.
+_KEYS_FOR_FLAGS = {
+    "--question-column": "question_columns",
+    "--answer-column": "answer_column",
+    "--first-option": "first_option",
+    "--split": "split",
+    "--subset": "subset",
+}
 
 
 def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, str]:
@@ -46,12 +54,12 @@ def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -
         hashes[section] = _hash(items)
         if used.get(section, hashes[section]) != hashes[section]:
             raise InputError(
-                f"{section}.data = {source.data!r} has changed since this run began. To resume with the run's own copy, "
-                f"add --set {section}.data=null. To go on with the new text, choose another --output-dir, with "
+                f"{section}.data = {source.data!r} has changed since this run began. To resume with the run's own "
+                f"copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, with "
                 f"--set start.run={run.root} to keep this run's whole rounds."
             )
         material.write(section, items)
-        say(describe(recipe, section, items))
+        say(f"{section}.data: {describe(recipe, section, items)}")
         if section == "questions" and (rows := report_overlap(recipe, items, on_hub_too=True)):
             write_text(run.sources / "overlap.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
             say(f"The overlapping questions are listed in {run.sources / 'overlap.jsonl'}.")
@@ -91,22 +99,12 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
             items.setdefault(duplicate_key(item.text), item)
         if not items:
             raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
-        if (
-            section == "questions"
-            and recipe.labels.rule == "execute"
-            and not any(label_of(i.text).value for i in items.values())
-        ):
+        needs_programs = section == "questions" and recipe.labels.rule == "execute"
+        if needs_programs and not any(label_of(item.text).value for item in items.values()):
             raise InputError(f"labels.rule is execute, but no question in {path} holds a program that gives a value.")
     except InputError as error:
-        keys = {
-            "--question-column": "question_columns",
-            "--answer-column": "answer_column",
-            "--first-option": "first_option",
-            "--split": "split",
-            "--subset": "subset",
-        }
         message = str(error)
-        for flag, key in keys.items():  # the readers name the flags of `diagevo eval`
+        for flag, key in _KEYS_FOR_FLAGS.items():
             message = message.replace(flag, f"{section}.{key}")
         raise InputError(f"{section}.data: {message}") from None
     return list(items.values())
@@ -129,9 +127,7 @@ def _questions(path: Path, settings: Questions) -> Iterator[Item]:
         found = _table_questions(path, settings, left_out)
     for text, answer in found:
         if len(text) > settings.max_characters:
-            left_out[
-                f"questions are longer than questions.max_characters ({settings.max_characters:,}), and are left out"
-            ] += 1
+            left_out[f"questions are left out for passing questions.max_characters, {settings.max_characters:,}"] += 1
         elif any(map(str.isalnum, text)):
             yield Item("", text, answer)
     for what, count in left_out.items():
@@ -142,15 +138,7 @@ def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) ->
     if not path.exists() and not is_hub_id(path):
         raise InputError(f"{path} is neither a file, a folder nor the id of a data set on the Hub.")
     named = Columns(settings.question_columns, settings.answer_column, Options(settings.first_option))
-    source = Rows(
-        path,
-        lambda keys: bool(named.question_in(keys)),
-        settings.split,
-        settings.subset,
-        None,
-        "train",
-        MAX_SOURCE_BYTES,
-    )
+    source = source_rows(path, settings, lambda keys: bool(named.question_in(keys)))
     rows: list[Row] = []
     characters = 0
     for row in source:
@@ -177,12 +165,9 @@ def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) ->
 
 def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
     answers = sum(item.answer is not None for item in items)
-    return (
-        f"{section}.data: {len(items):,} distinct {'questions' if section == 'questions' else 'passages'} from "
-        f"{recipe.sources[section].data}"
-        + f"; {answers:,} have an answer, which only measures the labels"
-        * bool(answers)
-    )
+    count = f"{len(items):,} distinct {'questions' if section == 'questions' else 'passages'}"
+    measured = f"; {answers:,} have an answer, which only measures the labels" if answers else ""
+    return f"{count} from {recipe.sources[section].data}{measured}"
 
 
 def report_overlap(recipe: Recipe, items: Sequence[Item], on_hub_too: bool) -> list[dict[str, object]]:
@@ -215,8 +200,8 @@ def report_overlap(recipe: Recipe, items: Sequence[Item], on_hub_too: bool) -> l
         if found:
             same = sum(bool(row["same_numbers"]) for row in found)
             warn(
-                f"{len(found):,} of your {len(items):,} questions overlap the evaluation data {task.name}, {same:,} of them "
-                "with the same numbers. Its scores are then not those of unseen questions."
+                f"{len(found):,} of your {len(items):,} questions overlap the evaluation data {task.name}, {same:,} "
+                "of them with the same numbers. Its scores are then not those of unseen questions."
             )
         else:
             say(f"None of your questions overlaps the evaluation data {task.name}.")

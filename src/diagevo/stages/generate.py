@@ -36,17 +36,13 @@ def run(context: Context) -> dict[str, Any]:
     proposals = Proposer(context).propose(recipe.curriculum.candidates, ready=scored)
     write_proposals(context.output / PROPOSALS, proposals)
     targets = [proposal.target for proposal in proposals if not proposal.target.is_given]
-    if (
-        recipe.questions
-        and (given := len(proposals) - len(targets)) < recipe.questions.share * recipe.curriculum.candidates - 1
-    ):
+    given = len(proposals) - len(targets)
+    if recipe.questions and given < recipe.questions.share * recipe.curriculum.candidates - 1:
         context.warnings.append(
             f"questions.data has only {given:,} questions, which is less than questions.share of the pool. "
             + ("The challenger writes the rest." if targets else "The pool is that much smaller.")
         )
-    if targets and recipe.has_plugin(
-        "targeting.rule"
-    ):  # it has no schedule, so its share of free questions is measured
+    if targets and recipe.has_plugin("targeting.rule"):  # it has no schedule, so its free share is measured
         return {"epsilon": fmean(not target.cause_ids for target in targets)}
     return {"epsilon": epsilon(context.memory, recipe.targeting)}
 

@@ -123,10 +123,8 @@ def _label_accuracy(context: Context, candidates: Sequence[Candidate]) -> dict[s
     """Count the right labels among the user's kept questions. Nothing else reads their answers."""
     if not context.recipe.questions:
         return {}
-    answers, grader = (
-        {item.text: item.answer for item in context.material.items("questions")},
-        context.recipe.answers.grader(),
-    )
+    answers = {item.text: item.answer for item in context.material.items("questions")}
+    grader = context.recipe.answers.grader()
     marks = [
         grader.equal(each.tally.label or "", answer)
         for each in candidates
@@ -219,11 +217,8 @@ class Voter:
 
         def shown(check: str, question: str) -> str:
             """A question is well-posed or not as the solver trains on it, and only the passage can confirm a label."""
-            if (
-                recipe.documents
-                and (passage := self._passages.get(question))
-                and (check == "label_check" or self._trains_with_passage)
-            ):
+            passage = self._passages.get(question) if check == "label_check" or self._trains_with_passage else None
+            if recipe.documents and passage:
                 return recipe.documents.with_passage(recipe.subject, question, passage)
             return question
 

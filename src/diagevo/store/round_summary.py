@@ -24,11 +24,7 @@ def _training(stats: Mapping[str, Any]) -> str:
 def _given_labels(vote: Mapping[str, Any]) -> dict[str, str]:
     if not (labels := vote.get("given_labels")):
         return {}
-    return {
-        "labels": "{right:,} of {measured:,} kept given questions have the answer that their file gives".format(
-            **labels
-        )
-    }
+    return {"labels": f"{labels['right']:,} of {labels['measured']:,} kept given questions have their file's answer"}
 
 
 def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:

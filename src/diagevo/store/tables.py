@@ -25,6 +25,7 @@ _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 MESSAGES = pa.list_(pa.struct({"role": _TEXT, "content": _TEXT}))
 VOTES = pa.list_(pa.struct({"answer": _TEXT, "count": pa.int64()}))
 
+_OF_DOCUMENTS = ("document_id", "passage")  # only a table of questions from documents has these columns
 _QUESTION = {"id": _TEXT, "question": _TEXT, "mode": _TEXT, "cause_ids": _TEXTS}
 _LABEL = {"pseudo_label": _TEXT, "p1": pa.float64(), "p2": pa.float64()}
 _PROPOSALS = {**_QUESTION, "output": _TEXT}
@@ -78,7 +79,9 @@ def read_table(path: Path, columns: Sequence[str] | None = None, is_foreign: boo
     try:
         if is_foreign:
             check_unpacked_size(path)
-        table = pq.read_table(path, columns=columns and list(columns))
+        if columns:
+            columns = [name for name in columns if name not in _OF_DOCUMENTS or name in pq.read_schema(path).names]
+        table = pq.read_table(path, columns=columns)
     except (OSError, ValueError, LookupError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
     version = (table.schema.metadata or {}).get(_VERSION_KEY, b"")
@@ -96,9 +99,8 @@ def _proposal(row: dict[str, Any]) -> Proposal:
 
 
 def _write_questions(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
-    """Only a table of questions from documents has the columns about them."""
     rows = list(rows)
-    filled = {name: _TEXT for name in ("document_id", "passage") if any(row.get(name) for row in rows)}
+    filled = {name: _TEXT for name in _OF_DOCUMENTS if any(row.get(name) for row in rows)}
     write_table(path, columns | filled, rows)
 
 

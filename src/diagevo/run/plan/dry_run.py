@@ -119,7 +119,7 @@ def _material(recipe: Recipe) -> Iterator[str]:
             yield f"  {section:<15}{source.data}, taken for a data set on the Hub and not checked"
         else:
             items = material.read_source(recipe, section)
-            yield f"  {section:<15}{material.describe(recipe, section, items).partition(': ')[2]}"
+            yield f"  {section:<15}{material.describe(recipe, section, items)}"
             if section == "questions":
                 material.report_overlap(recipe, items, on_hub_too=False)
 

@@ -1,7 +1,7 @@
 """Reads the user's documents, and cuts them into passages."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import check_unpacked, open_text
 from diagevo.base.limits import MAX_SOURCE_BYTES
-from diagevo.recipe.sources import Documents
+from diagevo.recipe.sources import Documents, Source
 from diagevo.store.user_files.rows import Row, clean_text, column_key, text_in
 from diagevo.store.user_files.sources import Rows, check_size, format_of, is_hub_id, is_saved_dataset, visible_files
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
 _PLAIN = (".txt", ".text", ".rst", *_MARKDOWN)
-_TEXT_COLUMNS = ("text", "content", "document", "passage", "context", "page_content", "body", "markdown", "article")
-_TEXT_COLUMNS += ("abstract", "paragraph", "paragraphs")
+_TEXT_COLUMNS = (
+    *("text", "content", "document", "passage", "context", "page_content", "body", "markdown", "article"),
+    *("abstract", "paragraph", "paragraphs"),
+)
 _SHORTEST_SHARE = 0.05  # of the longest passage. A shorter one is a heading or a page number, beside longer ones.
 
 
@@ -108,17 +110,13 @@ def _quiet(logger: str) -> Iterator[None]:
         logging.getLogger(logger).setLevel(level)
 
 
+def source_rows(path: Path, settings: Source, is_header: Callable[[Sequence[str]], bool]) -> Rows:
+    return Rows(path, is_header, settings.split, settings.subset, usual_split="train", max_bytes=MAX_SOURCE_BYTES)
+
+
 def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
     wanted = [column_key(settings.column)] if settings.column else _TEXT_COLUMNS
-    rows = Rows(
-        path,
-        lambda keys: bool(set(keys) & set(wanted)),
-        settings.split,
-        settings.subset,
-        None,
-        "train",
-        MAX_SOURCE_BYTES,
-    )
+    rows = source_rows(path, settings, lambda keys: bool(set(keys) & set(wanted)))
     keys = list(dict.fromkeys(key for row in rows for key in row.cells))
     column = next((name for name in wanted if name in keys), keys[0] if len(keys) == 1 and not settings.column else "")
     if not column:
