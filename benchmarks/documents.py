@@ -35,7 +35,9 @@ def is_right(label: str | None, gold: str) -> bool:
 
 
 def labels(paragraphs: list[dict]) -> None:
-    everything = [(each["context"], qa["question"], qa["answers"][0]["text"]) for each in paragraphs for qa in each["qas"]]
+    everything = [
+        (each["context"], qa["question"], qa["answers"][0]["text"]) for each in paragraphs for qa in each["qas"]
+    ]
     chosen, grader = random.Random(0).sample(everything, QUESTIONS), RECIPE.answers.grader()
     sampler = load_sampler(RECIPE.model, None, RECIPE.runtime, seed=0, usage=Usage(), label="votes")
     lines = [f"needs_passage drops {fmean(needs_passage(text) for _, text, _ in everything):.1%} of all its questions"]
@@ -61,7 +63,9 @@ def index(paragraphs: list[dict]) -> None:
         for count in PASSAGES:
             _, seconds = timed(lambda n=count: nearest_passages(known[:250], passages[:n], 20, embedder, Path(folder)))
             disk = sum(file.stat().st_size for file in Path(folder).iterdir())
-            lines.append(f"{count:,}: peak {peak_gigabytes():.2f} GB, {disk / 1e6:.0f} MB on disk, {seconds:.0f} s more")
+            lines.append(
+                f"{count:,}: peak {peak_gigabytes():.2f} GB, {disk / 1e6:.0f} MB on disk, {seconds:.0f} s more"
+            )
     report("Searching passages for 250 causes", *lines)
 
 

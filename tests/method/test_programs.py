@@ -105,7 +105,9 @@ def test_a_program_is_found_as_models_write_it_and_loses_any_hint_of_its_value(t
 
 def test_a_question_without_one_call_and_a_value_gets_no_label():
     code = "def f(x):\n    return x\n"
-    assert {label_of(text).reason for text in ("What is 2 + 2?", code, f"{code}\nIs f(1) or f(2) odd?")} == {"no_program"}
+    assert {label_of(text).reason for text in ("What is 2 + 2?", code, f"{code}\nIs f(1) or f(2) odd?")} == {
+        "no_program"
+    }
     assert label_of("def f(x):\n    x + 1\nf(2)").reason == "no_value"
 
 
@@ -130,7 +132,9 @@ def test_answers_are_compared_as_values(a, b, equal):
 
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.text("ab {}'\"$_%", max_size=5)
-VALUES = st.recursive(LEAVES, lambda each: st.lists(each) | st.tuples(each) | st.dictionaries(LEAVES, each), max_leaves=6)
+VALUES = st.recursive(
+    LEAVES, lambda each: st.lists(each) | st.tuples(each) | st.dictionaries(LEAVES, each), max_leaves=6
+)
 
 
 @given(VALUES)

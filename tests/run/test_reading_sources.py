@@ -50,7 +50,10 @@ def test_questions_are_the_same_however_they_were_saved(tmp_path, name, content)
 
 def test_a_question_that_is_left_out_and_an_answer_that_is_unreadable_are_counted(tmp_path, capsys):
     rows = [{"question": "A?", "answer": "#DIV/0!"}, {"question": "B?", "answer": 2}, {"question": "C" * 5000}]
-    assert [item[1:] for item in read("questions", write_rows(tmp_path / "q.jsonl", rows))] == [("A?", None), ("B?", "2")]
+    assert [item[1:] for item in read("questions", write_rows(tmp_path / "q.jsonl", rows))] == [
+        ("A?", None),
+        ("B?", "2"),
+    ]
     warnings = capsys.readouterr().err
     assert "1 answers cannot be read" in warnings
     assert "questions.max_characters" in warnings
@@ -82,7 +85,7 @@ def test_of_squad_only_the_paragraphs_are_read():
     [
         ("questions", "q.txt", b" \n\n", "holds no questions"),
         ("questions", "q.txt", b"caf\xe9?", "UTF-8"),
-        ("questions", "q.txt", b"a\0b\0\0c", "not text"),
+        ("questions", "q.txt", b"abcd\0\0e", "not text"),
         ("questions", "q.csv", b"colour,size\nred,1\n", "questions.question_columns"),
         ("questions", "missing.jsonl", None, "missing.jsonl"),
         ("documents", "d.md", b"", "holds no text"),

@@ -202,5 +202,7 @@ def test_a_tiny_version_of_each_cpu_recipe_trains(recipe):
     assert all(row.get("document_id") for row in rows) == (recipe == "cpu-documents")
     if recipe == "cpu-code":
         for row in table(Path("run"), 1, "curriculum"):
-            code, call = row["question"].removeprefix("```python\n").removesuffix("` return?").split("\n```\nWhat does `")
+            code, call = (
+                row["question"].removeprefix("```python\n").removesuffix("` return?").split("\n```\nWhat does `")
+            )
             assert row["pseudo_label"] == diagevo.run_program(code, call)

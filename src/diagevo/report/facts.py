@@ -64,7 +64,9 @@ class Round:
     @property
     def sourced(self) -> list[dict[str, Any]]:
         """The candidates from the user's questions and documents, kept ones first."""
-        rows = (row for row in self.candidates if row["question"] and (row["mode"] == "given" or row.get("document_id")))
+        rows = (
+            row for row in self.candidates if row["question"] and (row["mode"] == "given" or row.get("document_id"))
+        )
         return sorted(rows, key=lambda row: row["reason"] != "kept")
 
 

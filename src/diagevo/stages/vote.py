@@ -163,10 +163,9 @@ class Voter:
 
     def __init__(self, context: Context, solver: StreamingSampler, salt: int = 0) -> None:
         self._context, self._recipe, self._solver, self._salt = context, context.recipe, solver, salt
-        shown = [*self._recipe.challenger.prompts.examples, *(self._recipe.documents or Documents()).examples]
-        texts = (
-            question_in(QUESTION_OPEN + each.question + QUESTION_CLOSE, self._recipe) or each.question for each in shown
-        )
+        shown = [each.question for each in self._recipe.challenger.prompts.examples]
+        shown += [each.question for each in (self._recipe.documents or Documents()).examples]
+        texts = (question_in(QUESTION_OPEN + text + QUESTION_CLOSE, self._recipe) or text for text in shown)
         self._examples = set(map(duplicate_key, texts))
         self._passages: dict[str, str | None] = {}  # by question, that of the first proposal to ask it
 

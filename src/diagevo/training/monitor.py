@@ -29,6 +29,7 @@ _KEPT_METRICS = {
     "completions/mean_length": "mean_completion_tokens",
     "truncated_ratio": "truncated_ratio",
     "malformed_ratio": "malformed_ratio",
+    "ill_posed_ratio": "ill_posed_ratio",
 }
 
 

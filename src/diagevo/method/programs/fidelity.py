@@ -156,7 +156,9 @@ class SetOrderer(ast.NodeTransformer):
         function, node.func = node.func, ast.Constant(None)
         self.generic_visit(node)
         is_blind = isinstance(function, ast.Attribute) and function.attr in ("add", "discard", "remove")
-        node.func = function if is_blind else self.generic_visit(function)
+        node.func = function
+        if not is_blind:
+            self.generic_visit(function)
         return _filled("_in_order(value)", value=node).value
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

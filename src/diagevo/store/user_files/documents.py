@@ -18,7 +18,7 @@ _MARKDOWN = (".md", ".markdown", ".mdx")
 _PLAIN = (".txt", ".text", ".rst", *_MARKDOWN)
 _TEXT_COLUMNS = (
     *("text", "content", "document", "passage", "context", "page_content", "body", "markdown", "article"),
-    *("abstract", "paragraph", "paragraphs"),
+    *("abstract", "paragraph", "paragraphs", "data"),
 )
 _SHORTEST_SHARE = 0.05  # of the longest passage. A shorter one is a heading or a page number, beside longer ones.
 
@@ -123,13 +123,18 @@ def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
         sought = repr(settings.column) if settings.column else "of text (such as text, content, document)"
         raise InputError(f"{path} has no column {sought}. It has: {', '.join(keys)}. Name one with documents.column.")
     for number, row in enumerate(rows, 1):
-        cell = row.cells.get(column)
-        for part, text in enumerate(cell, 1) if type(cell) is list else [(0, cell)]:
-            yield f"{path.name}, row {number}" + f".{part}" * bool(part), _text(text, row, column), False
+        texts = list(_texts(row.cells.get(column), row, column))
+        for part, text in enumerate(texts, 1):
+            yield f"{path.name}, row {number}" + f".{part}" * (len(texts) > 1), text, False
     rows.warn_of_left_out()
 
 
-def _text(cell: Any, row: Row, column: str) -> str:
-    if isinstance(cell, dict):  # SQuAD's paragraphs hold questions and answers too, which are not read
-        cell = next((cell[name] for name in _TEXT_COLUMNS if name in cell), cell)
-    return cell if isinstance(cell, str) else text_in(cell, row, column)
+def _texts(cell: Any, row: Row, column: str) -> Iterator[str]:
+    """Go down through lists, and through records by their text. SQuAD's also hold questions, which are not read."""
+    if type(cell) is list:
+        for item in cell:
+            yield from _texts(item, row, column)
+    elif isinstance(cell, dict) and (name := next(filter(cell.__contains__, _TEXT_COLUMNS), None)):
+        yield from _texts(cell[name], row, column)
+    else:
+        yield cell if isinstance(cell, str) else text_in(cell, row, column)
