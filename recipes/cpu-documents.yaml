@@ -6,8 +6,8 @@ subject: facts
 lora: {rank: 8, alpha: 16}
 
 documents:
-  data: kiln_manual  # a bundled sample that a model wrote. Name your own file or folder here.
-  passage_characters: 400
+  data: solar_system  # a bundled sample that a model wrote. Name your own file or folder here.
+  passage_characters: 300
   challenger_template: |-
     {{request}}
     Text: {{passage}}

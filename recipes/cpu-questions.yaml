@@ -1,29 +1,34 @@
 # Two rounds on a CPU in which half of each pool is unlabelled questions. docs/your-questions.md is the guide.
-extends: cpu-study
+extends: smoke
+model:
+  name: HuggingFaceTB/SmolLM2-360M-Instruct
+lora: {rank: 8, alpha: 16}
 
 questions:
   data: warehouse_problems  # a bundled sample that a model wrote. Name your own file here.
   share: 0.5
   examples_per_prompt: 2
-  max_characters: 600
-
-rounds: 2
+  max_characters: 1000
 
 challenger:
-  max_updates: 1
+  temperature: 0.8
+  top_p: 0.9
+  learning_rate: 1e-4
+  kl_beta: 0.0
   prompts:
     examples_per_prompt: 1
 
 solver:
   max_updates: 2
+  max_completion_tokens: 32
+  temperature: 1.0
+  stop: ["}"]
+  learning_rate: 3e-4
+  kl_beta: 0.0
 
 curriculum:
-  candidates: 24
-  min_questions: 4
-  max_candidates: 48
+  candidates: 20
+  max_candidates: 60
 
-diagnosis:
-  max_failures: 4
-
-evaluation:
-  data: []
+diagnostician:
+  name: HuggingFaceTB/SmolLM2-360M-Instruct

@@ -134,10 +134,10 @@ def test_a_question_that_needs_its_passage_is_dropped_only_where_that_is_hidden(
 @pytest.mark.models
 def test_a_cause_finds_the_passage_that_suits_it_and_passages_are_embedded_once(tmp_path, monkeypatch):
     monkeypatch.setattr("diagevo.models.passage_index._PASSAGES_PER_PART", 4)
-    passages = locate_source("kiln_manual").read_text().split("## ")[1:]
-    embedder, causes = load_embedder(EmbeddingModel(name=EMBEDDER), "cpu"), ["What error codes mean", "The warranty"]
+    passages = locate_source("solar_system").read_text().split("## ")[1:]
+    embedder, causes = load_embedder(EmbeddingModel(name=EMBEDDER), "cpu"), ["Recall the rings and Titan", "Know the dwarf planets"]
     found = nearest_passages(causes, passages, 5, embedder, tmp_path / "vectors")
-    assert [passages[places[0]].split("\n")[0] for places in found] == ["Error codes", "Warranty"]
+    assert [passages[places[0]].split("\n")[0] for places in found] == ["Saturn", "Pluto"]
     encode, seen = embedder.unit_vectors, []
     monkeypatch.setattr(embedder, "unit_vectors", lambda texts: seen.extend(texts) or encode(texts))
     assert (nearest_passages(causes, passages, 5, embedder, tmp_path / "vectors"), seen) == (found, causes)
