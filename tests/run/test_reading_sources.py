@@ -40,7 +40,7 @@ def write_pdf(path, *pages):
         ("q.txt", "Is 1,5 é?\r\nWhy?".encode("utf-16")),
         ("q.txt.gz", gzip.compress("\ufeffIs 1,5 é?\rWhy?".encode())),
         ("q.csv", 'Question,answer\n"Is 1,5 é?",\nWhy?,\n,\n'.encode()),
-        ("q.jsonl", '{"text": "Is 1,5 é?"}\n{"text": "Why?"}'.encode()),
+        ("q.jsonl", '{"text": "Is\xa01,5 é?"}\n{"text": "Why?"}'.encode()),
     ],
 )
 def test_questions_are_the_same_however_they_were_saved(tmp_path, name, content):
@@ -87,6 +87,7 @@ def test_of_squad_only_the_paragraphs_are_read():
         ("questions", "q.txt", b"caf\xe9?", "UTF-8"),
         ("questions", "q.txt", b"abcd\0\0e", "not text"),
         ("questions", "q.csv", b"colour,size\nred,1\n", "questions.question_columns"),
+        ("questions", "q.csv", b"question,answer\n,5\n", "no column for the question"),
         ("questions", "missing.jsonl", None, "missing.jsonl"),
         ("documents", "d.md", b"", "holds no text"),
         ("documents", "d.pdf", b"%PDF-1.4 and no more", "cannot be read as a PDF"),

@@ -96,7 +96,8 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
         for count, item in enumerate(found, 1):
             _check_count(path, count)
             check_size(path, characters := characters + len(item.text), MAX_SOURCE_BYTES)
-            items.setdefault(duplicate_key(item.text), item)
+            text = item.text.replace("\N{NO-BREAK SPACE}", " ")  # web pages and PDFs are full of them
+            items.setdefault(duplicate_key(text), item._replace(text=text))
         if not items:
             raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
         needs_programs = section == "questions" and recipe.labels.rule == "execute"
@@ -148,7 +149,7 @@ def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) ->
     source.warn_of_left_out()
     keys = list(dict.fromkeys(key for row in rows for key in row.cells))
     if not named.question and not named.question_in(keys):
-        named = replace(named, question=[key for key in keys if key in ("text", "questions") or len(keys) == 1][:1])
+        named = replace(named, question=[key for key in keys if key in ("text", "questions")][:1])
     columns = named.found_in(rows, str(path), needs_answer=False)
     for row in rows:
         if columns.question[-1] not in row.cells and columns.question[0] != "code":  # a function may take no input

@@ -118,8 +118,7 @@ def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
     wanted = [column_key(settings.column)] if settings.column else _TEXT_COLUMNS
     rows = source_rows(path, settings, lambda keys: bool(set(keys) & set(wanted)))
     keys = list(dict.fromkeys(key for row in rows for key in row.cells))
-    column = next((name for name in wanted if name in keys), keys[0] if len(keys) == 1 and not settings.column else "")
-    if not column:
+    if not (column := next((name for name in wanted if name in keys), None)):
         sought = repr(settings.column) if settings.column else "of text (such as text, content, document)"
         raise InputError(f"{path} has no column {sought}. It has: {', '.join(keys)}. Name one with documents.column.")
     for number, row in enumerate(rows, 1):
