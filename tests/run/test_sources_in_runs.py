@@ -135,7 +135,10 @@ def test_a_question_that_needs_its_passage_is_dropped_only_where_that_is_hidden(
 def test_a_cause_finds_the_passage_that_suits_it_and_passages_are_embedded_once(tmp_path, monkeypatch):
     monkeypatch.setattr("diagevo.models.passage_index._PASSAGES_PER_PART", 4)
     passages = locate_source("solar_system").read_text().split("## ")[1:]
-    embedder, causes = load_embedder(EmbeddingModel(name=EMBEDDER), "cpu"), ["Recall the rings and Titan", "Know the dwarf planets"]
+    embedder, causes = (
+        load_embedder(EmbeddingModel(name=EMBEDDER), "cpu"),
+        ["Recall the rings and Titan", "Know the dwarf planets"],
+    )
     found = nearest_passages(causes, passages, 5, embedder, tmp_path / "vectors")
     assert [passages[places[0]].split("\n")[0] for places in found] == ["Saturn", "Pluto"]
     encode, seen = embedder.unit_vectors, []
