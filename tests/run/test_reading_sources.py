@@ -38,7 +38,7 @@ def write_pdf(path, *pages):
     [
         ("q.txt", "Is 1,5 é?\n\n  Why?\nwhy?\n".encode()),
         ("q.txt", "Is 1,5 é?\r\nWhy?".encode("utf-16")),
-        ("q.txt.gz", gzip.compress("\ufeffIs 1,5 é?\rWhy?".encode())),
+        ("q.txt.gz", gzip.compress("\ufeffIs 1,5 é?\rWhy?".encode(), mtime=0)),
         ("q.csv", 'Question,answer\n"Is 1,5 é?",\nWhy?,\n,\n'.encode()),
         ("q.jsonl", '{"text": "Is\xa01,5 é?"}\n{"text": "Why?"}'.encode()),
     ],
