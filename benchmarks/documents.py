@@ -48,8 +48,8 @@ def labels(paragraphs: list[dict]) -> None:
         marks = [is_right(tally.label, gold) for tally, (*_, gold) in zip(tallies, chosen, strict=True)]
         kept = [mark for mark, tally in zip(marks, tallies, strict=True) if not RECIPE.filter.rejection(tally)]
         lines.append(
-            f"{name}: {percent(share(sum(marks), len(marks)))} % of the labels are right; "
-            f"the filter keeps {len(kept)}, of which {percent(share(sum(kept), len(kept)))} %"
+            f"{name}: {percent(share(marks))} % of the labels are right; "
+            f"the filter keeps {len(kept)}, of which {percent(share(kept))} %"
         )
     report(f"{RECIPE.model.name} on {QUESTIONS} XQuAD questions", *lines)
 
