@@ -147,10 +147,15 @@ def test_a_base_model_trains_with_lora_and_is_scored_before_and_after(tmp_path, 
         "evaluation": {"data": data, "prompts": "solver", "max_completion_tokens": 24},
     }
     root = diagevo.run(recipe, output_dir=tmp_path / "run")
-    for role in ("challenger", "solver"):
+    stages = stage_stats(root, 1)
+    had_spread = {
+        role: stages[f"train_{role}"]["updates"][0]["no_spread_ratio"] < 1 for role in ("challenger", "solver")
+    }
+    assert any(had_spread.values())
+    for role, learns in had_spread.items():
         model = AutoPeftModelForCausalLM.from_pretrained(root / "round-001" / role)
         # These start at zero.
-        assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
+        assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name) == learns
         assert model.peft_config["default"].r == 2
     first = diagevo.load_curriculum(root)[0]
     assert first["prompt"].endswith(f"User: {first['question']}\n\nAssistant:")

@@ -33,7 +33,8 @@ def test_every_stage_of_the_smoke_run_had_both_processes_and_only_one_spoke(smok
     candidates = pq.read_table(root / "round-001/candidates.parquet").to_pylist()
     assert stats["generate"]["usage"]["completions"] == 12
     sampled = sum(len(row["responses"]) for row in candidates) + stats["vote"]["topped_up"]
-    assert stats["vote"]["usage"]["completions"] == sampled
+    surplus = sum(row["reason"] == "surplus" for row in candidates)  # the last batch may have voted on some of these
+    assert sampled <= stats["vote"]["usage"]["completions"] <= sampled + 6 * surplus
     attempts = pq.read_table(root / "round-001/attempts.parquet").to_pylist()
     assert [row["question_id"] for row in attempts] == [row["question_id"] for row in attempts[::4] for _ in range(4)]
     assert stats["diagnose"]["failures"] == sum(row["reward"] < 0 for row in attempts)
