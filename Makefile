@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 VLLM_VENV := .venv-vllm
 
-.PHONY: setup demo demo-vllm gpu-check test test-slow chaos lint bench docs
+.PHONY: setup demo demo-vllm gpu-check test test-slow test-slow-main test-slow-vllm chaos lint bench docs
 
 setup: $(READY)
 
@@ -25,9 +25,15 @@ gpu-check:
 test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
+# Both halves run at once, because each spends much of its time waiting for a process.
 test-slow: $(VLLM_VENV)/.deepspeed
+	$(MAKE) --jobs 2 --keep-going test-slow-main test-slow-vllm
+
+test-slow-main: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow --ignore tests/models/real_vllm -k "not zero3"
-	$(VLLM_VENV)/bin/python -m pytest --numprocesses 2 --dist loadgroup -m slow -k "real_vllm or zero3"
+
+test-slow-vllm: $(VLLM_VENV)/.deepspeed
+	$(VLLM_VENV)/bin/python -m pytest --numprocesses 1 -m slow -k "real_vllm or zero3" tests/models/real_vllm tests/run/test_many_processes.py
 
 chaos: $(READY)
 	$(BIN)/python tests/run/chaos/campaign.py

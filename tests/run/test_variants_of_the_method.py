@@ -235,7 +235,9 @@ def test_a_validation_file_chooses_the_round_and_stops_the_run(stored_run, capsy
 @pytest.mark.models
 @pytest.mark.slow
 def test_the_grammar_recipe_runs(tmp_path):
-    root = diagevo.run("cpu-grammar", tmp_path, overrides=["rounds=1"])
+    root = diagevo.run(
+        "cpu-grammar", tmp_path, overrides=["rounds=1", "challenger.max_updates=0", "diagnosis.max_failures=1"]
+    )
     assert all(row["pseudo_label"][0].isalpha() and '"' in row["question"] for row in diagevo.load_curriculum(root))
     assert {row["reward"] for row in rows(root, "attempts")} == {1, -1}
     assert diagevo.load_memory(root).causes

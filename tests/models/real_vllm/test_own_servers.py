@@ -49,7 +49,7 @@ def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path):
     log = (root / "logs/vllm-0.log").read_text()
     assert (log.count("Starting vLLM server"), "Reloading weights" in log, "fall asleep" in log) == (3, True, True)
     assert [stage["engine_starts"] for stage in stats.values()] == [0, 1, 0, 0, 1]  # and one for the whole run
-    assert not [child for child in psutil.Process().children(recursive=True) if "vllm" in " ".join(child.cmdline()[:5])]
+    assert not [child for child in psutil.Process().children(recursive=True) if "serve" in child.cmdline()]
 
 
 @on_cpu_only
