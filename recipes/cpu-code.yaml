@@ -91,3 +91,8 @@ diagnostician:
             none
             Give the broader skill behind: Leave out the last place of a slice
           assistant: '{"skill": "Take parts of strings and lists by their indexes and slices", "node": null}'
+
+# These apply once you name evaluation.data.
+evaluation:
+  prompts: solver
+  max_completion_tokens: 32

@@ -93,3 +93,8 @@ diagnostician:
             none
             Give the broader skill behind: Recall the year in which the Corran footbridge opened
           assistant: '{"skill": "Know the dates and the history of a building or a product", "node": null}'
+
+# These apply once you name evaluation.data.
+evaluation:
+  prompts: solver
+  max_completion_tokens: 12

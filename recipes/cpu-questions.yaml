@@ -32,3 +32,8 @@ curriculum:
 
 diagnostician:
   name: HuggingFaceTB/SmolLM2-360M-Instruct
+
+# These apply once you name evaluation.data.
+evaluation:
+  prompts: solver
+  max_completion_tokens: 32

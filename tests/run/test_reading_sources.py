@@ -1,6 +1,7 @@
 """The user's questions and documents, as they are read before any model loads."""
 
 import gzip
+import re
 
 import pytest
 from helpers import diagevo_command, shared_file, write_rows
@@ -8,6 +9,7 @@ from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from diagevo import InputError
+from diagevo.cli import main
 from diagevo.evaluation.marking import mark
 from diagevo.evaluation.tasks import resolve
 from diagevo.method.given import given_at, given_order
@@ -156,3 +158,14 @@ def test_cruxeval_is_an_evaluation_file():
     assert len(task.questions) == 400
     for question in task.questions:
         assert list(mark(question, [f"\\boxed{{{question.answer}}}", "\\boxed{'?!'}"]).correct) == [True, False]
+
+
+def test_the_estimate_goes_by_the_questions_real_lengths_and_programs_are_tried(tmp_path, capsys):
+    rows = [{"code": "def f(x):\n    return 1 // x", "input": str(number)} for number in range(3)]
+    settings, peaks = ["run", "cpu-code", "--dry-run", "--gpus", "1xH100"], []
+    for more in ([], ["--set", f"questions.data={write_rows(tmp_path / 'p.jsonl', rows)}"]):
+        assert main([*settings, *more]) == 0
+        printed = capsys.readouterr()
+        peaks.append(float(re.search(r"in training +([\d.]+) GB", printed.out)[1]))
+    assert peaks[0] <= peaks[1] < 1.5 * peaks[0]
+    assert "1 will get no label: program_failed 1" in printed.err

@@ -110,3 +110,14 @@ def test_the_guide_works_as_it_is_written(tmp_path, monkeypatch):
         exec(re.sub(r"(?m)^   ", "", block), names)
     assert (names["memory"].round, names["curriculum"][0]["pseudo_label"], len(names["requests"])) == (2, "2", 8)
     assert diagevo.load_memory(Path("memory.json")).round == 1
+
+
+def test_a_row_with_one_response_joins_rows_with_lists():
+    rows = [{"question": "Q", "responses": [r"\boxed{1}", r"\boxed{2}"]}, {"question": "Q", "response": r"\boxed{2}"}]
+    [row] = diagevo.filter_samples(rows)
+    assert (row["pseudo_label"], len(row["responses"])) == ("2", 3)
+
+
+def test_a_programs_output_is_its_gold_answer():
+    sample = {"code": "def f(x):\n    return [x]", "input": "1", "output": "[1]", "responses": [r"\boxed{[1]}"]}
+    assert diagevo.filter_samples([sample], all=True)[0]["label_correct"]

@@ -25,7 +25,7 @@ ANSWER_COLUMNS = (
 )
 _NO_VALUE = re.compile(r"(?i:nan|#?n/a|null)|#[A-Z/0]{3,6}[!?]")  # what pandas and spreadsheets leave in a cell
 _LEAD_IN_COLUMNS = ("context", "body")
-_PROGRAM_COLUMNS = ["code", "input"]  # as in CRUXEval, where `output` is the function's value for that input
+PROGRAM_COLUMNS = ["code", "input"]  # as in CRUXEval, where `output` is the function's value for that input
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class Columns:
     def question_in(self, keys: Sequence[str]) -> list[str]:
         question = [column_key(name) for name in self.question]
         if not question and "code" in keys and set(keys) & {*QUESTION_COLUMNS, *ANSWER_COLUMNS} == {"input"}:
-            return _PROGRAM_COLUMNS
+            return PROGRAM_COLUMNS
         if not question and (usual := next((name for name in QUESTION_COLUMNS if name in keys), None)):
             question = [*(name for name in _LEAD_IN_COLUMNS if name in keys), usual]
         return question * (set(question) <= set(keys))
 
     def _find(self, keys: Sequence[str]) -> tuple[list[str], str | None]:
         answers = [column_key(self.answer)] if self.answer else (*ANSWER_COLUMNS, TRAINING_RESPONSE)
-        if self.question_in(keys) == _PROGRAM_COLUMNS and not self.answer:
+        if self.question_in(keys) == PROGRAM_COLUMNS and not self.answer:
             answers = ["output"]
         return self.question_in(keys), next((name for name in answers if name in keys), None)
 
@@ -93,7 +93,7 @@ def require_column(
 
 def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_answer: bool = True) -> Question:
     """Read a row by the `columns` that were found in its file. Without a `kind`, a row with options is a choice."""
-    if columns.question == _PROGRAM_COLUMNS and re.search(r"^def ", str(row.cells.get("code")), re.MULTILINE):
+    if columns.question == PROGRAM_COLUMNS and re.search(r"^def ", str(row.cells.get("code")), re.MULTILINE):
         return _about_a_program(row, columns.answer or "", needs_answer)
     parts = [text_in(row.cells.get(name), row, name, "user") for name in columns.question]
     text, column = " ".join(filter(None, parts)), columns.answer or ""
@@ -108,7 +108,7 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_an
 
 
 def _about_a_program(row: Row, column: str, needs_answer: bool) -> Question:
-    code, arguments, value = (clean_text(row.cells.get(name, "")) for name in (*_PROGRAM_COLUMNS, column))
+    code, arguments, value = (clean_text(row.cells.get(name, "")) for name in (*PROGRAM_COLUMNS, column))
     if (needs_answer or value) and literal(value) is NO_VALUE:
         raise InputError(f"{row.place}: {column!r} must be a Python literal, such as [1, 2] or 'text' with its quotes.")
     names = re.findall(r"^def (\w+)", code, re.MULTILINE)

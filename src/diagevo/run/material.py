@@ -28,6 +28,7 @@ from diagevo.store.user_files.rows import Row, clean_text
 from diagevo.store.user_files.sources import check_size, is_hub_id
 
 _OVERLAP_THRESHOLD, _QUESTIONS_PER_COMPARISON = 0.5, 20_000
+_PROGRAMS_TRIED = 200  # before the run, to say how many give no label
 # The readers' messages name the flags of `diagevo eval`.
 _KEYS_FOR_FLAGS = {
     "--question-column": "question_columns",
@@ -74,6 +75,13 @@ def _hash(items: Iterable[Item]) -> str:
     return hashed.hexdigest()[:32]
 
 
+def with_real_lengths(recipe: Recipe, questions: Iterable[str]) -> Recipe:
+    """Return the recipe to estimate with. Its limit on a given question's length is that of the longest one."""
+    assert recipe.questions
+    settings = recipe.questions.model_copy(update={"max_characters": max(map(len, questions))})
+    return recipe.model_copy(update={"questions": settings})
+
+
 def locate_source(data: str) -> Path:
     """Return the user's file, or else the bundled sample of that name."""
     path = Path(data).expanduser()
@@ -100,15 +108,24 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
             items.setdefault(duplicate_key(text), item._replace(text=text))
         if not items:
             raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
-        needs_programs = section == "questions" and recipe.labels.rule == "execute"
-        if needs_programs and not any(label_of(item.text).value for item in items.values()):
-            raise InputError(f"labels.rule is execute, but no question in {path} holds a program that gives a value.")
+        if section == "questions" and recipe.labels.rule == "execute":
+            _check_programs(path, [item.text for item in items.values()])
     except InputError as error:
         message = str(error)
         for flag, key in _KEYS_FOR_FLAGS.items():
             message = message.replace(flag, f"{section}.{key}")
         raise InputError(f"{section}.data: {message}") from None
     return list(items.values())
+
+
+def _check_programs(path: Path, questions: Sequence[str]) -> None:
+    tried = questions[:_PROGRAMS_TRIED]
+    reasons = Counter(reason for text in tried if (reason := label_of(text).reason))
+    counts = ", ".join(f"{reason} {count}" for reason, count in reasons.items())
+    if not any(label_of(text).value for text in questions):
+        raise InputError(f"labels.rule is execute, but no question in {path} holds a program with a value: {counts}.")
+    if reasons:
+        warn(f"{path}: of the first {len(tried)} questions, {reasons.total()} will get no label: {counts}.")
 
 
 def _check_count(path: Path, count: int) -> None:
@@ -166,8 +183,8 @@ def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) ->
 
 def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
     answers = sum(item.answer is not None for item in items)
-    count = f"{len(items):,} distinct {'questions' if section == 'questions' else 'passages'}"
-    measured = f"; {answers:,} have an answer, which only measures the labels" if answers else ""
+    count = f"{len(items):,} distinct {'question' if section == 'questions' else 'passage'}{'s' * (len(items) > 1)}"
+    measured = f"; {answers:,} with an answer, which only measures the labels" if answers else ""
     return f"{count} from {recipe.sources[section].data}{measured}"
 
 

@@ -128,35 +128,39 @@ class Runner:
     def check(self, schedule: Schedule | None = None) -> None:
         """Check the user's material, the recipe's models and the disk, and store the recipe, once."""
         if not self._checked:
+            planned = self.recipe
             if self.recipe.sources:
-                from diagevo.run.material import copy_material
+                from diagevo.run.material import copy_material, with_real_lengths
+                from diagevo.store.material import Material
 
                 self._sources = copy_material(self.directory, self.recipe, self._complete)
+                if "questions" in self._sources:
+                    planned = with_real_lengths(self.recipe, Material(self.directory.sources).questions)
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.run import preflight  # the first import of torch: a finished run never needs it
 
             steps = (schedule or self.schedule).steps(self.recipe.rounds)[len(self._complete) :]
             steps = steps[: 1 if self._one_stage else None]
-            self._check_memory(steps)  # before the weights are downloaded
+            self._check_memory(planned, steps)  # before the weights are downloaded
             preflight.check(self.recipe)
             self._check_disk(steps)  # now that the model is here, and its size is known
             self.may_have_servers = self.recipe.runtime.backend == "vllm"
             with explained("The check of vLLM", "train_solver", self.directory.root):
-                self._vllm_reloads = preflight.check_vllm(self.recipe, self.directory)
+                self._vllm_reloads = preflight.check_vllm(planned, self.directory)
             self.store_recipe()
             self._checked = True
 
     def store_recipe(self) -> None:
         write_text(self.directory.root / RECIPE, dump_recipe(self.recipe))
 
-    def _check_memory(self, steps: list[Step]) -> None:
-        if self.recipe.runtime.check_memory:
+    def _check_memory(self, recipe: Recipe, steps: list[Step]) -> None:
+        if recipe.runtime.check_memory:
             from diagevo.models.machine import launched_machine
             from diagevo.run.plan.memory import check_memory
             from diagevo.run.preflight import fetch_shapes
 
-            fetch_shapes(self.recipe)
-            check_memory(self.recipe, launched_machine(self.recipe), {stage for _, stage in steps})
+            fetch_shapes(recipe)
+            check_memory(recipe, launched_machine(recipe), {stage for _, stage in steps})
 
     def _check_disk(self, steps: list[Step]) -> None:
         if self.recipe.runtime.check_disk:

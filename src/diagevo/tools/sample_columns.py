@@ -8,7 +8,7 @@ from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.evaluation.options import Options
-from diagevo.evaluation.questions import ANSWER_COLUMNS, QUESTION_COLUMNS, Columns, require_column
+from diagevo.evaluation.questions import ANSWER_COLUMNS, PROGRAM_COLUMNS, QUESTION_COLUMNS, Columns, require_column
 from diagevo.method.settings import Settings, Several, Text
 from diagevo.recipe.evaluation import FirstOption
 from diagevo.store.user_files.rows import Row, as_list, as_messages, column_key, text_in
@@ -69,6 +69,8 @@ class Reading(Settings):
         for role, name in (("answer", self.answer_column), ("id", self.id_column)):
             require_column(not name or column_key(name) in keys, source, keys, role, [name or ""])
         golds = [column_key(self.answer_column)] if self.answer_column else [g for g in _GOLD if g not in responses]
+        if question == PROGRAM_COLUMNS and not self.answer_column and "output" not in responses:
+            golds = ["output"]
         gold = None if self.ignore_gold else next((name for name in golds if name in keys), None)
         # This is decided for the whole file, because one response may well read "[1, 2]".
         lists = {
@@ -108,6 +110,8 @@ class Layout:
             value = row.cells.get(column)
             if column not in self.lists:
                 found += [text_in(value, row, column)] * (value is not None or len(self.responses) == 1)
+            elif value is None and column in _SEVERAL and (one := column.removesuffix("s")) in row.cells:
+                found.append(text_in(row.cells[one], row, one))  # among rows with lists, this has one response
             elif (items := [] if value is None else as_list(value)) is None:
                 raise InputError(f"""{row.place}: {column!r} must be a list, such as ["first", "second"].""")
             else:

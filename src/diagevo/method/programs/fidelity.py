@@ -12,7 +12,7 @@ from typing import Any
 # A program that uses a set runs once with each of these orders. If its values differ, so would CPython's.
 SET_ORDERS = ("items", "items[::-1]", "items[len(items) // 2 :] + items[: len(items) // 2]", "items[1::2] + items[::2]")
 
-_MODULES = {"bisect", "collections", "copy", "functools", "heapq", "itertools", "math", "operator", "string", "typing"}
+_MODULES = {"bisect", "collections", "copy", "functools", "itertools", "math", "typing"}
 _UNREPEATABLE = {"random", "secrets", "time", "datetime", "uuid", "id", "hash"}
 _INTROSPECTION = {"hasattr", "getattr", "dir", "vars", "globals", "locals", "eval", "exec", "compile", "__import__"}
 _TYPES = {"str", "list", "dict", "set", "tuple", "int", "float", "bool", "bytes"}

@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ _FREE_HUB_BYTES = 100e9  # of private storage
 
 def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     _check_named_files(recipe)
-    material = list(_material(recipe))
+    recipe, material = _material(recipe)
     machine, which = _machine(recipe, gpus)
     counted, checkpoint = count_parameters(recipe.model), model_bytes(recipe)
     rows: list[tuple[Any, ...]] = [
@@ -107,21 +106,23 @@ def _check_named_files(recipe: Recipe) -> None:
             raise InputError(f"{key} = {name!r} cannot be loaded: {name.rpartition(':')[0]} does not exist.")
 
 
-def _material(recipe: Recipe) -> Iterator[str]:
-    if recipe.labels.rule == "execute":
-        yield "  labels         from running each question's program"
+def _material(recipe: Recipe) -> tuple[Recipe, list[str]]:
+    """Read the user's material. Return the recipe to estimate with, and the lines that describe the material."""
+    lines = ["  labels         from running each question's program"] * (recipe.labels.rule == "execute")
     for section, source in recipe.sources.items():
         from diagevo.run import material
 
         if not source.data:
-            yield f"  {section:<15}not named yet; a run needs --set {section}.data=FILE"
+            lines.append(f"  {section:<15}not named yet; a run needs --set {section}.data=FILE")
         elif is_hub_id(material.locate_source(source.data)):
-            yield f"  {section:<15}{source.data}, taken for a data set on the Hub and not checked"
+            lines.append(f"  {section:<15}{source.data}, taken for a data set on the Hub and not checked")
         else:
             items = material.read_source(recipe, section)
-            yield f"  {section:<15}{material.describe(recipe, section, items)}"
+            lines.append(f"  {section:<15}{material.describe(recipe, section, items)}")
             if section == "questions":
                 material.report_overlap(recipe, items, on_hub_too=False)
+                recipe = material.with_real_lengths(recipe, (item.text for item in items))
+    return recipe, lines
 
 
 def _model_fault(model: Pretrained, needs_weights: bool) -> str | None:
@@ -163,7 +164,8 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> 
     seconds, assumptions = round_duration(recipe, machine, shape)
     in_main = max(found, key=lambda peak: peak.main)
     disk, release = disk_bytes(recipe, round_plan(recipe) * rounds), release_bytes(recipe)
-    faults = shortages([peak for peak in found if peak.stage != "evaluate"], machine)
+    evaluating = [peak for peak in found if peak.stage == "evaluate"]
+    faults = shortages([peak for peak in found if peak not in evaluating], machine)
     if machine.main_memory:  # it is this machine
         existing = next(folder for folder in (root.absolute(), *root.absolute().parents) if folder.exists())
         if not root.exists() and disk > (free := shutil.disk_usage(existing).free):
@@ -181,6 +183,7 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> 
         *assumptions,
         _hub_storage(recipe, release * rounds),
         *_context_warning(recipe, shape),
+        *(f"{fault} A failed evaluation costs no round." for fault in shortages(evaluating, machine)),
         *(["The run does not fit.", *(f"  {fault}" for fault in faults)] if faults else ["The run fits."]),
     ]
 

@@ -60,6 +60,8 @@ def check_memory(recipe: Recipe, machine: Machine, stages: Collection[str]) -> N
     """Raise if one of the remaining `stages` does not fit. A failed evaluation costs no round, so it is left out."""
     if lines := shortages([peak for peak in peaks(recipe, machine) if peak.stage in stages], machine):
         ending = "runtime.check_memory=false starts anyway."
+        if recipe.questions:
+            ending = f"The longest of your questions counts too, so lower questions.max_characters. {ending}"
         raise DiagevoError("\n  ".join([f"This run does not fit {machine}.", *lines, ending]))
 
 
