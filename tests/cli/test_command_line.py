@@ -110,6 +110,7 @@ def test_a_model_without_safetensors_is_refused(tmp_path, capsys):
 
 def test_a_run_goes_on_when_nobody_reads_its_output(stored_run):
     settings = ["rounds=1", "challenger.max_updates=0", "solver.max_updates=1", "memory.enabled=false"]
+    settings += ["evaluation.data=sums.jsonl", "evaluation.max_completion_tokens=4"]
     command = [sys.executable, "-m", "diagevo", "run", "tiny.yaml", "--set", *settings, "evaluation.max_questions=1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         process.stdout.readline()

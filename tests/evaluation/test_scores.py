@@ -108,7 +108,7 @@ def test_compare_pairs_questions_by_their_text(scripted, doubles, capsys):
         ),
         ("eval {model} --data {data} --round 1", "--round is for a run directory"),
         ("eval {model} --data absent.csv", "absent.csv cannot be read"),
-        ("eval {model} --tasks bbeh --data .", "holds none of bbeh.jsonl"),
+        ("eval {model} --tasks bbeh --data copies", "holds none of bbeh.jsonl"),
         ("eval {model} --data {data} --output-dir {data}", "cannot be used as the output directory"),
         ("eval . --data {data}", "is not a run directory or a model"),
         ("eval no/such/model --data {data}", "is neither a folder nor a model id"),
@@ -117,6 +117,7 @@ def test_compare_pairs_questions_by_their_text(scripted, doubles, capsys):
     ],
 )
 def test_bad_input_exits_2_before_a_model_is_loaded(scripted, in_process, doubles, capsys, arguments, message):
+    write_rows(Path("copies/gsm8k.jsonl"), [{"question": "1 + 1?", "answer": 2}])
     assert main(arguments.format(model=scripted("m", None), data=doubles).split()) == 2
     assert message in capsys.readouterr().err
     assert in_process == []

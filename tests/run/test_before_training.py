@@ -87,7 +87,7 @@ def test_a_disk_that_is_too_small_is_refused_unless_the_run_needs_less(stored_ru
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=3_000_000))
     run = ["run", "v1/recipe.yaml", "--set", "rounds=5"]
     assert main(run) == 1
-    assert "has 3.0 MB free, and the stages that are left need up to 4." in capsys.readouterr().err
+    assert "has 3.0 MB free, and the stages that are left need up to 3.9 MB" in capsys.readouterr().err
     assert not (stored_run / "round-003").exists()
     monkeypatch.setattr(Runner, "_execute", lambda *_: sys.exit("started"))
     for way in (["runtime.check_disk=false"], ["runtime.keep_checkpoints=1", "runtime.updates_per_checkpoint=null"]):

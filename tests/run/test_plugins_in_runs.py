@@ -187,9 +187,10 @@ def test_the_examples_are_short():
 def test_the_example_filter_and_reward(stored_run):
     examples = [
         f"filter.rule={EXAMPLES}/new_filter.py:not_guessable",
+        "curriculum.enough_questions=40",
         f"challenger.reward={EXAMPLES}/new_reward.py:novel",
     ]
-    plain = diagevo.run("tiny.yaml", "plain", overrides=[*SHORT, "memory.enabled=false", examples[0]])
+    plain = diagevo.run("tiny.yaml", "plain", overrides=[*SHORT, "memory.enabled=false", *examples[:2]])
     root = diagevo.run("tiny.yaml", overrides=[*SHORT, "memory.enabled=false", *examples])
     candidates = rows(root, "candidates") + rows(root, "candidates", 2)
     assert {"guessable", "answer_in_question"} & {row["reason"] for row in candidates}

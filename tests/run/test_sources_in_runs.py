@@ -18,7 +18,7 @@ from diagevo.recipe.schema import Recipe
 from diagevo.run.material import locate_source
 from diagevo.stages import vote
 
-SHORT = ["challenger.max_updates=1", "solver.max_updates=1", "diagnosis.max_failures=4"]
+SHORT = ["challenger.max_updates=1", "solver.max_updates=1", "diagnosis.max_failures=2"]
 SUMS = {f"Ana has {a} figs and gets {b}. How many?": a + b for a, b in product(range(5, 10), range(1, 5))}
 GIVEN = [*SHORT, "questions.data=mine.jsonl", "questions.examples_per_prompt=0"]
 # The tiny model can read only its own words before a request.
@@ -60,7 +60,7 @@ def released_text(root):
 
 
 def test_given_questions_fill_their_share_feed_the_memory_and_stay_private():
-    root = run("mine", *GIVEN, "questions.share=0.25", "diagnosis.max_failures=40", "solver.max_updates=2")
+    root = run("mine", *GIVEN, "questions.share=0.25", "diagnosis.max_failures=12", "solver.max_updates=2")
     pools = [[row["question"] for row in table(root, n, "candidates") if row["mode"] == "given"] for n in (1, 2)]
     assert ([len(pool) for pool in pools], {*pools[0], *pools[1]}) == ([10, 10], set(SUMS))
     kept = [row for row in table(root, 1, "curriculum") if row["mode"] == "given"]
@@ -161,8 +161,7 @@ def test_a_programs_label_is_its_value_whatever_the_votes_say():
 
 
 def test_the_two_options_lower_the_challengers_reward_and_the_report_shows_their_shares():
-    settings = [*SHORT, "memory.enabled=false", "challenger.repetition_weight=0"]
-    run("plain", *settings, "rounds=1")
+    settings = [*SHORT, "memory.enabled=false", "challenger.repetition_weight=0", "curriculum.candidates=12"]
     checks = ["verification.max_completion_tokens=2", "verification.label_check=null", "verification.min_share=0"]
     arms = {"same": [], "repeats": ["challenger.earlier_rounds_weight=1"], "checks": ["challenger.validity_check=true"]}
     arms["checks"] += checks
