@@ -119,5 +119,5 @@ def test_a_row_with_one_response_joins_rows_with_lists():
 
 
 def test_a_programs_output_is_its_gold_answer():
-    sample = {"code": "def f(x):\n    return [x]", "input": "1", "output": "[1]", "responses": [r"\boxed{[1]}"]}
+    sample = {"code": "def f(x):\n    return [x]", "input": "1", "output": "[1]", "responses": [r"\boxed{[1]}"] * 2}
     assert diagevo.filter_samples([sample], all=True)[0]["label_correct"]
