@@ -2,10 +2,12 @@
 
 import errno
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,8 @@ from diagevo.base.secrets import for_logs
 
 Watcher = Callable[[Sequence["Bar"]], None]
 
+_SECONDS_BETWEEN_LINES = 20
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # also those that reverse text
 _open_bars: list["Bar"] = []
 _watchers: list[Watcher] = []
 
@@ -71,6 +75,24 @@ def warn(text: str) -> None:
     tqdm.write(f"warning: {for_logs(text)}", file=Lenient(sys.stderr))
 
 
+def printable(text: str, indent: int = 0) -> str:
+    """Return a model's text for a terminal: indented, and with its control characters spelt out."""
+    shown = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], for_logs(text))
+    return "\n".join(" " * indent + line for line in shown.split("\n"))
+
+
+def _is_watched() -> bool:
+    """Return whether standard error is a terminal or a notebook, where a bar can be redrawn."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+def keep_library_bars_out_of_logs() -> None:
+    """Call it only where the process is ours, and before the libraries are imported."""
+    if not _is_watched():
+        for name in ("HF_HUB_DISABLE_PROGRESS_BARS", "HF_DATASETS_DISABLE_PROGRESS_BARS", "TQDM_DISABLE"):
+            os.environ.setdefault(name, "1")
+
+
 @dataclass
 class Bar:
     label: str
@@ -78,15 +100,34 @@ class Bar:
     unit: str
     drawn: Any
     done: float = 0.0
+    started: float = field(default_factory=lambda: time.monotonic())
+    logged: float = field(default_factory=lambda: time.monotonic())
+    shown: dict[str, str] = field(default_factory=dict)
 
     def update(self, amount: float = 1, **shown: str) -> None:
         amount = min(amount, self.total - self.done)  # past its total, tqdm drops the fields that we print
         self.done += amount
         if shown:
+            self.shown = shown
             self.drawn.set_postfix(refresh=False, **shown)
         self.drawn.update(amount)
-        for watcher in _watchers:
+        for watcher in (_log_progress, *_watchers):
             watcher(_open_bars)
+
+    def __str__(self) -> str:
+        spent = time.monotonic() - self.started
+        left = [f"about {duration(spent * (self.total - self.done) / self.done)} left"] if self.done else []
+        counts = f"{self.label}: {int(self.done):,} of {self.total:,} {self.unit}s after {duration(spent)}"
+        return ", ".join([counts, *left, *(f"{name} {value}" for name, value in self.shown.items())])
+
+
+def _log_progress(bars: Sequence[Bar]) -> None:
+    """A file gets one plain line at intervals, in place of the bars."""
+    shown = [bar for bar in bars if bar.total]
+    is_due = shown and time.monotonic() - shown[0].logged >= _SECONDS_BETWEEN_LINES
+    if is_due and not _is_watched() and is_first_process():
+        shown[0].logged = time.monotonic()
+        print("; ".join(map(str, shown)), file=Lenient(sys.stderr), flush=True)
 
 
 @contextmanager
@@ -101,7 +142,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 @contextmanager
 def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
-    """Show a bar with an ETA. In a log file it is redrawn less often."""
+    """Show a bar with an ETA, or write lines to a log."""
+    is_trivial = total == 0 or (total == 1 and unit in ("completion", "call"))
     with tqdm(
         desc=label,
         file=Lenient(sys.stderr),
@@ -111,10 +153,9 @@ def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
         leave=False,
         dynamic_ncols=True,
         miniters=0,
-        position=None if sys.stderr.isatty() else 0,  # stacking bars takes cursor movements
         smoothing=0,  # rows finish in bursts, so only the overall rate predicts the rest
-        mininterval=0.2 if sys.stderr.isatty() else 10,
-        disable=total == 0 or (total == 1 and unit in ("completion", "call")) or not is_first_process(),
+        mininterval=0.2,
+        disable=is_trivial or not _is_watched() or not is_first_process(),
     ) as drawn:
         _open_bars.append(Bar(label, total, unit, drawn))
         try:
@@ -138,3 +179,7 @@ def table(rows: Sequence[Sequence[object]]) -> list[str]:
     cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)

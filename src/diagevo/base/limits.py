@@ -19,3 +19,4 @@ MAX_UNPACKED_RATIO = 200
 # Of the user's questions, and of the documents.
 MAX_SOURCE_BYTES = 1 << 29  # on the disk, and also as characters of text
 MAX_SOURCE_ITEMS = 1_000_000  # questions or passages
+MAX_TRIAL_CANDIDATES = 100_000

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import cache
 
 HIDDEN = "[token]"
 _SECRET_NAME = re.compile(r"(?:^|[_.-])(?:token|(?:api_?)?key|secret|password)$", re.IGNORECASE)
@@ -12,21 +12,26 @@ _IN_URL = re.compile(r"(?<=://)[^/\s@]{1,500}(?=@)|(?<=key=)[^&\s'\"]+|(?<=token
 _SHORTEST = 8  # a shorter value, such as "none", is an ordinary word
 
 
+@cache
 def is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
-@lru_cache(maxsize=1)
-def _secret_variables(names: tuple[str, ...]) -> list[str]:
-    return list(filter(is_secret_name, names))
+def token_hider() -> Callable[[str], str]:
+    """Return `without_tokens` for many texts. It reads the environment once."""
+    values = [os.environ[name].strip() for name in os.environ if is_secret_name(name)]
+
+    def hide(text: str) -> str:
+        for value in values:
+            text = text.replace(value, HIDDEN) if len(value) >= _SHORTEST else text
+        return _TOKEN.sub(HIDDEN, text) if "hf_" in text or "sk-" in text else text
+
+    return hide
 
 
 def without_tokens(text: str) -> str:
     """Hide what looks like an access token, and the values of variables such as HF_TOKEN and OPENAI_API_KEY."""
-    for name in _secret_variables(tuple(os.environ)):
-        if len(value := os.environ.get(name, "").strip()) >= _SHORTEST:
-            text = text.replace(value, HIDDEN)
-    return _TOKEN.sub(HIDDEN, text)
+    return token_hider()(text)
 
 
 def for_logs(text: str) -> str:
