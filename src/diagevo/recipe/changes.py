@@ -1,7 +1,7 @@
 """Compares the settings that a stored result used with those of a recipe."""
 
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 _FREE_FORM = ("chat_template_kwargs", "trl", "peft")  # these are compared whole, so that an added key shows
@@ -29,6 +29,21 @@ def with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
         else value
         for key, value in used.items()
     }
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values by dotted key. A role's prompts count as one value."""
+    values: dict[str, Any] = {}
+    for key, value in settings.items():
+        is_section = isinstance(value, dict) and key != "prompts"
+        values |= flattened(value, f"{prefix}{key}.") if is_section else {prefix + key: value}
+    return values
+
+
+def differing(all_settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the keys on which some of the flattened settings disagree."""
+    keys = dict.fromkeys(key for settings in all_settings for key in settings)
+    return [key for key in keys if any(each.get(key) != all_settings[0].get(key) for each in all_settings)]
 
 
 def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> Iterator[str]:

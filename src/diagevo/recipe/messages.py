@@ -3,7 +3,6 @@
 import re
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
 from functools import cache
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from diagevo.base.errors import InputError
 from diagevo.base.secrets import HIDDEN, for_logs, is_secret_name
+from diagevo.recipe.misspellings import meant_keys
 from diagevo.recipe.schema import Recipe
 
 Layers = Sequence[tuple[str, Mapping[str, Any]]]
@@ -45,23 +45,6 @@ def takes_text(key: str) -> bool:
     return any((get_args(option)[0] if get_origin(option) is Annotated else option) is str for option in options)
 
 
-def _likeness(a: str, b: str) -> float:
-    return SequenceMatcher(None, a.casefold(), b.casefold()).ratio()
-
-
-def nearest_key(key: str) -> str:
-    """Find the key that was meant, whether it was misspelt or put in the wrong section."""
-    section, _, name = key.rpartition(".")
-
-    def score(valid: str) -> float:
-        valid_section, _, valid_name = valid.rpartition(".")
-        initials = "".join(word[0] for word in valid_name.split("_"))  # lr
-        likeness = 0.9 if len(name) > 1 and name == initials else _likeness(name, valid_name)
-        return likeness + 0.3 * _likeness(section, valid_section)
-
-    return max([*valid_keys(), "extends"], key=score)
-
-
 def explain(error: ValidationError, layers: Layers) -> str:
     lines = dict.fromkeys(_explain_one(problem, layers) for problem in error.errors(include_url=False))
     return next(iter(lines)) if len(lines) == 1 else "the recipe has several faults:\n  " + "\n  ".join(lines)
@@ -77,10 +60,7 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
         while isinstance(value, Mapping) and len(value) == 1 and len(path) < 8:
             [(name, value)] = value.items()
             path.append(str(name))
-        unknown, nearest = _dotted(path), nearest_key(_schema_key(path))
-        message = f"unknown key. The nearest valid key is {nearest}"
-        if nearest == unknown:
-            message = "unknown key. In a file, write each part of a dotted key as a nested section"
+        message = _unknown(_schema_key(path))
     else:
         while path and _schema_key(path) not in valid_keys():  # drop the name of a union's branch
             path.pop()
@@ -90,6 +70,20 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
         origin = next(origin for origin, _ in reversed(layers) if origin != "--set")
     shown = "" if kind == "missing" or (kind == "value_error" and isinstance(value, Mapping)) else _shown(value, path)
     return ": ".join(part for part in (origin, " = ".join(filter(None, (_dotted(path), shown))), message) if part) + "."
+
+
+def _unknown(key: str) -> str:
+    match meant_keys(key, [*valid_keys(), "extends"]):
+        case [meant] if meant == key:
+            return "unknown key. In a file, write each part of a dotted key as a nested section"
+        case [meant]:
+            return f"unknown key. The nearest valid key is {meant}"
+        case [first, second]:
+            return f"unknown key. The nearest valid keys are {first} and {second}"
+    section = key.rpartition(".")[0]
+    passed_on = [name for name in (f"{section}.trl", f"{section}.peft") if name in valid_keys()]
+    hint = "".join(f" A library's own option goes under {name}." for name in passed_on)
+    return f"unknown key.{hint} The manual's page recipe-keys.md lists all keys"
 
 
 def _shown(value: Any, path: Sequence[Any]) -> str:

@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import fields
-from difflib import get_close_matches
 from typing import Any, get_type_hints
 
 import torch
@@ -14,6 +13,7 @@ from trl import GRPOConfig
 from diagevo.base.errors import InputError
 from diagevo.models.loading import compute_dtype, device
 from diagevo.models.processes import distributed
+from diagevo.recipe.misspellings import is_misspelling
 from diagevo.recipe.schema import Recipe, Role, Runtime
 
 
@@ -117,7 +117,7 @@ def check_passed_options(recipe: Recipe) -> None:
         known = [each.name for each in fields(config) if each.init]
         for name, value in options.items():
             if name not in known:
-                hint = "".join(f" Did you mean {near}?" for near in get_close_matches(name, known, n=1))
+                hint = "".join(f" Did you mean {near}?" for near in known if is_misspelling(name, near))
                 raise InputError(f"{key}.{name}: {config.__name__} has no such option.{hint}")
             kind = get_type_hints(config)[name]
             try:
