@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import REPOSITORY
+from helpers import REPOSITORY, STORED
 
 from diagevo.cli import _parser, main
 from diagevo.recipe.reading import bundled_names, load_recipe
@@ -66,33 +66,55 @@ def test_every_page_and_recipe_is_listed():
     assert [name for name in bundled_names() if f"`{name}`" not in manual] == []
 
 
-def test_the_readme_works_in_the_order_shown(smoke_run, tmp_path):
+def installed(install, tmp_path):
+    """Runs a page's `pip install` on this repository's wheel. Returns a function that runs code in `tmp_path/empty`."""
     folder, site = tmp_path / "empty", tmp_path / "site"
-    # With a finished run in its place, `diagevo run smoke` resumes and has nothing left to train.
-    shutil.copytree(smoke_run[0], folder / "runs/smoke", copy_function=link_weights_or_copy)
+    folder.mkdir(exist_ok=True)
     path = os.pathsep.join([str(site / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "PYTHONPATH": str(site)}
 
     def output_of(language, code):
         command = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}[language]
-        result = subprocess.run([*command, code], cwd=folder, env=environment, capture_output=True, text=True)
-        assert result.returncode == 0, (code, result.stderr)
-        return result.stdout
+        result = subprocess.run([*command, code], cwd=folder, env=environment, capture_output=True)
+        assert result.returncode == 0, (code, result.stderr.decode())
+        assert not re.search(rb"\r|\x1b|%\|", result.stderr), "a log must have no progress bars"
+        return result.stdout.decode()
 
-    (_, install), *blocks = re.findall(r"```(sh|python)\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     assert GIT_URL in install
     offline = f" --no-index --no-deps --no-build-isolation --target {shlex.quote(str(site))}"
-    output_of("sh", install.strip().replace(GIT_URL, f"git+{REPOSITORY.as_uri()}") + offline)
+    output_of("sh", install.strip().replace(f'"diagevo @ {GIT_URL}"', shlex.quote(str(REPOSITORY))) + offline)
     assert output_of("python", "import diagevo; print(diagevo.__file__)").startswith(str(site))
+    return output_of
 
+
+def test_the_readme_works_in_the_order_shown(smoke_run, tmp_path):
+    # With a finished run in its place, `diagevo run smoke` resumes and has nothing left to train.
+    shutil.copytree(smoke_run[0], tmp_path / "empty/runs/smoke", copy_function=link_weights_or_copy)
+    (_, install), *blocks = re.findall(r"```(sh|python)\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    output_of = installed(install, tmp_path)
     assert {language for language, _ in blocks} == {"sh", "python"}
     for language, code in blocks:
         assert output_of(language, code), code
 
-    # The guide's way to the accelerate configs needs no clone either.
-    [copy_configs] = re.findall(r"^mkdir .*\ncp .*", (REPOSITORY / "docs/first-gpu-run.md").read_text(), re.MULTILINE)
-    output_of("sh", copy_configs)
-    assert (folder / "recipes/accelerate_configs/fsdp.yaml").is_file()
+
+@pytest.mark.slow
+def test_the_guide_leads_from_the_wheel_to_a_table(tmp_path):
+    guide = (REPOSITORY / "docs/first-experiment.md").read_text()
+    install, init, *steps = re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
+    output_of, folder = installed(install, tmp_path), tmp_path / "empty"
+    output_of("sh", init)
+
+    # The guide's edit, and one more that puts the tiny model in the place of the real one.
+    [edit] = re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)
+    shutil.copytree(STORED / "tiny-model", folder / "tiny-model")
+    shutil.copy(STORED / "tiny.yaml", folder)
+    assert "extends: smoke" in (folder / "my-smoke.yaml").read_text()
+    (folder / "my-smoke.yaml").write_text(f"extends: tiny.yaml\nrounds: 1\n{edit}")
+
+    printed = "".join(output_of("sh", code) for code in steps)
+    assert "Expect a curriculum of about" in printed
+    assert re.search(r"^\| my-smoke \| 2 \| 1 \| [\d.]+ ± [\d.]+, [-+][\d.]+ \(.* to .*\) \| [\d,]+ \|$", printed, re.M)
+    assert r"\begin{tabular}" in (folder / "table.tex").read_text()
 
 
 def link_weights_or_copy(source, target):

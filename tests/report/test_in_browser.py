@@ -1,5 +1,6 @@
 """The report in Chromium, opened as a file."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -9,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import diagevo
 from diagevo.cli import main
+from diagevo.store.tables import read_table
 
 CHARTS = "scores funnel plane modes causes length diversity difficulty pca reward kl entropy time tokens".split()  # noqa: SIM905
 HOSTILE = (
@@ -35,6 +37,7 @@ def opened(browser, *runs, **options):
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("request", lambda request: request.url.endswith("page.html") or faults.append(request.url))
     page.goto((runs[0].parent / "page.html").as_uri())
+    page.wait_for_selector("body.drawn")
     yield page
     page.close()
     assert faults == []
@@ -50,7 +53,8 @@ def test_the_page_answers_the_three_questions_and_draws_the_runs_own_numbers(bro
     with opened(browser, stored_run) as page:
         bad_at, done, helped = page.locator(".answers .card").all_inner_texts()
         assert worst.description in bad_at
-        assert "Round 2: the challenger wrote 24 questions" in done
+        assert "Round 2: the challenger wrote 40 candidates" in done
+        assert "16 malformed, 13 otherwise dropped and 11 kept" in done
         assert "on sums:" in helped
         assert "paired 95 % interval" in helped
         for chart in CHARTS:
@@ -79,13 +83,16 @@ def test_a_cause_is_found_and_shows_its_responses_side_by_side_with_math(browser
             failed_response=r"It costs $5 and then $6. \(\notacommand\) \boxed{cut",
         )
     with opened(browser, stored_run) as page:
-        page.fill("#search", "ZEBRA costs")
+        page.fill("#search", '"costs zebra"')
+        expect(page.locator("#matches")).to_have_text("0 of 11 causes")
+        page.fill("#search", 'ZEBRA "costs  $5"')
         expect(page.locator("#matches")).to_have_text("1 of 11 causes")
         cause = page.locator(".cause:visible")
         cause.locator("summary").click()
         agreeing, failed = cause.locator(".agreeing").first, cause.locator(".failed").first
         expect(agreeing.locator(".katex")).to_have_count(4)
         expect(failed).to_contain_text(r"It costs $5 and then $6. \(\notacommand\) \boxed{cut")
+        assert (agreeing.locator("mark").inner_text(), failed.locator("mark").inner_text()) == ("Zebra", "costs $5")
         assert agreeing.bounding_box()["y"] == failed.bounding_box()["y"]
         page.check("#show-source")
         expect(agreeing).to_contain_text(r"$\frac{1}{2}$")
@@ -105,6 +112,8 @@ def test_overlaid_runs_keep_a_models_text_as_text(browser, stored_run):
             cause["description"] = HOSTILE
             cause["evidence"][0].update({key: HOSTILE for key in cause["evidence"][0] if key != "round"})
     with opened(browser, stored_run, other, viewport={"width": 420, "height": 800}) as page:
+        page.fill("#candidate-search", "hacked")
+        expect(page.locator("#candidate-matches")).to_contain_text("40 of 160 candidates")
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         assert page.locator("#chart-length .legendtext").all_text_contents() == ["v1", "<i>other"]
         page.evaluate("p = document.getElementById('chart-pca'); p.scrollIntoView()")
@@ -114,3 +123,70 @@ def test_overlaid_runs_keep_a_models_text_as_text(browser, stored_run):
         assert page.locator("main img, main b, main i, main script, main a:not([href^='#'])").count() == 0
         assert page.evaluate("window.hacked") is None
         assert page.evaluate("document.documentElement.scrollWidth") == 420
+
+
+def test_every_candidate_can_be_found_and_opened(browser, stored_run):
+    rows = [row for n in (1, 2) for row in read_table(stored_run / f"round-00{n}/candidates.parquet").to_pylist()]
+    attempts = read_table(stored_run / "round-002/attempts.parquet").to_pylist()
+    trained = next(row for row in rows if row["cause_ids"] and any(a["question_id"] == row["id"] for a in attempts))
+    [cause] = trained["cause_ids"]
+    with opened(browser, stored_run) as page:
+
+        def finds(wanted):
+            expect(page.locator("#candidate-matches")).to_contain_text(f"{sum(map(wanted, rows))} of 80 candidates")
+
+        seen = page.locator(".candidate summary").all_inner_texts()
+        while page.is_enabled("#candidate-next"):
+            page.click("#candidate-next")
+            seen += page.locator(".candidate summary").all_inner_texts()
+        assert all(row["id"] in text for row, text in zip(rows, seen, strict=True))
+        assert set(page.locator("#fates dt").all_inner_texts()) == {row["reason"] for row in rows}
+
+        page.fill("#candidate-search", '"pens and loses"')
+        finds(lambda row: "pens and loses" in (row["question"] or row["output"]))
+        assert set(page.locator("#candidate-list mark").all_inner_texts()) == {"pens and loses"}
+        page.fill("#candidate-search", "")
+        for name, value in (("round", "2"), ("mode", "single"), ("fate", "malformed")):
+            page.select_option(f"#candidate-{name}", value)
+        finds(lambda row: row["id"] > "r002" and (row["mode"], row["reason"]) == ("single", "malformed"))
+
+        page.click(f"#run1-{cause} summary")
+        page.click(f"#run1-{cause} .to-candidates")
+        finds(lambda row: cause in row["cause_ids"])
+        (one := page.locator(".candidate", has_text=trained["id"])).locator("summary").click()
+        right = sum(a["reward"] > 0 for a in attempts if a["question_id"] == trained["id"])
+        for text in (
+            f"Label: {trained['pseudo_label']}",
+            "Votes of the solver of round 1",
+            f"{right} of 4 responses had",
+        ):
+            expect(one).to_contain_text(text)
+        expect(one.locator(".votes tr").first).to_contain_text(f"{trained['votes'][0]['count']} of 6")
+
+
+def test_charts_can_be_read_and_an_overlay_says_how_its_runs_differ(browser, stored_run):
+    other = shutil.copytree(stored_run, stored_run.with_name("other"))
+    (other / "recipe.yaml").write_text((other / "recipe.yaml").read_text().replace("tau: 1.6", "tau: 2.0"))
+    with opened(browser, stored_run, other) as page:
+        summary = " ".join(page.inner_text("#differences").split())
+        assert "Settings that differ filter.tau 1.6 2.0 Outcomes" in summary
+        assert "sums minus v1" in summary
+
+        under, over = traces(page, "length").values()
+        assert under["y"] == over["y"]
+        assert under["line"]["width"] > over["line"]["width"]
+        assert all(tick.isdecimal() for tick in page.locator("#chart-causes .ytick").all_text_contents())
+
+        def colours(*charts):
+            drawn = (trace for chart in charts for trace in traces(page, chart).values())
+            return {trace.get("line", trace.get("marker")).get("color") for trace in drawn}
+
+        assert not colours("pca") & colours("funnel", "time", "length", "reward")
+        ticks = page.locator("#chart-pca .xtick, #chart-pca .ytick").all_text_contents()
+        page.locator("#chart-pca .updatemenu-header").click()
+        page.locator("#chart-pca .updatemenu-dropdown-button").first.click()
+        assert page.locator("#chart-pca .xtick, #chart-pca .ytick").all_text_contents() == ticks
+
+        page.evaluate("Plotly.Fx.hover('chart-reward', [{curveNumber: 1, pointNumber: 1}])")
+        hover = re.compile(r"v1: solver, update 2 of round 1: \S?0(\.\d{1,4})?$")
+        expect(page.locator("#chart-reward .hovertext")).to_have_text(hover)

@@ -2,17 +2,20 @@
 
 import argparse
 import io
+import json
 import os
 import shlex
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
 
 from diagevo import __version__
-from diagevo.base.console import is_first_process, say, survive_closed_output
+from diagevo.base.console import is_first_process, keep_library_bars_out_of_logs, say, survive_closed_output
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.base.secrets import for_logs
+from diagevo.base.limits import MAX_TRIAL_CANDIDATES
+from diagevo.base.secrets import for_logs, without_tokens
 from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
@@ -33,8 +36,20 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"diagevo {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
+    init = commands.add_parser("init", help="write a recipe to edit, and accelerate's configs", allow_abbrev=False)
+    init.add_argument("recipe", nargs="?", default="smoke", metavar="RECIPE", help="the one to start from (smoke)")
+    init.add_argument("--dir", type=Path, default=Path(), metavar="DIR", help="default: the working directory")
+    init.set_defaults(handler=_init)
+
+    trial = commands.add_parser("try", help="sample a little of a round, and train nothing", allow_abbrev=False)
+    _add_recipe_arguments(trial, writes_a_run=False)
+    trial.add_argument("--count", type=int, metavar="N", help="candidates to write (at most 32, or 128 with vLLM)")
+    trial.add_argument("--json", action="store_true", help="print JSON, with every candidate and response")
+    trial.set_defaults(handler=_try)
+
     run = commands.add_parser("run", help="run a recipe's rounds; the same command resumes", allow_abbrev=False)
     _add_recipe_arguments(run)
+    run.add_argument("--seeds", type=int, action="extend", nargs="+", metavar="N", help="run each into DIR/seed-N")
     run.add_argument("--dry-run", action="store_true", help="print what the run needs, and load no model")
     run.add_argument("--gpus", metavar="NxNAME", help="for --dry-run: plan for these GPUs, such as 8xH100 or 4x48GB")
 
@@ -55,9 +70,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_recipe_arguments(command: argparse.ArgumentParser) -> None:
+def _add_recipe_arguments(command: argparse.ArgumentParser, writes_a_run: bool = True) -> None:
     command.add_argument("recipe", metavar="RECIPE", help=f"a YAML file, or one of: {', '.join(bundled_names())}")
-    command.add_argument("--output-dir", metavar="DIR", help="the run directory (default: runs/<recipe name>)")
+    if writes_a_run:
+        command.add_argument("--output-dir", metavar="DIR", help="the run directory (default: runs/<recipe name>)")
     add_overrides(command, "solver.learning_rate=2e-6")
 
 
@@ -69,7 +85,11 @@ def _train(arguments: argparse.Namespace) -> None:
     from diagevo.run import launch
 
     root = launch.run_root(arguments.recipe, arguments.output_dir)
-    recipe = launch.recipe_for(root, arguments.recipe, arguments.overrides)
+    if getattr(arguments, "seeds", None):
+        recipes = launch.recipes_by_seed(root, arguments.recipe, arguments.overrides, arguments.seeds)
+    else:
+        recipes = {root: launch.recipe_for(root, arguments.recipe, arguments.overrides)}
+    [(first_root, recipe), *others] = recipes.items()
     if arguments.command == "stage" and arguments.name == "evaluate":
         from diagevo.tools.evaluate import score_run
 
@@ -83,10 +103,32 @@ def _train(arguments: argparse.Namespace) -> None:
     elif arguments.dry_run:
         from diagevo.run.plan.dry_run import describe_plan
 
-        print(describe_plan(recipe, root, arguments.gpus))
+        print(describe_plan(recipe, first_root, arguments.gpus))
+        if others:
+            print(f"That is one seed. The {len(recipes)} seeds take {len(recipes)} times its time and disk.")
     else:
-        launch.run_recipe(recipe, root)
-        say(f"Finished. The run is in {root}, and its report in {root / REPORT}.")
+        launch.run_recipes(recipes)
+        for each in recipes:
+            say(f"Finished. The run is in {each}, and its report in {each / REPORT}.")
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    from diagevo.tools.init import init
+
+    init(arguments.recipe, arguments.dir.expanduser())
+
+
+def _try(arguments: argparse.Namespace) -> None:
+    recipe = load_recipe(arguments.recipe, arguments.overrides)
+    if arguments.count is not None and not 1 <= arguments.count <= MAX_TRIAL_CANDIDATES:
+        raise InputError(f"--count must be from 1 to {MAX_TRIAL_CANDIDATES:,}.")
+    count = arguments.count or min(recipe.curriculum.candidates, 128 if recipe.runtime.backend == "vllm" else 32)
+    with redirect_stdout(sys.stderr):  # standard output holds the result alone
+        from diagevo.tools.trial.sampling import sample_a_round
+        from diagevo.tools.trial.summary import describe, summarise
+
+        summary = summarise(sample_a_round(recipe, count))
+    print(without_tokens(json.dumps(summary, indent=2)) if arguments.json else describe(summary))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -100,6 +142,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and not that of a program that calls this
         stopper.install()
         survive_closed_output()
+        keep_library_bars_out_of_logs()
     try:
         with nullcontext() if trains else reporting_abandoned():  # a stage reports its own
             arguments.handler(arguments)

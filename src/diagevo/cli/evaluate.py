@@ -1,4 +1,4 @@
-"""The arguments of `eval`, `compare` and `contamination`."""
+"""The arguments of `eval`, `compare`, `table` and `contamination`."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from diagevo.recipe.evaluation import GROUPS, Evaluation
 from diagevo.recipe.messages import validated
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
-from diagevo.store.run_directory import RunDirectory
+from diagevo.store.run_directory import RunDirectory, runs_in
 
 _SEVERAL = {"action": "extend", "nargs": "+"}
 # Each flag, with the recipe key that it sets.
@@ -62,6 +62,13 @@ def add_commands(commands: Any) -> None:
     compare.add_argument("--json", action="store_true", help="print JSON")
     compare.set_defaults(handler=_compare)
 
+    table = commands.add_parser("table", help="scores over seeds, as a table for a paper", allow_abbrev=False)
+    table.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of seeds")
+    table.add_argument("--format", choices=["md", "csv", "latex"], default="md")
+    table.add_argument("--against", metavar="ROW", help="a row's name or run (default: each row's untrained model)")
+    table.add_argument("--round", type=int, metavar="T", help="default: the last, or the stop rule's best")
+    table.set_defaults(handler=_table)
+
     check = commands.add_parser("contamination", help="list questions that overlap a benchmark's", allow_abbrev=False)
     check.add_argument("source", metavar="RUN")
     _add_flags(check, _DATA_FLAGS)
@@ -97,7 +104,12 @@ def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    run = RunDirectory(Path(arguments.source).expanduser())
+    sources, folder = runs_in(arguments.source), arguments.output_dir and arguments.output_dir.expanduser()
+    for source in sources:
+        _score_one(arguments, RunDirectory(source), folder / source.name if folder and len(sources) > 1 else folder)
+
+
+def _score_one(arguments: argparse.Namespace, run: RunDirectory, folder: Path | None) -> None:
     if run.exists() and getattr(arguments, "model.revision"):
         raise InputError("--revision is for a model on the Hub. For a run, use --round.")
     if not run.exists() and arguments.round is not None:
@@ -105,7 +117,6 @@ def _score(arguments: argparse.Namespace) -> None:
     recipe = _recipe(arguments, run if run.exists() else None)
     from diagevo.tools import evaluate
 
-    folder = arguments.output_dir and arguments.output_dir.expanduser()
     if run.exists():
         evaluate.score_run(recipe, run, arguments.round, folder)
     else:
@@ -123,6 +134,14 @@ def _compare(arguments: argparse.Namespace) -> None:
         print(json.dumps({"a": str(a), "b": str(b), "differences": [asdict(row) for row in differences]}, indent=2))
     else:
         print(f"A: {a}\nB: {b}\n{describe_differences(differences)}")
+
+
+def _table(arguments: argparse.Namespace) -> None:
+    from diagevo.tools.table.formats import FORMATS
+    from diagevo.tools.table.rows import read_rows
+    from diagevo.tools.table.scores import tabulate
+
+    print(FORMATS[arguments.format](tabulate(read_rows(arguments.runs, arguments.round), arguments.against)))
 
 
 def _check_contamination(arguments: argparse.Namespace) -> None:

@@ -1,16 +1,17 @@
-"""The arguments of `status`, `report` and `audit`."""
+"""The arguments of `status`, `show`, `report` and `audit`."""
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
+from diagevo.method.records import ALL_MODES
 from diagevo.recipe.messages import validated
 from diagevo.recipe.models import Oracle
-from diagevo.store.run_directory import REPORT, RunDirectory
+from diagevo.store.run_directory import REPORT, RunDirectory, runs_in
 
 _OVERLAY = "overlay.html"
 # Each flag, with the field of `Oracle` that it sets.
@@ -35,6 +36,18 @@ def add_commands(commands: Any) -> None:
     status.add_argument("--json", action="store_true", help="print JSON")
     status.set_defaults(handler=_status)
 
+    show = commands.add_parser("show", help="print a run's questions, votes and responses", allow_abbrev=False)
+    show.add_argument("run", metavar="RUN")
+    show.add_argument("--round", type=int, metavar="T", help="default: all")
+    show.add_argument("--reason", metavar="R", help="only this fate, such as kept or too_hard")
+    show.add_argument("--mode", choices=ALL_MODES)
+    show.add_argument("--cause", metavar="ID", help="this cause, and the candidates that targeted it")
+    show.add_argument("--id", metavar="ID", help="only this candidate")
+    show.add_argument("--search", metavar="TEXT", help="only those with this in their question, label or source")
+    show.add_argument("--brief", action="store_true", help="one line each: id, mode, fate, p1, successes in training")
+    show.add_argument("--json", action="store_true", help="print JSON")
+    show.set_defaults(handler=_show)
+
     report = commands.add_parser("report", help="write a run's report as one HTML file", allow_abbrev=False)
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run or a diagnosis; several are overlaid")
     report.add_argument(
@@ -54,13 +67,25 @@ def add_commands(commands: Any) -> None:
 def _status(arguments: argparse.Namespace) -> None:
     from diagevo.run.status import describe_status, read_status
 
-    status = read_status(RunDirectory.existing(arguments.run))
-    print(json.dumps(asdict(status), indent=2) if arguments.json else describe_status(status))
+    if arguments.json:
+        print(json.dumps(asdict(read_status(RunDirectory.existing(arguments.run))), indent=2))
+    else:
+        print(*(describe_status(read_status(RunDirectory.existing(run))) for run in runs_in(arguments.run)), sep="\n")
+
+
+def _show(arguments: argparse.Namespace) -> None:
+    run = RunDirectory.existing(arguments.run)
+    from diagevo.tools.show import Listing, Selection
+
+    listing = Listing(run, Selection(**{each.name: getattr(arguments, each.name) for each in fields(Selection)}))
+    for text in (listing.as_json if arguments.json else listing.as_text)(arguments.brief):
+        print(text)
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    sources = list({path.resolve(): path for path in (Path(run).expanduser() for run in arguments.runs)}.values())
-    destination = (arguments.output or sources[0] / (REPORT if len(sources) == 1 else _OVERLAY)).expanduser()
+    sources = list({path.resolve(): path for run in arguments.runs for path in runs_in(run)}.values())
+    usual = sources[0] / REPORT if len(sources) == 1 else Path(arguments.runs[0], _OVERLAY)
+    destination = (arguments.output or usual).expanduser()
     if destination.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output {destination} must end in .html.")
     from diagevo.report.health import symptoms

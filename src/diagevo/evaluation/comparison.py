@@ -54,7 +54,7 @@ def _paired(
     name: str, a: Sequence[Detail], b: Sequence[Detail], warn: Callable[[str], None]
 ) -> list[tuple[Detail, Detail]]:
     """Pair the questions by their text and gold answer, because a position depends on the copy of the data."""
-    left, right = _by_question(a), _by_question(b)
+    left, right = by_question(a), by_question(b)
     pairs = [(detail, right[key]) for key, detail in left.items() if key in right]
     if not pairs:
         raise InputError(f"{name}: the two were scored on different questions, so there is nothing to pair.")
@@ -63,7 +63,7 @@ def _paired(
     return pairs
 
 
-def _by_question(details: Sequence[Detail]) -> dict[tuple[str, str, int], Detail]:
+def by_question(details: Sequence[Detail]) -> dict[tuple[str, str, int], Detail]:
     seen: Counter[tuple[str, str]] = Counter()
     keyed = {}
     for detail in details:

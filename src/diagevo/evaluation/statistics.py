@@ -50,6 +50,18 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     return Estimate(mean, mean - below, mean + above)
 
 
+def over_seeds(difference: Estimate, *sides: Sequence[float]) -> Estimate:
+    """Widen a difference's interval over questions by the spread of each side's scores over its seeds.
+
+    Each part keeps its own t quantile (Banerjee), so the interval holds with two or three seeds. It errs on the
+    wide side.
+    """
+    margins = [_student(len(side) - 1) * math.sqrt(variance(side) / len(side)) for side in sides if len(side) > 1]
+    value = difference.value
+    below, above = math.hypot(value - difference.low, *margins), math.hypot(difference.high - value, *margins)
+    return Estimate(value, max(-1.0, value - below), min(1.0, value + above))
+
+
 def pass_at(k: int, correct: Sequence[bool]) -> float:
     """Return the chance that k of the responses, drawn without replacement, hold a correct one."""
     return 1 - math.comb(len(correct) - sum(correct), k) / math.comb(len(correct), k)

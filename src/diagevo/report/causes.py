@@ -7,8 +7,6 @@ from typing import Any
 from diagevo.method.memory import Cause, RoundRecord
 from diagevo.report.facts import Facts
 
-_QUESTIONS_SHOWN = 12  # for each cause and round; a large run has hundreds
-
 
 @dataclass
 class Step:
@@ -16,12 +14,21 @@ class Step:
 
     round: int
     record: RoundRecord | None = None
-    targeted: list[dict[str, Any]] = field(default_factory=list)
-    trained_on: int = 0
+    targeted: list[dict[str, Any]] = field(default_factory=list)  # malformed ones too
 
     @property
-    def shown(self) -> list[dict[str, Any]]:
-        return sorted(self.targeted, key=lambda row: (row["reason"] != "kept", row["p1"] is None))[:_QUESTIONS_SHOWN]
+    def voted(self) -> int:
+        return self.record.candidates if self.record else sum(row["p1"] is not None for row in self.targeted)
+
+    @property
+    def trained_on(self) -> int:
+        return sum(bool(row["training"]) for row in self.targeted)
+
+    @property
+    def success(self) -> float | None:
+        """The share of the responses in training that got a positive reward."""
+        marks = [attempt["reward"] > 0 for row in self.targeted for attempt in row["training"]]
+        return sum(marks) / len(marks) if marks else None
 
 
 @dataclass
@@ -75,11 +82,9 @@ def skills_of(facts: Facts) -> list[Skill]:
     for cause in facts.memory.causes:
         steps[cause.id] = {record.round: Step(record.round, record) for record in cause.history}
     for each in facts.rounds:
-        for row in each.candidates:
-            for cause_id in row["cause_ids"] if row["question"] else ():
-                step = steps[cause_id].setdefault(each.number, Step(each.number))
-                step.targeted.append(row)
-                step.trained_on += row["id"] in each.attempts
+        for row in each.rows:
+            for cause_id in row["cause_ids"]:
+                steps[cause_id].setdefault(each.number, Step(each.number)).targeted.append(row)
     skills = {node.id: Skill(node.id, node.label, []) for node in facts.memory.nodes}
     for cause in sorted(facts.memory.causes, key=lambda cause: -cause.frequency):
         skill = skills[cause.node_id]

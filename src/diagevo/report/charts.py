@@ -6,13 +6,29 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
+from diagevo.method.glossary import voter_of
 from diagevo.method.records import ALL_MODES
 from diagevo.report import measures
 from diagevo.report.facts import Facts, Round
-from diagevo.report.figures import COLOURS, Chart, Series, as_text, categories, figure, lines, stacks, with_views
+from diagevo.report.figures import (
+    FATE_COLOURS,
+    MODE_COLOURS,
+    STAGE_COLOURS,
+    Chart,
+    Series,
+    as_text,
+    categories,
+    figure,
+    lines,
+    stacks,
+    with_views,
+    with_whole_ticks,
+)
 from diagevo.store.schedule import STAGES
 
-_FATES = ("kept", "too_easy", "too_hard", "ambiguous", "no_answer", "malformed", "duplicate", "copied_example")
+_FATES = ("kept", "too_easy", "too_hard", "ambiguous", "no_answer", "malformed", "duplicate", "surplus")
+_MODES = dict[str, str](zip(ALL_MODES, MODE_COLOURS, strict=True))
+_STAGES = dict(zip(STAGES, STAGE_COLOURS, strict=True))
 _POINTS_PER_ROUND = 400
 _PERCENT = {"tickformat": ".0%", "hoverformat": ".1%", "rangemode": "tozero"}
 
@@ -21,8 +37,8 @@ class Charts:
     def __init__(self, runs: Sequence[Facts]) -> None:
         self._runs, self._names = runs, [run.name for run in runs]
         self._rounds = {(run.name, each.number): each for run in runs for each in run.rounds}
-        given = (reason for vote in self._having("vote").values() for reason in vote["dropped"])
-        self._fates = list(dict.fromkeys([*_FATES, *given]))  # in the order of their colours
+        given = (reason for vote in self._having("vote").values() for reason, n in vote["dropped"].items() if n)
+        self._fates = dict(zip(dict.fromkeys([*_FATES, *given]), cycle(FATE_COLOURS)))
 
     def sections(self) -> dict[str, list[Chart]]:
         """Return, by section, the charts that have something to show."""
@@ -79,19 +95,30 @@ class Charts:
         votes = self._having("vote")
         fates = {key: {"kept": vote["kept"], **vote["dropped"]} for key, vote in votes.items()}
         caption = "Every candidate, by why it was kept or dropped."
-        yield Chart("funnel", "From candidates to curriculum", caption, stacks(fates, self._fates, "candidates"))
-        caption = "The shares of the two commonest answers. The filter keeps the shaded area; size is the count."
+        largest = max((vote["candidates"] for vote in votes.values()), default=0)
+        plot = with_whole_ticks(stacks(fates, self._fates, "candidates"), largest)
+        yield Chart("funnel", "From candidates to curriculum", caption, plot)
+        caption = (
+            "The shares of the two commonest answers, before the round's training. The filter keeps the shaded area."
+        )
         yield Chart("plane", "p1 and p2", caption, self._plane())
 
         mixes = {
             key: {m: n / vote["candidates"] for m, n in vote["candidates_by_mode"].items()}
             for key, vote in votes.items()
         }
-        plot = stacks(mixes, ALL_MODES, "share of candidates", **_PERCENT)
+        plot = stacks(mixes, _MODES, "share of candidates", **_PERCENT)
         if votes:
             epsilons = [self._rounds[key].stats("generate")["epsilon"] for key in votes]
             marker = {"color": "white", "size": 11, "symbol": "diamond", "line": {"color": "black", "width": 1.5}}
-            plot.add_scatter(x=categories(list(votes)), y=epsilons, name="epsilon", mode="markers", marker=marker)
+            plot.add_scatter(
+                x=categories(list(votes)),
+                y=epsilons,
+                name="epsilon",
+                mode="markers",
+                marker=marker,
+                hovertemplate="epsilon: %{y}<extra></extra>",
+            )
         yield Chart("modes", "Epsilon and modes", "Epsilon is the chance of a free question.", plot)
 
         counts: dict[str, Callable[[Round], float | None]] = {
@@ -99,26 +126,34 @@ class Charts:
             "Mastered causes": lambda each: each.stats("diagnose").get("causes", {}).get("mastered"),
             "skill nodes": lambda each: each.stats("diagnose").get("nodes"),
         }
-        yield Chart("causes", "Causes and skill nodes", "After each round's diagnosis.", self._lines("count", counts))
+        largest = max((count(each) or 0 for count in counts.values() for each in self._rounds.values()), default=0)
+        plot = with_whole_ticks(self._lines("count", counts), largest)
+        yield Chart("causes", "Causes and skill nodes", "After each round's diagnosis.", plot)
 
     def _plane(self) -> Any:
-        plot, views = figure("p1", "p2", range=[-0.05, 0.56]).update_xaxes(range=[-0.05, 1.06]), {}
+        plot, views = figure("p1", "p2", range=[-0.05, 0.56], tickformat=".0%"), {}
+        plot.update_xaxes(range=[-0.05, 1.06], tickformat=".0%")
         for key, each in self._rounds.items():
             if not each.candidates:
                 continue
             first, rule = len(plot.data), each.records["vote"].settings["filter"]
             xs, ys = zip(*kept_area(rule["p_low"], rule["p_high"], rule["tau"]), strict=True)
-            area = {"fill": "toself", "fillcolor": "rgba(0,114,178,0.10)", "line": {"color": COLOURS[0], "width": 1}}
+            area = {
+                "fill": "toself",
+                "fillcolor": "rgba(0,114,178,0.10)",
+                "line": {"color": FATE_COLOURS[0], "width": 1},
+            }
             if rule.get("rule", "confidence") == "confidence":  # a plug-in need not go by these thresholds
                 plot.add_scatter(x=xs, y=ys, name="filter", mode="lines", hoverinfo="skip", **area)
             voted = (row for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate")
             cells = Counter((row["reason"], row["p1"], row["p2"]) for row in voted)
             largest = max(cells.values(), default=1)
-            for fate, colour in zip(self._fates, cycle(COLOURS)):
+            for fate, colour in self._fates.items():
                 if points := [(p1, p2, count) for (reason, p1, p2), count in cells.items() if reason == fate]:
                     p1s, p2s, counts = zip(*points, strict=True)
                     marker = {"color": colour, "size": [6 + 20 * (count / largest) ** 0.5 for count in counts]}
-                    hover = "p1 %{x:.2f}, p2 %{y:.2f}: %{customdata} candidates"
+                    hover = f"%{{customdata:,}} {as_text(fate)} at p1 %{{x:.0%}} and p2 %{{y:.0%}}"
+                    hover += f"<br>Voted by {voter_of(each.number)}<extra></extra>"
                     plot.add_scatter(
                         x=p1s,
                         y=p2s,
@@ -138,7 +173,7 @@ class Charts:
         plot = self._lines("distinct share", {"": lambda each: measures.bigram_diversity(each.questions, size)})
         yield Chart("diversity", "2-gram diversity", f"Distinct word pairs over all, in {size} random questions.", plot)
         plot = self._lines("1 - mean p1", {"": measures.difficulty})
-        yield Chart("difficulty", "Difficulty", "How much the votes of the round's starting solver disagree.", plot)
+        yield Chart("difficulty", "Difficulty", "How much the solver of the round before disagrees with itself.", plot)
         shares = {"ill-posed": measures.ill_posed_share, "repeats of earlier rounds": measures.repeated_share}
         caption = "Among the challenger's questions. Ill-posed is the solver's verdict, where the recipe asks for one."
         yield Chart("worth", "Ill-posed and repeated questions", caption, self._lines("share", shares, **_PERCENT))
@@ -155,17 +190,20 @@ class Charts:
         for (key, row), point in zip(rows, points, strict=False):
             groups.setdefault((key, row["mode"]), []).append((*point, as_text(row["question"])))
         plot = figure("first component", "second component")
+        for values, update in zip(zip(*points, strict=True), (plot.update_xaxes, plot.update_yaxes), strict=False):
+            margin = (max(values) - min(values)) / 20 or 0.1
+            update(range=[min(values) - margin, max(values) + margin])  # or each round would get its own scale
         views: dict[str, list[int]] = {}
         for (key, mode), members in sorted(groups.items(), key=lambda group: ALL_MODES.index(group[0][1])):
             xs, ys, texts = zip(*members, strict=True)
-            marker = {"color": COLOURS[ALL_MODES.index(mode)], "size": 6, "opacity": 0.7}
+            marker = {"color": _MODES[mode], "size": 6, "opacity": 0.7}
             views.setdefault(self._view(key), []).append(len(plot.data))
             options = {"mode": "markers", "marker": marker, "hoverinfo": "text", "showlegend": False}
             plot.add_scatter(x=xs, y=ys, hovertext=texts, legendgroup=mode, **options)
         keys = []  # of the legend, which stay whatever round is shown
         for mode in (mode for mode in ALL_MODES if any(mode == found for _, found in groups)):
             keys.append(len(plot.data))
-            marker = {"color": COLOURS[ALL_MODES.index(mode)]}
+            marker = {"color": _MODES[mode]}
             plot.add_scatter(
                 x=[None], y=[None], name=mode, legendgroup=mode, mode="markers", marker=marker, showlegend=True
             )
@@ -182,11 +220,7 @@ class Charts:
             ("kl", "KL", "From the model that the round started with, so it restarts each round."),
             ("entropy", "Entropy", "For each token. A steep fall means that the model is losing variety."),
         ):
-            series = (
-                Series(run.name, role, _by_update(run, f"train_{role}", metric))
-                for run in self._runs
-                for role in ("challenger", "solver")
-            )
+            series = (_by_update(run, role, metric) for run in self._runs for role in ("challenger", "solver"))
             yield Chart(metric, title, caption, lines(series, self._names, metric, "round, by update"))
 
     def _cost(self) -> Iterator[Chart]:
@@ -196,9 +230,9 @@ class Charts:
                 for key, each in self._rounds.items()
             }
 
-        plot = stacks(by_stage(lambda stats: round(stats["seconds"] / 60, 2)), list(STAGES), "minutes")
+        plot = stacks(by_stage(lambda stats: round(stats["seconds"] / 60, 2)), _STAGES, "minutes")
         yield Chart("time", "Time by stage", "Without evaluation and publishing.", plot)
-        plot = stacks(by_stage(lambda stats: stats["usage"]["completion_tokens"]), list(STAGES), "tokens")
+        plot = stacks(by_stage(lambda stats: stats["usage"]["completion_tokens"]), _STAGES, "tokens", hoverformat=",d")
         yield Chart("tokens", "Tokens by stage", "Tokens that the models wrote, without prompts.", plot)
 
 
@@ -214,11 +248,12 @@ def _with_intervals(run: str, name: str, by_round: dict[int, Any]) -> Series:
     return Series(run, name, points, [(estimate.low, estimate.high) for estimate in by_round.values()])
 
 
-def _by_update(run: Facts, stage: str, metric: str) -> list[tuple[float, float | None]]:
+def _by_update(run: Facts, role: str, metric: str) -> Series:
     """A round's updates are spread so that its last lies at the round's number."""
-    return [
-        (round(each.number - 1 + step / len(updates), 3), update.get(metric))
-        for each in run.rounds
-        if (updates := each.stats(stage).get("updates"))
-        for step, update in enumerate(updates, 1)
-    ]
+    points, places = [], []
+    for each in run.rounds:
+        updates = each.stats(f"train_{role}").get("updates", [])
+        for step, update in enumerate(updates, 1):
+            points.append((round(each.number - 1 + step / len(updates), 3), update.get(metric)))
+            places.append(f"update {step} of round {each.number}")
+    return Series(run.name, role, points, places=places)

@@ -1,7 +1,6 @@
 """Reads what a report shows. A run may be unfinished or lack files; what cannot be read is noted and left out."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,8 +12,11 @@ from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.comparison import Difference, compare
 from diagevo.evaluation.scores import Scores, read_scores
 from diagevo.method.memory import Memory
+from diagevo.recipe.changes import flattened, without_endpoints
 from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.schema import Recipe
 from diagevo.store.audits import Audit, audit_paths, read_audit
+from diagevo.store.candidate_rows import Row, add_training, candidate_rows
 from diagevo.store.records import (
     DIAGNOSIS,
     BestRound,
@@ -25,8 +27,6 @@ from diagevo.store.records import (
     read_memory,
 )
 from diagevo.store.run_directory import (
-    ATTEMPTS,
-    CANDIDATES,
     CURRICULUM,
     FETCH,
     MEMORY,
@@ -35,39 +35,34 @@ from diagevo.store.run_directory import (
     round_name,
 )
 from diagevo.store.schedule import Schedule, present_records
-from diagevo.store.tables import read_table
-
-# Not the responses, which are gigabytes in a large run.
-_CANDIDATE_COLUMNS = ("id", "question", "mode", "cause_ids", "pseudo_label", "p1", "p2", "reason", "document_id")
 
 
 @dataclass
 class Round:
     number: int
     records: dict[str, StageRecord] = field(default_factory=dict)
-    candidates: list[dict[str, Any]] = field(default_factory=list)
-    attempts: Counter[str] = field(default_factory=Counter)  # the solver's optimization responses, by question id
+    rows: list[Row] = field(default_factory=list)  # also those that await their vote, or that the run started from
     audits: list[Audit] = field(default_factory=list)
 
     def stats(self, stage: str) -> dict[str, Any]:
         return self.records[stage].stats if stage in self.records else {}
 
     @property
-    def written(self) -> list[dict[str, Any]]:
+    def tokens(self) -> int:
+        return sum(record.stats["usage"]["completion_tokens"] for record in self.records.values())
+
+    @property
+    def candidates(self) -> list[Row]:
+        return self.rows if "vote" in self.records else []
+
+    @property
+    def written(self) -> list[Row]:
         """The challenger's well-formed candidates, kept or not."""
         return [row for row in self.candidates if row["question"] and row["mode"] != "given"]
 
     @property
     def questions(self) -> list[str]:
         return [row["question"] for row in self.written]
-
-    @property
-    def sourced(self) -> list[dict[str, Any]]:
-        """The candidates from the user's questions and documents, kept ones first."""
-        rows = (
-            row for row in self.candidates if row["question"] and (row["mode"] == "given" or row.get("document_id"))
-        )
-        return sorted(rows, key=lambda row: row["reason"] != "kept")
 
 
 @dataclass
@@ -78,6 +73,10 @@ class Facts:
     name: str
     model: str | None = None
     state: str = ""
+    is_finished: bool = False
+    last_round: int = 0
+    settings: dict[str, Any] = field(default_factory=dict)  # by dotted key, those that decide what is learnt
+    machine: dict[str, Any] = field(default_factory=dict)  # those that only change the rounding
     rounds: list[Round] = field(default_factory=list)
     memory: Memory | None = None
     diagnosis: DiagnosisRecord | None = None
@@ -85,6 +84,9 @@ class Facts:
     gains: list[Difference] = field(default_factory=list)  # of the latest scored round over the untrained model
     best: BestRound | None = None
     notes: list[str] = field(default_factory=list)
+
+    def scores_folder(self, number: int) -> Path:
+        return RunDirectory(self.root).evaluations / RunDirectory.scores_name(number)
 
     @contextmanager
     def noting_faults(self) -> Iterator[None]:
@@ -98,10 +100,10 @@ class Facts:
         self.notes.append(text.replace(f"{self.root}/", ""))
 
 
-def read_facts(source: Path) -> Facts:
+def read_facts(source: Path, with_questions: bool = True) -> Facts:
     facts = Facts(source, source.resolve().name)
     if RunDirectory(source).exists():
-        _read_run(RunDirectory.existing(source), facts)
+        _read_run(RunDirectory.existing(source), facts, with_questions)
     elif (record := read_diagnosis(source)) and record.stats:
         facts.diagnosis, facts.memory = record, read_memory(source / MEMORY)
         facts.state = f"Diagnosis of {', '.join(record.sources)} by {record.settings['diagnostician']['name']}"
@@ -112,38 +114,52 @@ def read_facts(source: Path) -> Facts:
     return facts
 
 
-def _read_run(run: RunDirectory, facts: Facts) -> None:
+def _read_run(run: RunDirectory, facts: Facts, with_questions: bool) -> None:
     records = present_records(run)
     last = max((number for number, _ in records), default=1)
     if (run.root / RECIPE).exists():
         with facts.noting_faults():
             recipe = load_recipe(run.root / RECIPE)
             facts.model, last = recipe.model.name, max(last, last_round(run, recipe.rounds))
+            _take_settings(recipe, records.values(), facts)
             facts.best = read_best(run)
     left = Schedule.of(run).steps(last)[len(records) :]
     facts.state = f"Unfinished: next is round {left[0][0]} {left[0][1]}, of {last} rounds" if left else "Finished"
+    facts.is_finished, facts.last_round = not left, last
 
     rounds: dict[int, Round] = {}
     for (number, stage), record in records.items():
         if stage != FETCH:
             rounds.setdefault(number, Round(number)).records[stage] = record
     facts.rounds = list(rounds.values())
+    numbers = sorted({0, *(number for number, _ in records)})
+    _read_scores(run, numbers, facts)
+    if not with_questions:
+        return
     for each in facts.rounds:
         _read_round(run, each, facts)
     for (number, _), record in reversed(records.items()):
         if facts.memory is None and f"{round_name(number)}/{MEMORY}" in record.outputs:
             with facts.noting_faults():
                 facts.memory = read_memory(run.path(number, MEMORY))
-    _read_scores(run, sorted({0, *(number for number, _ in records)}), facts)
+    if 0 in facts.scores and max(facts.scores):
+        with facts.noting_faults():
+            facts.gains = compare(facts.scores_folder(0), facts.scores_folder(max(facts.scores)), facts.note)
+
+
+def _take_settings(recipe: Recipe, records: Iterable[StageRecord], facts: Facts) -> None:
+    deciding = recipe.model_dump(mode="json", exclude={"runtime", "evaluation", "publish", "report_to"})
+    facts.settings = flattened(without_endpoints(deciding))
+    for record in records:  # of a plug-in or of the user's material, the content counts and not the name
+        facts.settings |= record.plugins | {f"{section}.data": digest for section, digest in record.sources.items()}
+    facts.machine = flattened({"runtime": recipe.runtime.model_dump(include={"backend", "precision", "cpu_precision"})})
 
 
 def _read_round(run: RunDirectory, each: Round, facts: Facts) -> None:
-    if "vote" in each.records:
-        with facts.noting_faults():
-            each.candidates = read_table(run.path(each.number, CANDIDATES), _CANDIDATE_COLUMNS).to_pylist()
-    if "train_solver" in each.records:
-        with facts.noting_faults():
-            each.attempts.update(read_table(run.path(each.number, ATTEMPTS), ["question_id"])[0].to_pylist())
+    with facts.noting_faults():
+        each.rows = candidate_rows(run, each.number, each.records, with_responses=False)
+    with facts.noting_faults():
+        add_training(each.rows, run.path(each.number, ""), each.records, with_responses=False)
     outputs = {name: file for record in run.records(each.number).values() for name, file in record.outputs.items()}
     curriculum = outputs.get(f"{round_name(each.number)}/{CURRICULUM}")
     for path in audit_paths(run, each.number):
@@ -155,13 +171,10 @@ def _read_round(run: RunDirectory, each: Round, facts: Facts) -> None:
 
 
 def _read_scores(run: RunDirectory, numbers: list[int], facts: Facts) -> None:
-    folders = {number: run.evaluations / run.scores_name(number) for number in numbers}
-    for number, folder in folders.items():
+    for number in numbers:
+        folder = facts.scores_folder(number)
         with facts.noting_faults():
             if (scores := read_scores(folder)) and (number == 0 or scored_the_solver(scores.checkpoint, run, number)):
                 facts.scores[number] = scores
             elif scores:
                 facts.note(f"Left out: the scores in {folder} are those of another checkpoint. Run `diagevo eval`.")
-    if 0 in facts.scores and (latest := max(facts.scores)):
-        with facts.noting_faults():
-            facts.gains = compare(folders[0], folders[latest], facts.note)

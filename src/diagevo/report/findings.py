@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from diagevo.base.console import counted
 from diagevo.evaluation.comparison import Difference
 from diagevo.report.causes import Skill, Story
 from diagevo.report.facts import Facts, Round
@@ -18,10 +19,6 @@ class Findings:
     verdicts: list[str]
     signs: list[str]  # of progress, from the solver's own votes
     stories: list[Story]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def findings(facts: Facts, skills: Sequence[Skill]) -> Findings:
@@ -50,24 +47,29 @@ def _weakness(facts: Facts, skills: Sequence[Skill], stories: Sequence[Story]) -
 
 
 def _action(each: Round) -> str:
-    targeted = [row for row in each.candidates if row["question"] and row["cause_ids"]]
+    """Account for every candidate: written and given ones add up, and so do malformed, dropped and kept ones."""
+    written = [row for row in each.rows if row["mode"] != "given"]
+    targeted = [row for row in written if row["cause_ids"]]
     causes = {cause_id for row in targeted for cause_id in row["cause_ids"]}
     parts = []
-    if given := sum(row["mode"] == "given" for row in each.candidates):
+    if "generate" in each.records and (given := len(each.rows) - len(written)):
         parts.append(f"{given:,} of your questions entered the pool")
-    if len(each.candidates) > given:
+    if "generate" in each.records and written:
         targets = (
-            f"{len(targeted):,} of them targeting {counted(len(causes), 'cause')}"
-            if targeted
-            else "none of them targeted"
+            f"{len(targeted):,} of them targeting {counted(len(causes), 'cause')}" if targeted else "none targeted"
         )
-        parts.append(f"the challenger wrote {counted(len(each.questions), 'question')}, {targets}")
+        parts.append(f"the challenger wrote {counted(len(written), 'candidate')}, {targets}")
+    if vote := each.stats("vote"):
+        malformed = vote["dropped"].get("malformed", 0)
+        others = vote["candidates"] - vote["kept"] - malformed
+        parts.append(f"of the pool, {malformed:,} malformed, {others:,} otherwise dropped and {vote['kept']:,} kept")
+    if labels := vote.get("given_labels"):
+        parts.append(f"{labels['right']:,} of {labels['measured']:,} kept labels equal your file's answers")
     if solver := each.stats("train_solver"):
-        of_them = f" ({sum(row['id'] in each.attempts for row in targeted):,} targeted)" if targeted else ""
-        parts.append(
-            f"the solver trained on {counted(len(each.attempts), 'question')}{of_them} "
-            f"in {counted(len(solver['updates']), 'update')}"
-        )
+        trained = [row for row in each.rows if row["training"]]
+        of_them = f" ({sum(bool(row['cause_ids']) for row in trained):,} targeted)" if targeted else ""
+        questions = counted(len(trained), "question") + of_them if trained else "its curriculum"
+        parts.append(f"the solver trained on {questions} in {counted(len(solver['updates']), 'update')}")
     else:
         parts.append("the solver has not trained yet")
     return f"Round {each.number}: {'; '.join(parts)}."
@@ -111,6 +113,7 @@ def _signs(stories: Sequence[Story]) -> list[str]:
     return [
         f"Of {counted(len(tested), 'cause')} tested again with new questions: {mastered:,} Mastered, "
         f"{relapsed:,} passed and then failed again, {len(tested) - mastered - relapsed:,} not passed yet.",
-        "A cause passes when the solver's votes on its questions agree. That can also be an agreed wrong answer, or "
-        "easier questions: scores and a label audit tell these apart.",
+        "A cause passes when the votes on its questions agree. They are cast before the round's training, by the "
+        "solver of the round before, so they say nothing about that training. They can also agree on a wrong answer, "
+        "or on easier questions: scores and a label audit tell these apart.",
     ]

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from statistics import fmean
 
@@ -25,15 +26,22 @@ def sample_size(rounds: Iterable[Round]) -> int:
 
 def bigram_diversity(questions: Sequence[str], size: int) -> float | None:
     """Return the expected share of distinct 2-grams in `size` questions that are drawn at random."""
-    bigrams = [list(pairwise(question.casefold().split())) for question in questions]
-    if not (total := sum(map(len, bigrams))):
+    total, by_holders = _bigram_counts(tuple(questions))
+    if not total:
         return None
-    count, holders = len(questions), Counter(bigram for each in bigrams for bigram in set(each))
-    draws = math.comb(count, size)
-    distinct = sum(
-        many * (1 - math.comb(count - holding, size) / draws) for holding, many in Counter(holders.values()).items()
-    )
+    count, draws = len(questions), math.comb(len(questions), size)
+    distinct = sum(many * (1 - math.comb(count - holding, size) / draws) for holding, many in by_holders.items())
     return distinct / (total * size / count)
+
+
+@lru_cache(maxsize=32)  # the charts and the warnings ask about each round several times
+def _bigram_counts(questions: tuple[str, ...]) -> tuple[int, Counter[int]]:
+    """Return the number of 2-grams, and how many distinct ones are held by each number of questions."""
+    total, holders = 0, Counter[tuple[str, str]]()
+    for question in questions:
+        total += len(bigrams := list(pairwise(question.casefold().split())))
+        holders.update(set(bigrams))
+    return total, Counter(holders.values())
 
 
 def difficulty(each: Round) -> float | None:

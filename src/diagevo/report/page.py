@@ -13,17 +13,21 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from diagevo.base.console import duration, warn
+from diagevo.base.console import counted, duration, warn
 from diagevo.base.files import output_file, write_text
-from diagevo.base.secrets import without_tokens
+from diagevo.base.secrets import token_hider
+from diagevo.method.glossary import MODE_MEANINGS, voter_of
+from diagevo.report.candidates import browser_data, fates_in
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import Charts
 from diagevo.report.facts import Facts, read_facts
-from diagevo.report.findings import counted, findings
+from diagevo.report.findings import findings
 from diagevo.report.health import Symptom, symptoms
+from diagevo.report.overlay import differing_settings, outcomes
 from diagevo.store.run_directory import REPORT
 
 _ASSETS = Path(__file__).parent / "assets"
+_SCRIPTS = ("katex/katex.min.js", "search.js", "math.js", "candidates.js", "memory.js", "report.js")
 
 
 def write_report(sources: Sequence[Path], destination: Path) -> list[Facts]:
@@ -57,31 +61,45 @@ def _name_apart(runs: Sequence[Facts]) -> None:
 
 
 def render(runs: Sequence[Facts]) -> str:
-    sections = Charts(runs).sections()
+    sections, hide = Charts(runs).sections(), token_hider()
+    overlay = {"settings": differing_settings(runs), "outcomes": outcomes(runs)} if len(runs) > 1 else None
     views = []
     for number, facts in enumerate(runs, 1):
         skills = skills_of(facts)
-        view = {"key": f"run{number}", "facts": facts, "skills": skills, "findings": findings(facts, skills)}
+        view = {
+            "key": f"run{number}",
+            "place": number - 1,
+            "facts": facts,
+            "skills": skills,
+            "findings": findings(facts, skills),
+        }
         views.append(view | {"symptoms": symptoms(facts), "stage_warnings": _stage_warnings(facts)})
     votes = [vote for facts in runs for each in facts.rounds if (vote := each.stats("vote"))]
-    scripts = [*([get_plotlyjs()] if sections else []), *map(_asset, ("katex/katex.min.js", "math.js", "report.js"))]
+    scripts, plotly = list(map(_asset, _SCRIPTS)), get_plotlyjs() if sections else ""
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),
         autoescape=True,
-        finalize=lambda value: without_tokens(value) if type(value) is str else value,
+        finalize=lambda value: hide(value) if type(value) is str else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(counted=counted, duration=duration, percent=_percent, number="{:,}".format)
+    environment.filters.update(
+        counted=counted, duration=duration, percent=_percent, voter=voter_of, number="{:,}".format
+    )
     return environment.get_template("report.html.jinja").render(
         views=views,
         sections=sections,
+        overlay=overlay,
+        candidates=browser_data(runs),
+        fates=fates_in(runs),
+        modes=MODE_MEANINGS,
         figures={chart.id: chart.figure.to_plotly_json() for charts in sections.values() for chart in charts},
         reasons=list(dict.fromkeys(reason for vote in votes for reason, count in vote["dropped"].items() if count)),
         styles=Markup(_katex_styles() + _asset("report.css")),
         scripts=map(Markup, scripts),
-        script_hashes=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+        plotly=Markup(plotly),
+        script_hashes=[base64.b64encode(hashlib.sha256(s.encode()).digest()).decode() for s in (*scripts, plotly) if s],
         katex_licence=_asset("katex/LICENSE"),
         version=version("diagevo"),
     )

@@ -17,7 +17,7 @@ from diagevo.recipe.schema import Recipe
 from diagevo.run.callbacks import Reporter, RoundEnd
 from diagevo.run.loop import run_rounds
 from diagevo.run.runner import open_run
-from diagevo.store.run_directory import RunDirectory
+from diagevo.store.run_directory import RunDirectory, seed_folder
 
 OutputDir = str | os.PathLike[str] | None
 
@@ -28,7 +28,7 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
     `recipe` is a YAML file, a bundled name or a mapping of settings. `overrides` are `key=value` strings.
     """
     root = run_root(recipe, output_dir)
-    run_recipe(recipe_for(root, recipe, overrides), root)
+    run_recipes({root: recipe_for(root, recipe, overrides)})
     return root
 
 
@@ -42,12 +42,34 @@ def recipe_for(root: Path, source: RecipeSource, overrides: Iterable[str]) -> Re
     return recipe
 
 
-def run_recipe(recipe: Recipe, root: Path) -> None:
-    def rounds() -> None:
-        with open_run(recipe, root) as runner:
-            run_rounds(runner)
+def recipes_by_seed(root: Path, source: RecipeSource, overrides: list[str], seeds: Iterable[int]) -> dict[Path, Recipe]:
+    """Return a recipe for each seed, by its run directory."""
+    if any(text.partition("=")[0].strip() == "seed" for text in overrides):
+        raise InputError("--seeds and --set seed both give the seed. Leave one out.")
+    if min(seeds := list(seeds)) < 0:
+        raise InputError("--seeds takes whole numbers from 0 up.")
+    folders = {seed_folder(root, seed): seed for seed in seeds}
+    recipes = {folder: recipe_for(folder, source, [*overrides, f"seed={seed}"]) for folder, seed in folders.items()}
+    if len(recipes) > 1 and any(recipe.publish.repo for recipe in recipes.values()):
+        raise InputError(
+            "All seeds would publish to the one publish.repo. Add --set publish.repo=null, and afterwards give each "
+            "its own name with `diagevo publish`."
+        )
+    return recipes
 
-    _lead_or_follow(recipe, root, rounds)
+
+def run_recipes(recipes: Mapping[Path, Recipe]) -> None:
+    """Make the runs one after another, on the same processes."""
+
+    def rounds() -> None:
+        for root, recipe in recipes.items():
+            if len(recipes) > 1:
+                say(f"Seed {recipe.seed}, in {root}")
+            with open_run(recipe, root) as runner:
+                run_rounds(runner)
+
+    [(first_root, first), *_] = recipes.items()
+    _lead_or_follow(first, first_root, rounds)
 
 
 def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from diagevo.base.console import progress
 from diagevo.base.errors import SettingsError
-from diagevo.method.candidates import p1_by_cause
+from diagevo.method.candidates import Candidate, p1_by_cause
 from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.failures import collect_failures
@@ -36,19 +36,24 @@ _FEWEST_TO_STOP = 8
 def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES))
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
-    failures = collect_failures(attempts, candidates, recipe.answers.grader())
-    if (documents := recipe.documents) and documents.shown_in_training:  # the diagnostician sees what the solver saw
-        passages = {each.proposal.id: context.passage_of(each.proposal.target) for each in candidates}
-        failures = [
-            replace(each, question=documents.with_passage(recipe.subject, each.question, passage))
-            if (passage := passages[each.question_id])
-            else each
-            for each in failures
-        ]
+    failures = with_passages(context, collect_failures(attempts, candidates, recipe.answers.grader()), candidates)
     stats = file_failures(context, failures, p1_by_cause(candidates, recipe.voting.responses_per_question))
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     return stats
+
+
+def with_passages(context: Context, failures: list[Failure], candidates: Sequence[Candidate]) -> list[Failure]:
+    """Show the diagnostician what the solver sees in training."""
+    if not (documents := context.recipe.documents) or not documents.shown_in_training:
+        return failures
+    passages = {each.proposal.id: context.passage_of(each.proposal.target) for each in candidates}
+    return [
+        replace(each, question=documents.with_passage(context.recipe.subject, each.question, passage))
+        if (passage := passages[each.question_id])
+        else each
+        for each in failures
+    ]
 
 
 def file_failures(

@@ -16,12 +16,12 @@ from diagevo.recipe.changes import differences, without_endpoints
 from diagevo.recipe.reading import read_settings, with_earlier_values
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import Stage, settings_of
+from diagevo.store.given_curriculum import read_given_curriculum
 from diagevo.store.records import read_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
 from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SOLVER
 from diagevo.store.schedule import STAGES
 from diagevo.store.sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
-from diagevo.store.tables import read_table
 
 STAGE = Stage(settings=("start", "model", "lora"))  # what it writes depends on what the run starts from
 
@@ -33,7 +33,7 @@ _ADAPTER_CONFIG = "adapter_config.json"
 @dataclass(frozen=True)
 class Fetch:
     into: int  # the round of this run that receives the files
-    write: Callable[[Path], None]
+    write: Callable[[Path], object]
     stats: dict[str, Any]
 
 
@@ -52,12 +52,8 @@ def plan(recipe: Recipe, number: int | None) -> Fetch:
     if start == "memory":
         memory = _ending_at_round_zero(read_memory(path))
         return Fetch(0, lambda folder: memory.save(folder / MEMORY), stats)
-    _check_curriculum(path, source)
-
-    def write(folder: Path) -> None:
-        shutil.copyfile(path, folder / CURRICULUM)
-
-    return Fetch(1, write, stats)
+    save = read_given_curriculum(path, source)
+    return Fetch(1, lambda folder: save(folder / CURRICULUM), stats)
 
 
 def _ending_at_round_zero(memory: Memory) -> Memory:
@@ -67,16 +63,6 @@ def _ending_at_round_zero(memory: Memory) -> Memory:
         for entry in (*cause["evidence"], *cause["history"]):
             entry["round"] -= memory.round
     return Memory.model_validate({**content, "round": 0})
-
-
-def _check_curriculum(path: Path, source: str) -> None:
-    table = read_table(path, is_foreign=True)
-    for column in ("id", "question", "pseudo_label"):
-        values = table[column].to_pylist() if column in table.column_names else []
-        if not values or not all(isinstance(value, str) and value for value in values):
-            raise InputError(f"{source} is not a curriculum: it needs rows, and each needs text as its {column}.")
-    if "kept" in table.column_names and not all(table["kept"].to_pylist()):
-        raise InputError(f"{source} is not a curriculum: it also holds questions that the filter dropped.")
 
 
 def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:

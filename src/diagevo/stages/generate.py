@@ -66,26 +66,29 @@ def question_requests(
 
     With a stage's `context`, the prompts show the user's questions and passages.
     """
-    rules, prompts, documents = Rules(recipe), recipe.challenger.prompts, context and recipe.documents
+    rules = Rules(recipe)
     targets = [rules.target(memory, rng) for _ in range(count)]
     described = describe(memory, targets)
-    if context and documents:
+    if context and recipe.documents:
         targets = [
             replace(t, document_id=name) for t, name in zip(targets, _passages(context, described, rng), strict=True)
         ]
+    pairs = zip(targets, described, strict=True)
+    return [(target, request_for(recipe, target, texts, rng, context)) for target, texts in pairs]
 
-    def prompt(target: Target, texts: tuple[str, ...]) -> Prompt:
-        shown: list[str] = []
-        if context and recipe.questions:
-            given = context.material.questions
-            shown = rng.sample(given, min(recipe.questions.examples_per_prompt, len(given)))
-        if context and documents:
-            return documents.challenger_prompt(
-                prompts, recipe.subject, rng, texts, context.passage_of(target) or "", shown
-            )
-        return prompts.build(recipe.subject, rng, *texts, more_examples=shown)  # type: ignore[misc]
 
-    return [(target, prompt(target, texts)) for target, texts in zip(targets, described, strict=True)]
+def request_for(
+    recipe: Recipe, target: Target, texts: tuple[str, ...], rng: random.Random, context: Context | None
+) -> Prompt:
+    """Return the challenger's prompt. `texts` are the target's skill and causes."""
+    prompts, shown = recipe.challenger.prompts, list[str]()
+    if context and recipe.questions:
+        given = context.material.questions
+        shown = rng.sample(given, min(recipe.questions.examples_per_prompt, len(given)))
+    if context and recipe.documents:
+        passage = context.passage_of(target) or ""
+        return recipe.documents.challenger_prompt(prompts, recipe.subject, rng, texts, passage, shown)
+    return prompts.build(recipe.subject, rng, *texts, more_examples=shown)  # type: ignore[misc]
 
 
 def _passages(context: Context, described: Sequence[tuple[str, ...]], rng: random.Random) -> list[str]:
@@ -106,14 +109,11 @@ def _passages(context: Context, described: Sequence[tuple[str, ...]], rng: rando
 
 
 class Proposer:
-    """Fills places of the round's pool. The challenger is loaded when it is first asked."""
+    """Fills places of the round's pool. `challenger` replaces the round's, which is loaded when it is first asked."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, challenger: Sampler | None = None) -> None:
         self._context, self._recipe, self._rng = context, context.recipe, context.rng("targets")
-
-    @cached_property
-    def _sampler(self) -> Sampler:
-        return self._context.sampler(CHALLENGER, self._recipe.model, self._context.current(CHALLENGER))
+        self._sampler = challenger or context.sampler(CHALLENGER, self._recipe.model, context.current(CHALLENGER))
 
     @cached_property
     def _given(self) -> list[Proposal]:

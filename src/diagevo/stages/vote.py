@@ -12,6 +12,7 @@ from diagevo.base.errors import InputError, SettingsError
 from diagevo.method.ballot_box import Send, Streaming
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, top_up_size
 from diagevo.method.early_stopping import EarlyStoppingPool
+from diagevo.method.glossary import fate
 from diagevo.method.passages import needs_passage
 from diagevo.method.pool import Request
 from diagevo.method.programs.running import label_of
@@ -36,28 +37,6 @@ STAGE = Stage(
     writes=(CANDIDATES, CURRICULUM),
     settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING),
 )
-
-_ADVICE = {
-    "malformed": "add challenger.prompts.examples, set challenger.prompts.prefill to '<question>', "
-    "raise challenger.max_completion_tokens, or loosen challenger.question_pattern",
-    "duplicate": "raise challenger.temperature",
-    "copied_example": "raise challenger.temperature, or add challenger.prompts.examples",
-    "too_long": "lower challenger.max_completion_tokens, or shorten solver.prompts",
-    "no_answer": "raise solver.max_completion_tokens, or add solver.prompts.examples that end in an answer",
-    "too_hard": "lower filter.p_low or solver.temperature, or choose an easier subject",
-    "too_easy": "raise filter.p_high, or choose a harder subject",
-    "ambiguous": "lower filter.tau, or raise voting.responses_per_question",
-    "no_label": "see why labels.rule gives no label",
-    "needs_passage": "ask for questions that stand alone in documents.challenger_template, or set "
-    "documents.shown_in_training",
-    "no_program": "add challenger.prompts.examples of a function and its call",
-    **dict.fromkeys(
-        ("program_failed", "unsupported", "not_deterministic", "over_limit", "no_value"),
-        "ask for simpler programs in challenger.prompts.system, or lower challenger.temperature",
-    ),
-    "ill_posed": "lower verification.min_share, or add verification.examples",
-    "unverified": "lower verification.min_share, or add verification.examples",
-}
 
 
 def run(context: Context) -> dict[str, Any]:
@@ -147,12 +126,8 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
     return "\n".join(
         [
             f"Round {context.round} has nothing to train on: none of its {len(candidates)} candidates was kept.",
-            *(
-                f"  {count} {reason}: {_ADVICE.get(reason, 'loosen filter.rule')}"
-                for reason, count in counts[:10]
-                if count
-            ),
-            f"Read them in {context.output / CANDIDATES}.",
+            *(f"  {count} {reason}: {fate(reason).advice}" for reason, count in counts[:10] if count),
+            f"Read them with `diagevo show`, or in {context.output / CANDIDATES}.",
             f"You can change {in_place} and resume this run. The other settings need a new --output-dir.",
         ]
     )

@@ -46,6 +46,22 @@ def round_name(number: int) -> str:
     return f"round-{number:03d}"
 
 
+def seed_folder(root: Path, seed: int) -> Path:
+    return root / f"seed-{seed}"
+
+
+def seed_runs(root: Path) -> list[Path]:
+    """Return the runs that `--seeds` has made in a folder, in the order of their seeds."""
+    found = (marker.parent for marker in root.glob(f"seed-*/{MARKER}"))
+    return sorted(found, key=lambda folder: (len(folder.name), folder.name))
+
+
+def runs_in(source: str | Path) -> list[Path]:
+    """A folder of seeds stands for its runs, unless it is a run itself."""
+    root = Path(source).expanduser()
+    return [root] if (root / MARKER).is_file() else seed_runs(root) or [root]
+
+
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Make the folder, and keep other runs out of it."""
@@ -78,6 +94,8 @@ class RunDirectory:
     @classmethod
     def existing(cls, source: str | Path) -> "RunDirectory":
         run = cls(Path(source).expanduser())
+        if not run.exists() and (seeds := seed_runs(run.root)):
+            raise InputError(f"{source} holds a run for each seed. Name one, such as {seeds[0]}.")
         if not run.exists():
             raise InputError(f"{source} is not a run directory: it has no {MARKER}.")
         read_json(run.root / MARKER)

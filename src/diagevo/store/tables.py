@@ -1,6 +1,6 @@
 """The Parquet tables of a round. Their schemas are fixed, so that a column of empty lists keeps its type."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -74,13 +74,23 @@ def _schema(columns: dict[str, Any]) -> Any:
     return pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None, is_foreign: bool = False) -> Any:
-    """A table that `is_foreign` may come from anyone."""
+def is_our_table(path: Path) -> bool:
+    try:
+        return _VERSION_KEY in (pq.read_schema(path).metadata or {})
+    except (OSError, ValueError, pa.ArrowException):  # the reader of users' files says what is wrong with it
+        return False
+
+
+def read_table(
+    path: Path, columns: Sequence[str] | None = None, is_foreign: bool = False, optional: Collection[str] = ()
+) -> Any:
+    """A table that `is_foreign` may come from anyone. It may lack the `optional` ones of its `columns`."""
     try:
         if is_foreign:
             check_unpacked_size(path)
         if columns:
-            columns = [name for name in columns if name not in _OF_DOCUMENTS or name in pq.read_schema(path).names]
+            present = pq.read_schema(path).names
+            columns = [name for name in columns if name in present or name not in optional]
         table = pq.read_table(path, columns=columns)
     except (OSError, ValueError, LookupError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
@@ -104,7 +114,7 @@ def _write_questions(path: Path, columns: dict[str, Any], rows: Iterable[dict[st
     write_table(path, columns | filled, rows)
 
 
-def _candidate_row(candidate: Candidate) -> dict[str, Any]:
+def candidate_row(candidate: Candidate) -> dict[str, Any]:
     row = _proposal_row(candidate.proposal)
     row.update(
         kept=candidate.kept, reason=candidate.reason, duplicate_of=candidate.duplicate_of, responses=candidate.responses
@@ -131,7 +141,7 @@ def read_proposals(path: Path) -> list[Proposal]:
 
 
 def write_candidates(path: Path, candidates: Iterable[Candidate]) -> None:
-    _write_questions(path, _CANDIDATES, map(_candidate_row, candidates))
+    _write_questions(path, _CANDIDATES, map(candidate_row, candidates))
 
 
 def read_candidates(path: Path) -> list[Candidate]:
@@ -144,7 +154,7 @@ def write_curriculum(
     """`passages` are those that the solver sees when it trains."""
     columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else MESSAGES}
     rows = zip(kept, prompts, passages or [None] * len(kept), strict=True)
-    _write_questions(path, columns, ({**_candidate_row(c), "prompt": p, "passage": text} for c, p, text in rows))
+    _write_questions(path, columns, ({**candidate_row(c), "prompt": p, "passage": text} for c, p, text in rows))
 
 
 def write_attempts(path: Path, attempts: Iterable[Attempt]) -> None:

@@ -32,13 +32,9 @@ class Diagnostician:
     batches: int = 0
 
     def extract(self, failures: Sequence[Failure]) -> list[Finding]:
-        requests = [
-            (schemas.extract_schema(failure.cause_ids), {**vars(failure), "known_causes": _listed(failure.causes)})
-            for failure in failures
-        ]
         return [
             Finding(**reply.content, reply=reply.text) if reply.content else Finding(Unusable.REPLY, reply=reply.text)
-            for reply in self.ask("extract", requests)
+            for reply in self.ask("extract", list(map(extract_request, failures)))
         ]
 
     def deduplicate(self, comparisons: Sequence[Comparison]) -> list[str | Unusable | None]:
@@ -71,6 +67,10 @@ class Diagnostician:
         self.calls[step] += len(replies)
         self.unusable_replies.update(step for reply in replies if reply.content is None)
         return replies
+
+
+def extract_request(failure: Failure) -> Request:
+    return schemas.extract_schema(failure.cause_ids), {**vars(failure), "known_causes": _listed(failure.causes)}
 
 
 def _listed(by_id: Mapping[str, str]) -> str:

@@ -43,7 +43,8 @@ function rendered(tex, display) {
   }
 }
 
-function withMath(text) {
+// A formula that holds a match is marked as a whole.
+function withMath(text, ranges) {
   const nodes = document.createDocumentFragment();
   let written = 0;
   OPENER.lastIndex = 0;
@@ -52,15 +53,20 @@ function withMath(text) {
     const span = formula && rendered(formula.tex, formula.display);
     if (!span) continue;
     const before = text.slice(written, opener.index);
-    nodes.append(formula.display ? before.trimEnd() : before, span);
+    const isFound = ranges.some(([start, end]) => start < formula.end && end > opener.index);
+    nodes.append(marked(text, ranges, written, written + (formula.display ? before.trimEnd() : before).length));
+    nodes.append(isFound ? element("mark", "", span) : span);
     written = formula.end + (formula.display ? /^\s*/.exec(text.slice(formula.end, formula.end + 20))[0].length : 0);
     OPENER.lastIndex = written;
   }
-  nodes.append(text.slice(written));
+  nodes.append(marked(text, ranges, written));
   return nodes;
 }
 
-// An answer is bare LaTeX, without delimiters.
-function answerWithMath(text) {
-  return (/[\\^_]/.test(text) && text.length < LONGEST_FORMULA && rendered(text, false)) || withMath(text);
+// A model's text as the page shows it. An answer is bare LaTeX, without delimiters.
+function displayed(text, terms, isAnswer = false) {
+  const ranges = rangesOf(text, terms);
+  if (byId("show-source").checked) return marked(text, ranges);
+  const formula = isAnswer && /[\\^_]/.test(text) && text.length < LONGEST_FORMULA && rendered(text, false);
+  return !formula ? withMath(text, ranges) : ranges.length ? element("mark", "", formula) : formula;
 }

@@ -1,0 +1,81 @@
+"""What a candidate's mode and fate mean, and what to change when too many meet one fate."""
+
+from typing import NamedTuple
+
+MODE_MEANINGS = {
+    "free": "The challenger chose the topic.",
+    "single": "The challenger was asked to target one Active cause.",
+    "stitched": "The challenger was asked to join an Active cause with a Mastered one.",
+    "given": "It is one of your own questions.",
+}
+NOT_VOTED = "not_voted"
+
+
+class Fate(NamedTuple):
+    meaning: str
+    advice: str = ""  # empty where nothing is wrong
+
+
+_SIMPLER_PROGRAMS = "ask for simpler programs in challenger.prompts.system, or lower challenger.temperature"
+_LOOSER_CHECKS = "lower verification.min_share, or add verification.examples"
+FATES = {
+    "kept": Fate("It is in the curriculum."),
+    "too_easy": Fate(
+        "More than filter.p_high of the votes went to the label.", "raise filter.p_high, or choose a harder subject"
+    ),
+    "too_hard": Fate(
+        "Less than filter.p_low of the votes went to the label.",
+        "lower filter.p_low or solver.temperature, or choose an easier subject",
+    ),
+    "ambiguous": Fate(
+        "The commonest answer had less than filter.tau times the votes of the next.",
+        "lower filter.tau, or raise voting.responses_per_question",
+    ),
+    "no_answer": Fate(
+        "No response had an answer.",
+        "raise solver.max_completion_tokens, or add solver.prompts.examples that end in an answer",
+    ),
+    "malformed": Fate(
+        "The challenger's output was not exactly one question in the required form, without an answer.",
+        "add challenger.prompts.examples, set challenger.prompts.prefill to '<question>', "
+        "raise challenger.max_completion_tokens, or loosen challenger.question_pattern",
+    ),
+    "duplicate": Fate(
+        "It repeats an earlier question of its round, and shares that one's votes.", "raise challenger.temperature"
+    ),
+    "surplus": Fate("The curriculum was full before its turn."),
+    "copied_example": Fate(
+        "It repeats a format example, or one of your own questions.",
+        "raise challenger.temperature, or add challenger.prompts.examples",
+    ),
+    "too_long": Fate(
+        "Its prompt fills the solver's context.", "lower challenger.max_completion_tokens, or shorten solver.prompts"
+    ),
+    "no_label": Fate("Your labels.rule gave it no label.", "see why labels.rule gives no label"),
+    "needs_passage": Fate(
+        "It makes no sense without its passage, which the solver would not see in training.",
+        "ask for questions that stand alone in documents.challenger_template, or set documents.shown_in_training",
+    ),
+    "no_program": Fate(
+        "It does not hold code and exactly one call.", "add challenger.prompts.examples of a function and its call"
+    ),
+    "program_failed": Fate("Its program is not Python, or raises an exception.", _SIMPLER_PROGRAMS),
+    "unsupported": Fate("Its program needs something that the sandbox lacks.", _SIMPLER_PROGRAMS),
+    "not_deterministic": Fate("Its program may give another value each time.", _SIMPLER_PROGRAMS),
+    "over_limit": Fate("Its program passes a limit of the sandbox.", _SIMPLER_PROGRAMS),
+    "no_value": Fate("Its program returns None, or something that is not a literal.", _SIMPLER_PROGRAMS),
+    "ill_posed": Fate("It passed the filter, but the solver judged it ill-posed.", _LOOSER_CHECKS),
+    "unverified": Fate("It passed the filter, but the solver did not confirm its label.", _LOOSER_CHECKS),
+    NOT_VOTED: Fate("Its round's vote is not complete."),
+}
+
+
+def fate(reason: str) -> Fate:
+    return FATES.get(reason, Fate("Your filter.rule dropped it with this reason.", "loosen filter.rule"))
+
+
+def voter_of(number: int) -> str:
+    """Name the model that casts the votes of a round. A starting memory counts its rounds back from 0."""
+    if number < 1:
+        return "an earlier run's solver"
+    return f"the solver of round {number - 1}" if number > 1 else "the untrained model"

@@ -1,0 +1,1 @@
+"""`diagevo table`: scores with a row for each recipe, over its seeds."""

@@ -1,0 +1,37 @@
+from pathlib import Path
+
+import pytest
+from helpers import stage_stats
+
+import diagevo
+from diagevo.cli import main
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "lack"),
+    [
+        ("a.jsonl", '{"question": "1 + 1?", "answer": "2"}', "lacks the column pseudo_label. It has: question, answer"),
+        ("a.csv", "question,pseudo_label\n1 + 1?,2\n2 + 2?,\n", "a.csv, line 3 has no pseudo_label"),
+        ("a.jsonl", "", "has no rows"),
+        ("a.parquet", "not a table", "is not a whole Parquet file"),
+        ("v1/round-002/attempts.parquet", None, "lacks the column id and the column question and the column pseudo"),
+        ("v1/round-002/candidates.parquet", None, "the filter dropped"),
+    ],
+)
+def test_a_bad_curriculum_says_what_it_lacks_and_what_it_should_hold(stored_run, capsys, name, content, lack):
+    if content is not None:
+        Path(name).write_text(content)
+    for more in ([], ["--dry-run"]):
+        assert main(["run", "tiny.yaml", *more, "--set", f"start.curriculum={name}"]) == 2
+        message = capsys.readouterr().err
+        assert lack in message
+        assert "text in the columns question and pseudo_label" in message
+
+
+def test_a_users_table_is_trained_on_and_can_be_read(stored_run, capsys):
+    Path("mine.csv").write_text("Question,Pseudo label\nBo has 7 pens and gets 1. How many?,8\n", encoding="utf-16")
+    run = diagevo.run("tiny.yaml", overrides=["start.curriculum=mine.csv"])
+    assert stage_stats(run, 1)["train_solver"]["questions"] == 1
+    assert main(["show", str(run)]) == 0
+    assert "of 4 responses had the label" in capsys.readouterr().out
+    assert "Bo has 7 pens" in (run / "report.html").read_text()
