@@ -13,6 +13,6 @@ def test_a_log_gets_plain_lines_at_intervals(capsys, monkeypatch):
     first, second = capsys.readouterr().err.split("\n")[:-1]
     assert first == (
         "round 1 train_solver: 1 of 4 updates after 20 s, about 1 min 00 s left, reward 0.50; "
-        "rollouts: 20 of 100 completions after 20 s, about 1 min 20 s left"
+        "now rollouts: 20 of 100 completions"
     )
     assert "40 of 100" in second

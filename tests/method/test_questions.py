@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagevo import extract_answer
-from diagevo.method.questions import extract_question
+from diagevo.method.glossary import FORMAT_FAULTS
+from diagevo.method.questions import extract_question, format_fault
 
 OPTIONS_AND_DATA = [
     "Pick one.\nA: 3, B: 4, C: 5",
@@ -46,3 +47,19 @@ def test_a_question_must_match_the_recipes_pattern():
 def test_extraction_returns_part_of_its_input_or_nothing(text):
     for found in (extract_answer(text), extract_question(text)):
         assert found is None or (found.strip() and found in text)
+
+
+@pytest.mark.parametrize(
+    ("output", "fault"),
+    [
+        ("What is 2 + 2?", "no_block"),
+        ("<question>1?</question><question>2?</question>", "several_blocks"),
+        ("</question><question>What is 2 +", "not_closed"),
+        ("<question> ? </question>", "empty"),
+        (r"<question>2 + 2?</question> \boxed{4}", "has_answer"),
+        ("<question>What is two and two?</question>", "pattern"),
+    ],
+)
+def test_a_malformed_output_says_which_check_it_fails(output, fault):
+    assert format_fault(output, r"\d") == fault
+    assert fault in FORMAT_FAULTS

@@ -16,6 +16,7 @@ from diagevo import ChallengerReward, repetition_shares, solver_reward
 from diagevo.method.repetition import BleuDistances
 from diagevo.method.rewards import challenger_scores, uncertainty
 from diagevo.method.voting import Tally
+from diagevo.recipe.built_in import random_reward
 
 APPLES = "Tom has 3 apples and buys 4 more . How many apples does he have now ?"
 PEARS = APPLES.replace("Tom", "Ann")
@@ -124,3 +125,11 @@ def test_a_batch_that_is_too_large_to_store_its_distances_gets_the_same_clusters
     stored = repetition_shares(questions)
     monkeypatch.setattr("diagevo.method.repetition._MAX_STORED_DISTANCES", 5 * len(questions))
     assert repetition_shares(questions) == stored
+
+
+def test_the_random_control_is_a_fair_coin_that_ignores_the_label():
+    texts, names = [f"{n} \\boxed{{1}}" for n in range(1000)], ["q"] * 1000
+    rewards = random_reward(texts, names, pseudo_label=["1"] * 1000)
+    assert rewards == random_reward(texts, names, pseudo_label=["2"] * 1000)
+    assert set(rewards) == {-1, 1}
+    assert abs(sum(rewards)) < 100

@@ -13,6 +13,7 @@ from diagevo.recipe.misspellings import meant_keys
         ("solver.max_tokens", ["solver.max_completion_tokens"]),
         ("solver.system", ["solver.prompts.system"]),
         ("num_rounds", ["rounds"]),
+        ("round", ["rounds"]),
         ("lora.r", ["lora.rank"]),
         ("diagnostician.url", ["diagnostician.endpoint.url"]),
         ("memory.theta_dup", ["diagnosis.theta_dup"]),

@@ -10,11 +10,11 @@ from diagevo.cli import main
 @pytest.mark.parametrize(
     ("name", "content", "lack"),
     [
-        ("a.jsonl", '{"question": "1 + 1?", "answer": "2"}', "lacks the column pseudo_label. It has: question, answer"),
+        ("a.jsonl", '{"question": "1 + 1?", "answer": "2"}', "lacks values for pseudo_label. Its columns with"),
         ("a.csv", "question,pseudo_label\n1 + 1?,2\n2 + 2?,\n", "a.csv, line 3 has no pseudo_label"),
         ("a.jsonl", "", "has no rows"),
         ("a.parquet", "not a table", "is not a whole Parquet file"),
-        ("v1/round-002/attempts.parquet", None, "lacks the column id and the column question and the column pseudo"),
+        ("v1/round-002/attempts.parquet", None, "lacks values for id, question, pseudo_label"),
         ("v1/round-002/candidates.parquet", None, "the filter dropped"),
     ],
 )

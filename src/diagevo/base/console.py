@@ -115,10 +115,12 @@ class Bar:
             watcher(_open_bars)
 
     def __str__(self) -> str:
+        return f"{self.label}: {int(self.done):,} of {self.total:,} {self.unit}s"
+
+    def with_times(self) -> str:
         spent = time.monotonic() - self.started
         left = [f"about {duration(spent * (self.total - self.done) / self.done)} left"] if self.done else []
-        counts = f"{self.label}: {int(self.done):,} of {self.total:,} {self.unit}s after {duration(spent)}"
-        return ", ".join([counts, *left, *(f"{name} {value}" for name, value in self.shown.items())])
+        return ", ".join([f"{self} after {duration(spent)}", *left, *(f"{k} {v}" for k, v in self.shown.items())])
 
 
 def _log_progress(bars: Sequence[Bar]) -> None:
@@ -127,7 +129,7 @@ def _log_progress(bars: Sequence[Bar]) -> None:
     is_due = shown and time.monotonic() - shown[0].logged >= _SECONDS_BETWEEN_LINES
     if is_due and not _is_watched() and is_first_process():
         shown[0].logged = time.monotonic()
-        print("; ".join(map(str, shown)), file=Lenient(sys.stderr), flush=True)
+        print(shown[0].with_times(), *shown[1:][-1:], sep="; now ", file=Lenient(sys.stderr), flush=True)
 
 
 @contextmanager

@@ -110,6 +110,8 @@ def _train(arguments: argparse.Namespace) -> None:
         launch.run_recipes(recipes)
         for each in recipes:
             say(f"Finished. The run is in {each}, and its report in {each / REPORT}.")
+        if others and recipe.evaluation.is_wanted:
+            say(f"For the scores over the seeds, run: diagevo table {shlex.quote(str(root))}")
 
 
 def _init(arguments: argparse.Namespace) -> None:

@@ -43,8 +43,8 @@ def add_commands(commands: Any) -> None:
     show.add_argument("--mode", choices=ALL_MODES)
     show.add_argument("--cause", metavar="ID", help="this cause, and the candidates that targeted it")
     show.add_argument("--id", metavar="ID", help="only this candidate")
-    show.add_argument("--search", metavar="TEXT", help="only those with this in their question, label or source")
-    show.add_argument("--brief", action="store_true", help="one line each: id, mode, fate, p1, successes in training")
+    show.add_argument("--search", metavar="TEXT", help="words or quoted phrases in the question, label or source")
+    show.add_argument("--brief", action="store_true", help="one line each, without responses")
     show.add_argument("--json", action="store_true", help="print JSON")
     show.set_defaults(handler=_show)
 

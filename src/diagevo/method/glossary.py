@@ -66,7 +66,28 @@ FATES = {
     "no_value": Fate("Its program returns None, or something that is not a literal.", _SIMPLER_PROGRAMS),
     "ill_posed": Fate("It passed the filter, but the solver judged it ill-posed.", _LOOSER_CHECKS),
     "unverified": Fate("It passed the filter, but the solver did not confirm its label.", _LOOSER_CHECKS),
+    "contested": Fate(
+        "It passed the filter, but on its cause's questions the votes against the label agree with each other.",
+        "raise memory.contested_above",
+    ),
     NOT_VOTED: Fate("Its round's vote is not complete."),
+}
+# Why an output is malformed.
+FORMAT_FAULTS = {
+    "no_block": Fate(
+        "It has no <question> tag.",
+        "set challenger.prompts.prefill to '<question>', or add challenger.prompts.examples",
+    ),
+    "several_blocks": Fate("It has several question tags.", "keep '</question>' in challenger.stop"),
+    "not_closed": Fate(
+        "It has no </question> tag, perhaps because it was cut off.",
+        "raise challenger.max_completion_tokens, or add challenger.prompts.examples",
+    ),
+    "empty": Fate("Its question is empty.", "add challenger.prompts.examples"),
+    "has_answer": Fate(
+        "It gives an answer.", "forbid that in challenger.prompts.system, or add challenger.prompts.examples"
+    ),
+    "pattern": Fate("Its question does not match challenger.question_pattern.", "loosen challenger.question_pattern"),
 }
 
 

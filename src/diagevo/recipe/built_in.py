@@ -12,7 +12,7 @@ from typing import Any
 
 from diagevo.method.memory import Memory
 from diagevo.method.programs.running import label_of
-from diagevo.method.protocols import Message
+from diagevo.method.protocols import Message, seed_from
 from diagevo.method.repetition import repetition_shares
 from diagevo.method.rewards import challenger_scores, solver_score, uncertainty
 from diagevo.method.targeting import draw_target
@@ -97,6 +97,15 @@ def solver_reward(completions: Sequence[TrlCompletion], pseudo_label: Sequence[s
     return [
         solver_score(text_of(each), str(label), grader) for each, label in zip(completions, pseudo_label, strict=True)
     ]
+
+
+def random_reward(completions: Sequence[TrlCompletion], id: Sequence[str], **_: Any) -> list[float]:
+    """Return +1 or -1 by a fair coin. This is the control `solver.reward: random`.
+
+    The coin goes by the seed, the question and the text, so that a resumed run gets the same rewards.
+    """
+    seeds = (seed_from(_recipes[-1].seed, name, text_of(each)) for name, each in zip(id, completions, strict=True))
+    return [1.0 if seed % 2 else -1.0 for seed in seeds]
 
 
 def text_of(completion: TrlCompletion) -> str:

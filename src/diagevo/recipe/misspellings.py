@@ -23,6 +23,7 @@ _OTHER_NAMES = {
     "r": "rank",
     "lora_alpha": "alpha",
     "model_name_or_path": "name",
+    "max_samples": "max_questions",
     "temp": "temperature",
     "eval": "evaluation",
 }
@@ -65,7 +66,7 @@ def _meant(section: str, name: str, valid: Collection[str]) -> list[str]:
     related = [f"{other}." for group in _RELATED if section in group for other in group]
     near = [key for key in valid if not section or key.startswith((f"{section}.", *related))]
     return (
-        matching(own, _is_same)
+        matching(own, lambda written, ours: _is_same(written, ours) or f"{written}s" == ours)
         or matching(near, lambda written, ours: written == ours and len(ours) > 1)
         or matching(own, is_misspelling)
         or matching(near, lambda written, ours: len(written) > 1 and is_misspelling(written, ours))

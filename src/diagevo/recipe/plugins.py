@@ -36,7 +36,7 @@ BUILT_IN = {
     "filter.rule": {"confidence": "diagevo:confidence_filter"},
     "targeting.rule": {"frequency": "diagevo:frequency_targeting"},
     "challenger.reward": {"diagevo": "diagevo:diagevo_reward", "r_zero": "diagevo:r_zero_reward"},
-    "solver.reward": {"label": "diagevo:solver_reward"},
+    "solver.reward": {"label": "diagevo:solver_reward", "random": "diagevo.recipe.built_in:random_reward"},
     "diagnosis.steps": {},
 }
 # The solver's reward takes keywords, which depend on the curriculum.

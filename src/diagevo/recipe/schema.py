@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
@@ -41,11 +41,14 @@ class Answers(Settings):
     def _has_one_group(cls, pattern: str | None) -> str | None:
         return pattern and answer_pattern(pattern).pattern
 
+    def extractor(self) -> Callable[[str], str | None]:
+        if self.equality == "python":  # there, None and a lone brace in a string are answers
+            return partial(python_answer, pattern=answer_pattern(self.pattern) if self.pattern else None)
+        return partial(marked_answer, patterns=[answer_pattern(self.pattern)]) if self.pattern else MATH.extract
+
     def grader(self) -> Grader:
         """Return how answers are found and compared. This loads the user's plug-in, if there is one."""
-        extract = partial(marked_answer, patterns=[answer_pattern(self.pattern)]) if self.pattern else MATH.extract
-        if self.equality == "python":  # there, None and a lone brace in a string are answers
-            extract = partial(python_answer, pattern=answer_pattern(self.pattern) if self.pattern else None)
+        extract = self.extractor()
         if self.equality in BUILT_IN["answers.equality"]:
             return Grader(extract, load("answers.equality", self.equality))
         plugin = Plugin("answers.equality", self.equality)
@@ -157,7 +160,7 @@ class Solver(Role):
     """The number of passes over the curriculum, within `max_updates`."""
     max_completion_tokens: Count = 4096
     reward: Annotated[str, names_a_plugin("solver.reward")] = "label"
-    """`label` (+1 for the pseudo-label, and otherwise -1), or a plug-in that is a TRL reward function."""
+    """`label` (+1 for the pseudo-label, and otherwise -1), `random` (a control), or a TRL reward function."""
     shuffle_labels: bool = False
     """A control experiment in which each question is rewarded for another question's pseudo-label."""
     prompts: SolverPrompts = SolverPrompts()
@@ -241,6 +244,8 @@ class MemorySettings(Settings):
     """With false, no cause ever becomes Mastered."""
     theta_up: Share = 0.7
     """A cause becomes Mastered when the mean p1 of the candidates that target it is at least this."""
+    contested_above: Share | None = None
+    """Neither train on nor promote a cause whose dissenting votes agree more than this. This departs from the paper."""
     examples_per_round: Count = 2
     """The number of failures that a cause keeps as evidence from each round."""
 
@@ -440,6 +445,8 @@ class Recipe(Settings):
     def _has_no_idle_setting(self) -> Self:
         if self.documents and not self.asks_challenger:
             raise ValueError("at questions.share = 1 the challenger is not asked, so nobody would read the documents")
+        if self.memory.contested_above is not None and self.labels.rule != "majority":
+            raise ValueError("memory.contested_above doubts the majority, so labels.rule must be majority")
         if self.challenger.validity_check and self.verification and not self.verification.question_check:
             raise ValueError("challenger.validity_check is set, so verification.question_check must not be null")
         return self

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from diagevo.base.secrets import token_hider
-from diagevo.method.glossary import FATES, fate, voter_of
+from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate, voter_of
 from diagevo.report.facts import Facts, Round
 from diagevo.store.candidate_rows import Row, success_in_training
 
@@ -34,6 +34,7 @@ def browser_data(runs: Sequence[Facts]) -> Markup:
             *(row[key] for key in ("id", "mode", "reason", "cause_ids", "duplicate_of", "response_count", "p1")),
             text(row["question"]) or text(row["output"], _LONGEST_OUTPUT),
             *(text(row[key]) for key in ("pseudo_label", "document_id")),
+            FORMAT_FAULTS[row["format_fault"]].meaning if row["format_fault"] else "",
             votes,
             [(attempt["update"], round(attempt["reward"], 3)) for attempt in row["training"]],
         ]

@@ -77,7 +77,7 @@ def _action(each: Round) -> str:
 
 def _waiting(stories: Sequence[Story]) -> list[str]:
     count = sum(story.cause.state == "active" and not story.targeted for story in stories)
-    return [f"No question has yet targeted {counted(count, 'Active cause')}; a next round can."] if count else []
+    return [f"Active causes that no question has targeted yet: {count:,}."] if count else []
 
 
 def _verdicts(facts: Facts) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any, get_args
 from diagevo.base.console import progress
 from diagevo.base.errors import SettingsError
 from diagevo.method.candidates import Candidate, p1_by_cause
+from diagevo.method.contested import contested_causes
 from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.failures import collect_failures
@@ -37,7 +38,10 @@ def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES))
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
     failures = with_passages(context, collect_failures(attempts, candidates, recipe.answers.grader()), candidates)
-    stats = file_failures(context, failures, p1_by_cause(candidates, recipe.voting.responses_per_question))
+    p1s = p1_by_cause(candidates, recipe.voting.responses_per_question)
+    for cause_id in contested_causes(candidates, recipe.memory.contested_above):
+        del p1s[cause_id]  # its votes measure nothing, so it cannot be promoted
+    stats = file_failures(context, failures, p1s)
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     return stats

@@ -11,6 +11,7 @@ from diagevo.base.console import progress
 from diagevo.base.errors import InputError, SettingsError
 from diagevo.method.ballot_box import Send, Streaming
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, top_up_size
+from diagevo.method.contested import contested_causes, without_contested
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.glossary import fate
 from diagevo.method.passages import needs_passage
@@ -35,12 +36,12 @@ STAGE = Stage(
     reads=(PROPOSALS, CHALLENGER, SCORED),
     reads_previous=(SOLVER, MEMORY),
     writes=(CANDIDATES, CURRICULUM),
-    settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING),
+    settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING, "memory.contested_above"),
 )
 
 
 def run(context: Context) -> dict[str, Any]:
-    recipe, wanted = context.recipe, context.recipe.curriculum
+    recipe, wanted, above = context.recipe, context.recipe.curriculum, context.recipe.memory.contested_above
     solver, proposer = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), Proposer(context)
     voter, proposals = Voter(context, solver), read_proposals(context.current(PROPOSALS))
     pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
@@ -51,16 +52,23 @@ def run(context: Context) -> dict[str, Any]:
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         solver.on_progress = bar.update
         pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
-        while count := top_up_size(pool.candidates, wanted.min_questions, wanted.budget):
+        while count := top_up_size(
+            candidates := without_contested(pool.candidates, above), wanted.min_questions, wanted.budget
+        ):
             if not (more := proposer.propose(count, already_made=len(pool.candidates))):
                 break
             pool.add(more)
-    write_candidates(context.output / CANDIDATES, pool.candidates)
+    write_candidates(context.output / CANDIDATES, candidates)
     warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
 
-    kept = [candidate for candidate in pool.candidates if candidate.kept]
+    if contested := sorted(contested_causes(candidates, above)):
+        context.warnings.append(
+            f"These causes are contested, and are neither trained on nor promoted: {', '.join(contested)}. "
+            "The majority may hold a misconception. Read their votes with `diagevo show --cause`."
+        )
+    kept = [candidate for candidate in candidates if candidate.kept]
     if not kept:
-        raise SettingsError(_nothing_to_train_on(context, pool.candidates))
+        raise SettingsError(_nothing_to_train_on(context, candidates))
     if len(kept) < wanted.min_questions:
         context.warnings.append(
             f"Only {len(kept)} of the {wanted.min_questions} questions in curriculum.min_questions survived within the "
@@ -72,14 +80,14 @@ def run(context: Context) -> dict[str, Any]:
     prompts = map(recipe.solver_prompt, (each.proposal.question or "" for each in kept), passages)
     write_curriculum(context.output / CURRICULUM, kept, list(map(context.prompt_format.for_trl, prompts)), passages)
     return {
-        "candidates": len(pool.candidates),
-        "topped_up": len(pool.candidates) - len(proposals),
+        "candidates": len(candidates),
+        "topped_up": len(candidates) - len(proposals),
         "kept": len(kept),
-        "dropped": drop_counts(pool.candidates),
-        "candidates_by_mode": _by_mode(pool.candidates),
+        "dropped": drop_counts(candidates),
+        "candidates_by_mode": _by_mode(candidates),
         "kept_by_mode": _by_mode(kept),
-        "repeated_share": _repeated_share(context, pool.candidates),
-        **_label_accuracy(context, pool.candidates),
+        "repeated_share": _repeated_share(context, candidates),
+        **_label_accuracy(context, candidates),
     }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.method.glossary import NOT_VOTED
+from diagevo.method.questions import format_fault
 from diagevo.store.run_directory import (
     ATTEMPTS,
     CANDIDATES,
@@ -37,7 +38,9 @@ _DEFAULTS: Row = {
 }
 
 
-def candidate_rows(run: RunDirectory, number: int, complete: Collection[str], with_responses: bool) -> list[Row]:
+def candidate_rows(
+    run: RunDirectory, number: int, complete: Mapping[str, StageRecord], with_responses: bool
+) -> list[Row]:
     """Read the latest table of questions that the `complete` stages left. Responses are gigabytes in a large run."""
     defaults = _DEFAULTS | ({"responses": ()} if with_responses else {})
     of_failed_vote = run.path(number, f"vote.partial/{CANDIDATES}")  # a vote that kept nothing leaves it
@@ -50,7 +53,14 @@ def candidate_rows(run: RunDirectory, number: int, complete: Collection[str], wi
     elif not (path := run.path(number, CURRICULUM)).exists():  # a run may start from one
         return []
     rows = read_table(path, list(defaults), optional=defaults.keys() - {"id", "question"}).to_pylist()
-    return [{"round": number, **defaults, **row, "training": []} for row in rows]
+    pattern = complete["generate"].settings["challenger"].get("question_pattern") if "generate" in complete else None
+    return [
+        {"round": number, **defaults, **row, "format_fault": fault_of(row, pattern), "training": []} for row in rows
+    ]
+
+
+def fault_of(row: Row, pattern: str | None) -> str | None:
+    return None if row["question"] else format_fault(row.get("output") or "", pattern)
 
 
 def add_training(rows: list[Row], folder: Path, complete: Collection[str], with_responses: bool) -> None:

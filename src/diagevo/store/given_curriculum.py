@@ -44,7 +44,9 @@ def _checked(rows: list[Row], needed: tuple[str, ...]) -> list[dict[str, Any]]:
         raise InputError("it has no rows.")
     columns = list(dict.fromkeys(key for row in rows for key in row.cells))
     if missing := [name for name in needed if name not in columns]:
-        raise InputError(f"it lacks the column {' and the column '.join(missing)}. It has: {', '.join(columns[:30])}.")
+        raise InputError(
+            f"it lacks values for {', '.join(missing)}. Its columns with values are: {', '.join(columns[:30])}."
+        )
     texts = []
     for row in rows:
         if str(row.cells.get("kept", True)).casefold() in ("false", "0"):

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from statistics import fmean
 
-from diagevo.base.console import counted, printable, warn
+from diagevo.base.console import counted, printable
 from diagevo.base.errors import InputError
 from diagevo.base.secrets import without_tokens
-from diagevo.method.glossary import FATES, fate, voter_of
+from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate, voter_of
 from diagevo.method.memory import Cause, Memory
+from diagevo.recipe.schema import Answers
 from diagevo.store.candidate_rows import Row, add_training, candidate_rows, success_in_training
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import MEMORY, RunDirectory, StageRecord
 from diagevo.store.schedule import present_records
 
 _BRIEF_CHARACTERS = 100
+_BRIEF = "{:<11}  {:<8}  {:<14}  {:>4}  {:>8}  {:>10}  {}"
+_TERM = re.compile(r'"([^"]*)"?|([^\s"]+)')  # as in the report: a phrase in quotes, or a word
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Selection:
         return (
             all(getattr(self, key) in (None, row[key]) for key in ("reason", "mode", "id"))
             and self.cause in (None, *row["cause_ids"])
-            and (not self.search or _folded(self.search) in _folded(text))
+            and all(_folded(phrase or word) in _folded(text) for phrase, word in _TERM.findall(self.search or ""))
         )
 
 
@@ -88,13 +91,13 @@ class Listing:
     def as_text(self, brief: bool) -> Iterator[str]:
         if self._selection.cause:
             yield printable("\n".join(self._cause_lines(self._causes[self._selection.cause], brief)))
+        if brief:
+            yield _BRIEF.format("id", "mode", "fate", "p1", "rewarded", "label", "question")
         fates: Counter[str] = Counter()
         for row in self._rows(with_responses=not brief):
             fates[row["reason"]] += 1
             success = success_in_training(self._records[row["round"]])
             yield printable(_one_line(row) if brief else "\n".join(self._lines(row, success)))
-        if not fates:
-            warn("No candidate matches.")
         yield f"\n{counted(fates.total(), 'candidate')}"
         for reason, count in fates.most_common():
             yield printable(f"{count:>8,} {reason}: {fate(reason).meaning}")
@@ -125,18 +128,24 @@ class Listing:
         if row["votes"] is not None:
             yield f"  Votes of {voter_of(row['round'])}, before this round's training: {describe_votes(row)}"
         for place, response in enumerate(row["responses"] or (), 1):
-            yield from block(f"Vote {place}", response)
+            yield from block(f"Vote {place}{self._mark(row, response)}", response)
         if rewards := [attempt["reward"] for attempt in row["training"]]:
             share = f"{sum(reward > 0 for reward in rewards)} of {counted(len(rewards), 'response')} {success}"
             yield f"  In training: {share}; mean reward {fmean(rewards):+.2f}"
         elif row["reason"] == "kept":
             yield "  In training: no response to it is stored. The stage is unfinished, or ended before its turn."
         for attempt in row["training"]:
-            title = f"Update {attempt['update']}, reward {attempt['reward']:+g}"
+            title = f"Update {attempt['update']}, reward {attempt['reward']:+g}{self._mark(row, attempt['response'])}"
             if found := attempt["diagnosis"]:
                 cause = found["cause_id"]
                 title += f", diagnosed as {f'{cause} ({self._described(cause)})' if cause else found['outcome']}"
             yield from block(title, attempt["response"])
+
+    def _mark(self, row: Row, response: str) -> str:
+        """Tell a failure of format from a wrong answer."""
+        stages = self._records[row["round"]]
+        answers = (stages.get("vote") or stages.get("train_solver") or stages["generate"]).settings.get("answers")
+        return ", without an answer" if answers and Answers(**answers).extractor()(response) is None else ""
 
     def _described(self, name: str) -> str:
         return self._causes[name].description if name in self._causes else "a cause of another run's memory"
@@ -148,6 +157,8 @@ def block(title: str, text: str) -> list[str]:
 
 def question_lines(row: Row) -> Iterator[str]:
     yield from block("Question", row["question"]) if row["question"] else block("Output", row["output"] or "")
+    if row["format_fault"]:
+        yield f"  {FORMAT_FAULTS[row['format_fault']].meaning}"
     for title, key in (("Source", "document_id"), ("Repeats", "duplicate_of"), ("Label", "pseudo_label")):
         if row.get(key):
             yield f"  {title}: {row[key]}"
@@ -167,6 +178,10 @@ def describe_votes(row: Row) -> str:
 def _one_line(row: Row) -> str:
     p1 = "" if row["p1"] is None else f"{row['p1']:.0%}"
     trained = f"{sum(each['reward'] > 0 for each in row['training'])}/{len(row['training'])}" if row["training"] else ""
-    text = re.sub(r"\s+", " ", row["question"] or row["output"] or "")
-    text = text if len(text) <= _BRIEF_CHARACTERS else text[: _BRIEF_CHARACTERS - 3] + "..."
-    return f"{row['id']}  {row['mode']:<8}  {row['reason']:<14}  {p1:>4}  {trained:>5}  {text}"
+    label, text = _cut(row["pseudo_label"], 10), _cut(row["question"] or row["output"], _BRIEF_CHARACTERS)
+    return _BRIEF.format(row["id"], row["mode"], row["reason"], p1, trained, label, text)
+
+
+def _cut(text: str | None, length: int) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= length else line[: length - 3] + "..."

@@ -6,8 +6,8 @@ const PAGE = 25;
 function readCandidates(runs) {
   return runs.flatMap((run, place) =>
     run.rounds.flatMap((round) =>
-      round.rows.map(([id, mode, fate, causes, repeats, responses, p1, text, label, source, votes, training]) => (
-        { run, place, round, id, mode, fate, causes, repeats, responses, p1, text, label, source, votes, training }
+      round.rows.map(([id, mode, fate, causes, repeats, responses, p1, text, label, source, fault, votes, training]) => (
+        { run, place, round, id, mode, fate, causes, repeats, responses, p1, text, label, source, fault, votes, training }
       )),
     ),
   );
@@ -55,7 +55,7 @@ function trainingText(row) {
 function candidateBody(row, terms, meanings) {
   const parts = [];
   if (row.text.length > EXCERPT) parts.push(element("div", "prose question", displayed(row.text, terms)));
-  parts.push(line("Fate", `${row.fate}. ${meanings.get(row.fate)}`, row.repeats ? ` That one is ${row.repeats}.` : ""));
+  parts.push(line("Fate", `${row.fate}. ${row.fault || meanings.get(row.fate)}`, row.repeats ? ` That one is ${row.repeats}.` : ""));
   if (row.source) parts.push(line("Source", marked(row.source, rangesOf(row.source, terms))));
   for (const id of row.causes) {
     const link = element("a", "", `${id} ${row.run.causes.get(id) ?? ""}`);

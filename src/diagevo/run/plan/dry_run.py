@@ -30,7 +30,7 @@ from diagevo.run.plan.work import (
     written_bytes,
 )
 from diagevo.store.sources import local_folder
-from diagevo.store.user_files.sources import is_hub_id
+from diagevo.store.user_files.sources import format_of, is_hub_id
 
 _FREE_HUB_BYTES = 100e9  # of private storage
 
@@ -94,7 +94,7 @@ def _check_named_files(recipe: Recipe) -> None:
     for kind, source in recipe.start.sources.items():
         path = Path(source).expanduser()
         # `local_folder` refuses what is no repository's name. `runs/old` is one, but hardly beside a folder `runs`.
-        if not path.exists() and (path.suffix in (".json", ".parquet") or path.parent.is_dir() or local_folder(source)):
+        if not path.exists() and (format_of(path) or path.parent.is_dir() or local_folder(source)):
             raise InputError(f"start.{kind} = {source!r} does not exist.")
         if kind == "curriculum" and (file := Path(source).expanduser()).is_file():
             from diagevo.store.given_curriculum import read_given_curriculum  # slow to import

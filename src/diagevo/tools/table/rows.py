@@ -67,9 +67,7 @@ def read_rows(sources: Sequence[str], number: int | None) -> list[Row]:
         if (seeds := _scored(group, number))
     ]
     if not rows:
-        raise InputError(
-            "No run has scores to show. Set evaluation.tasks or evaluation.data, or run `diagevo eval RUN`."
-        )
+        raise InputError("No run has scores to show" + ("." if number is None else f" for round {number}."))
     for row in rows:
         _warn_of_settings(row, rows[0])
     return rows
@@ -121,8 +119,10 @@ def _scored(group: Sequence[Facts], number: int | None) -> list[Scored]:
         is_chosen = number is None and facts.best and facts.is_finished
         wanted = facts.best.round if is_chosen and facts.best else max(common, default=-1) if number is None else number
         if wanted not in facts.scores:
+            has = ", ".join(map(str, facts.scores)) or "none"
             lacking = f"no scores of round {wanted}" if is_chosen or number is not None else "no scored round to share"
-            warn(f"{facts.root} is left out: it has {lacking}. `diagevo eval` scores a run.")
+            advice = "`diagevo eval` scores a run" if facts.is_finished else "It is unfinished"
+            warn(f"{facts.root} is left out: it has {lacking} (scored rounds: {has}). {advice}.")
             continue
         if number is None and not is_chosen and wanted < facts.last_round:
             warn(f"{facts.root} is shown at round {wanted} of {facts.last_round}, the latest that its row has scored.")

@@ -127,4 +127,5 @@ def _diagnose(context: Context, trial: Trial) -> None:
     by_question = {each.question_id: each for each in failures}
     for row in read_table(context.output / DIAGNOSES).to_pylist():
         shown = {key: getattr(by_question[row["question_id"]], key) for key in ("question", "agreeing_response")}
-        trial.diagnoses.append({**row, **shown, "cause": causes.get(row["cause_id"])})
+        answer = recipe.answers.extractor()(row["failed_response"])
+        trial.diagnoses.append({**row, **shown, "failed_answer": answer, "cause": causes.get(row["cause_id"])})

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from diagevo.base.console import printable, table
 from diagevo.evaluation.statistics import share
-from diagevo.method.glossary import fate
+from diagevo.method.glossary import FORMAT_FAULTS, fate
+from diagevo.store.candidate_rows import fault_of
 from diagevo.store.tables import candidate_row
 from diagevo.tools.show import block, describe_votes, question_lines
 
@@ -25,11 +26,13 @@ def summarise(trial: "Trial") -> dict[str, Any]:
     count, fates = len(trial.candidates), Counter(each.reason for each in trial.candidates)
     kept = share([each.kept for each in trial.candidates])
     cut_off = {role: usage.truncated / usage.completions for role, usage in trial.usage.items() if usage.completions}
-    rows = map(candidate_row, trial.candidates)
+    pattern = trial.recipe.challenger.question_pattern
+    rows = (row | {"format_fault": fault_of(row, pattern)} for row in map(candidate_row, trial.candidates))
     summary = {
         "prompts": trial.prompts,
         "candidates": [
-            {k: row.get(k) for k in (*_COLUMNS, "votes", "response_count", "responses", "output")} for row in rows
+            {k: row.get(k) for k in (*_COLUMNS, "votes", "response_count", "responses", "output", "format_fault")}
+            for row in rows
         ],
         "diagnoses": trial.diagnoses,
         "fates": dict(fates.most_common()),
@@ -64,7 +67,8 @@ def _problems(trial: "Trial", summary: dict[str, Any]) -> Iterator[str]:
     ]
     for place, (reason, part) in enumerate(dropped):
         if part >= (_NORMAL_SHARE if reason in _NORMAL_FATES else _PROBLEM_SHARE) or (is_short and place == 0):
-            yield f"{part:.0%} of the candidates are dropped as {reason}: {fate(reason).advice}."
+            advice = _format_advice(trial, summary) if reason == "malformed" else f"{fate(reason).advice}."
+            yield f"{part:.0%} of the candidates are dropped as {reason}: {advice}"
     more = "raise curriculum.{}" if trial.recipe.asks_challenger else "give more questions.data, or raise curriculum.{}"
     if is_short:
         yield (
@@ -73,6 +77,15 @@ def _problems(trial: "Trial", summary: dict[str, Any]) -> Iterator[str]:
         )
     elif size["high"] < size["full"] / trial.recipe.solver.max_passes:
         yield f"The solver would take fewer updates than solver.max_updates: {more.format('candidates')}."
+
+
+def _format_advice(trial: "Trial", summary: dict[str, Any]) -> str:
+    faults = Counter(row["format_fault"] for row in summary["candidates"] if row["format_fault"])
+    lines = [""]
+    for name, count in faults.most_common():
+        now = f", which is '{trial.recipe.challenger.question_pattern}'" * (name == "pattern")
+        lines.append(f"{count} x {FORMAT_FAULTS[name].meaning} To mend that, {FORMAT_FAULTS[name].advice}{now}.")
+    return "\n      ".join(lines)
 
 
 def describe(summary: dict[str, Any]) -> str:
@@ -106,7 +119,9 @@ def _diagnosis_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield "\nDiagnoses of votes that miss their label"
     for row in summary["diagnoses"]:
         yield from ["", *block("Question", row["question"]), *block("Agreeing response", row["agreeing_response"])]
-        yield from block("Failed response", row["failed_response"])
+        yield from block(
+            "Failed response" + ", without an answer" * (row["failed_answer"] is None), row["failed_response"]
+        )
         yield from block("Cause", row["cause"]) if row["cause"] else block(f"No cause ({row['outcome']})", row["reply"])
     if not summary["diagnoses"]:
         yield "  None. The memory is off, no vote missed a label, or no reply was usable."
@@ -125,7 +140,8 @@ def _share_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"  Completions cut off at their token limit: {cut_off or 'none were sampled'}"
     yield (
         f"\nExpect a curriculum of about {size['expected']:,} questions (95 % interval {size['low']:,} to "
-        f"{size['high']:,}) from a pool of {size['pool']:,} and its top-ups. It is full at {size['full']:,}.\n"
+        f"{size['high']:,}) from a pool of {size['pool']:,} and its top-ups.\n"
+        f"Voting stops at {size['full']:,} kept: by default, solver.max_updates x solver.prompts_per_update.\n"
         "A run first trains its challenger, and a larger pool has more duplicates. Both will move these shares."
     )
     yield "\nProblems" if summary["problems"] else "\nNo problem was found."
