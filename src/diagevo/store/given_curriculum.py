@@ -35,7 +35,10 @@ def read_given_curriculum(path: Path, source: str) -> Callable[[Path], object]:
         raise
     except InputError as error:
         raise InputError(f"start.curriculum = {source!r} is not a curriculum: {error} {_WANTED}") from None
-    numbered = [{"id": f"r001-g{number:05d}", **row} for number, row in enumerate(texts, 1)]
+    numbered = [
+        {"id": f"r001-g{number:05d}", **{name: text.replace("\N{NO-BREAK SPACE}", " ") for name, text in row.items()}}
+        for number, row in enumerate(texts, 1)
+    ]
     return lambda destination: write_table(destination, dict.fromkeys(("id", *_NEEDED), pa.string()), numbered)
 
 
