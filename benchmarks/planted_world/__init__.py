@@ -1,0 +1,1 @@
+"""A world in which the truth is known. docs/planted-world.md describes it."""
