@@ -26,7 +26,7 @@ def anchors(page):
 def commands():
     for page in PAGES:
         for block in re.findall(r"```sh\n(.*?)```", page.read_text().replace("\\\n", ""), re.DOTALL):
-            for words in (shlex.split(line, comments=True) for line in block.splitlines()):
+            for words in (shlex.split(line.partition(" > ")[0], comments=True) for line in block.splitlines()):
                 if "diagevo" in words:
                     yield words[words.index("diagevo") + 1 :]
 
