@@ -113,7 +113,13 @@ class Proposer:
 
     def __init__(self, context: Context, challenger: Sampler | None = None) -> None:
         self._context, self._recipe, self._rng = context, context.recipe, context.rng("targets")
-        self._sampler = challenger or context.sampler(CHALLENGER, self._recipe.model, context.current(CHALLENGER))
+        self._challenger = challenger
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return self._challenger or self._context.sampler(
+            CHALLENGER, self._recipe.model, self._context.current(CHALLENGER)
+        )
 
     @cached_property
     def _given(self) -> list[Proposal]:
