@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -27,6 +28,11 @@ def pytest_collection_modifyitems(items):
         if "smoke_run" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("smoke"))
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Every stage collects garbage, and would spend most of that time on the libraries that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
