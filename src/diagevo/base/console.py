@@ -75,10 +75,9 @@ def warn(text: str) -> None:
     tqdm.write(f"warning: {for_logs(text)}", file=Lenient(sys.stderr))
 
 
-def printable(text: str, indent: int = 0) -> str:
-    """Return a model's text for a terminal: indented, and with its control characters spelt out."""
-    shown = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], for_logs(text))
-    return "\n".join(" " * indent + line for line in shown.split("\n"))
+def printable(text: str) -> str:
+    """Return a model's text for a terminal, with its control characters spelt out."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], for_logs(text))
 
 
 def _is_watched() -> bool:

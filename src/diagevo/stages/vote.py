@@ -52,12 +52,12 @@ def run(context: Context) -> dict[str, Any]:
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         solver.on_progress = bar.update
         pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
-        while count := top_up_size(
-            candidates := without_contested(pool.candidates, above), wanted.min_questions, wanted.budget
-        ):
-            if not (more := proposer.propose(count, already_made=len(pool.candidates))):
+        candidates = without_contested(pool.candidates, above)
+        while count := top_up_size(candidates, wanted.min_questions, wanted.budget):
+            if not (more := proposer.propose(count, already_made=len(candidates))):
                 break
             pool.add(more)
+            candidates = without_contested(pool.candidates, above)
     write_candidates(context.output / CANDIDATES, candidates)
     warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
 

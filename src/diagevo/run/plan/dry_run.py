@@ -96,10 +96,10 @@ def _check_named_files(recipe: Recipe) -> None:
         # `local_folder` refuses what is no repository's name. `runs/old` is one, but hardly beside a folder `runs`.
         if not path.exists() and (format_of(path) or path.parent.is_dir() or local_folder(source)):
             raise InputError(f"start.{kind} = {source!r} does not exist.")
-        if kind == "curriculum" and (file := Path(source).expanduser()).is_file():
+        if kind == "curriculum" and path.is_file():
             from diagevo.store.given_curriculum import read_given_curriculum  # slow to import
 
-            read_given_curriculum(file, source)
+            read_given_curriculum(path, source)
     validation = [f"validation={recipe.stopping.validation}"] if recipe.stopping and recipe.stopping.validation else []
     for settings in (recipe.evaluation, recipe.evaluation.model_copy(update={"tasks": [], "data": validation})):
         for task in resolve(settings):

@@ -94,7 +94,7 @@ def _names(groups: Sequence[Sequence[Facts]]) -> list[str]:
     paths = [_folder_of(group).parts for group in groups]
     names = [parts[-1] for parts in paths]
     for depth in range(2, max(map(len, paths), default=0)):
-        taken = Counter(zip(names, paths, strict=True)).keys()
+        taken = set(zip(names, paths, strict=True))
         clashes = Counter([UNTRAINED, *(name for name, _ in taken)])
         names = ["/".join(p[-depth:]) if clashes[name] > 1 else name for name, p in zip(names, paths, strict=True)]
     seeds = (" ".join(str(facts.settings["seed"]) for facts in group) for group in groups)

@@ -140,10 +140,10 @@ class _Scorer:
     def _marks(self, row: Row, column: Column) -> list[list[Marks]] | None:
         """Return the marks by task and seed, or None if a seed lacks a task."""
         has = [all(_has(each, task, column.is_judged) for task in column.tasks) for each in row.seeds]
-        if not has or not all(has):
-            self.warnings += [f"{row.name} has no {column.name}, because not all its seeds are scored on it."] * bool(
-                has
-            )
+        if not has:
+            return None
+        if not all(has):
+            self.warnings.append(f"{row.name} has no {column.name}, because not all its seeds are scored on it.")
             return None
         marks = [
             [self._read(each.folder / each.scores.tasks[task].details, column.is_judged) for each in row.seeds]
