@@ -23,8 +23,7 @@ ARCHITECTURES = {
 }
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
+def random_model(architecture):
     torch.manual_seed(0)
     common = {
         "vocab_size": 50,
@@ -36,7 +35,12 @@ def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
     model = AutoModelForCausalLM.from_config(
         AutoConfig.for_model(architecture, **common, **ARCHITECTURES[architecture])
     )
-    model.eval()
+    return model.eval()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
+    model = random_model(architecture)
     prompts = [(3, 4, 5, 6, 7, 8, 9), (3, 4, 5), (3, 4, 5, 6, 7, 8, 9), (3, 4, 20, 21), (30,)]
     lengths = [2, 80, 9, 1, 70]  # rows leave from the front and the middle, and the cache has to grow
     decoder = Decoder(model)
@@ -55,6 +59,31 @@ def test_a_ragged_batch_decodes_as_each_prompt_does_alone(architecture):
                 logits = model(torch.tensor([[*row.prompt, *row.tokens]])).logits[0, len(row.prompt) - 1 : -1]
             assert row.tokens == logits.argmax(-1).tolist()
             assert (len(row.tokens), row.finish) == (row.max_tokens, "length")
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_rows_share_a_place_in_the_batch_until_they_part(architecture, monkeypatch):
+    model, sampling, rng = random_model(architecture), Sampling(9, 0.4, 1), np.random.default_rng(0)
+    tails = [*(rng.integers(2, 50, size).tolist() for size in range(1, 12)), [7] * 100]  # the last is read alone
+    prompts = [(3, 4, 5, *tail) for tail in tails for _ in range(5)]
+    rows = [Row(prompt, 3 + seed % 7, np.random.default_rng(seed)) for seed, prompt in enumerate(prompts)]
+    decoder, widths, drawn_from = Decoder(model), [], {row.rng: [] for row in rows}
+
+    def draw(logits, sampling, rng):
+        drawn_from[rng].append(logits)
+        return draw_token(logits, sampling, rng)
+
+    monkeypatch.setattr("diagevo.models.local.decoding.draw_token", draw)
+    hook = model.register_forward_hook(lambda _, __, output: widths.append(len(output.logits)))
+    decoder.complete(rows, sampling, stops=lambda row: False, on_progress=lambda _: None, constraints={})
+    hook.remove()
+    for row in rows:
+        with torch.no_grad():
+            logits = model(torch.tensor([[*row.prompt, *row.tokens]])).logits[0, len(row.prompt) - 1 : -1]
+        np.testing.assert_allclose(drawn_from[row.rng], logits, atol=1e-4)
+    apart = [len({(row.prompt, *row.tokens[:n]) for row in rows if len(row.tokens) > n}) for n in range(1, 9)]
+    assert widths[-8:] == apart
+    assert len(tails) < apart[0] < apart[1] < len(rows)
 
 
 @pytest.mark.parametrize(("temperature", "top_p"), [(1.0, 1.0), (1.0, 0.8), (0.5, 0.9), (2.0, 0.1)])

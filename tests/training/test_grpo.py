@@ -200,7 +200,9 @@ def test_regrouped_passes_give_trls_gradients_and_skip_what_teaches_nothing(
 
     def rollout(prompts, trainer):
         ids = [trainer.processing_class.encode(prompt) for prompt in prompts]
-        return {"prompt_ids": ids, "completion_ids": [[7 + n] * (1 + n * n % 7) for n in range(16)], "logprobs": None}
+        # In a group, some completions start alike, and the last repeats the one before it.
+        written = [[7 + n // 2, *[7 + n] * (n * n % 7)] for n in (*range(15), 14)]
+        return {"prompt_ids": ids, "completion_ids": written, "logprobs": None}
 
     def reward(completions, **_):
         return [1.0] * 8 + alternating(completions[8:])

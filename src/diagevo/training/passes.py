@@ -67,23 +67,21 @@ def side_by_side(input_ids: torch.Tensor, attention_mask: torch.Tensor, completi
 
 def as_tree(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> Pass | None:
     """Return None if the tree would be too large."""
-    nodes: list[tuple[int, int, int, int]] = []  # each has its token, position, parent and label
-    slots, shared = torch.full((len(input_ids), completion_width), -1), dict[tuple[int, int], int]()
+    nodes: dict[tuple[int, int, int, int], int] = {}  # a node's number, by its token, position, parent and label
+    slots = torch.full((len(input_ids), completion_width), -1)
     for row, (ids, mask) in enumerate(zip(input_ids, attention_mask.bool(), strict=True)):
         tokens = ids[mask].tolist()
-        # The prompt's last token predicts the row's own first token, so rows branch there.
         first_scored = int(mask[:-completion_width].sum()) - 1
         node = -1
         for position, token in enumerate(tokens[:-1]):
-            parent, scored = node, position >= first_scored
-            node = len(nodes) if scored else shared.setdefault((parent, token), len(nodes))
-            if node == len(nodes):
-                nodes.append((token, position, parent, tokens[position + 1] if scored else _NO_LABEL))
-            if scored:
+            # A node predicts one token, so rows branch one place before their tokens differ.
+            label = tokens[position + 1] if position >= first_scored else _NO_LABEL
+            node = nodes.setdefault((token, position, node, label), len(nodes))
+            if position >= first_scored:
                 slots[row, position - first_scored] = node
     if len(nodes) > _MAX_TREE_TOKENS:
         return None
-    ids, positions, parents, labels = torch.tensor(nodes).T.contiguous()[:, None]
+    ids, positions, parents, labels = torch.tensor(list(nodes)).T.contiguous()[:, None]
     mask = _ancestors(parents[0].tolist())
     return Pass({"input_ids": ids, "position_ids": positions, "attention_mask": mask, "shift_labels": labels}, slots)
 

@@ -1,5 +1,6 @@
-"""Decodes tokens. Unlike `generate`, this reads a shared prefix once and stops computing a row that has finished."""
+"""Decodes tokens. Unlike `generate`, this computes what rows share once, and drops a row that has finished."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -62,20 +63,21 @@ class Decoder:
 
         `constraints` are by the `id` of their row.
         """
-        live, device = list(rows), self._model.device
-        batch, logits = self._read_prompts([row.prompt for row in live])
+        # Rows that have read and written the same so far are one branch, which takes one place in the batch.
+        live, device = _branches(rows), self._model.device
+        batch, logits = self._read_prompts([branch[0].prompt for branch in live])
         with shared_attention(self._model) if self._can_share else nullcontext():
             while True:
-                for row, scores in zip(live, logits.float().cpu().numpy(), strict=True):
-                    _extend(row, scores, sampling, stops, constraints.get(id(row)))
-                on_progress(sum(map(_progress_of_step, live)))
-                kept = _fill_gaps([row.finish is None for row in live])
-                if not kept:
+                for branch, scores in zip(live, logits.float().cpu().numpy(), strict=True):
+                    for row in branch:
+                        _extend(row, scores, sampling, stops, constraints.get(id(row)))
+                on_progress(sum(_progress_of_step(row) for branch in live for row in branch))
+                if not (kept := _fill_gaps(list(map(_branches, live)))):
                     return
-                if len(kept) < len(live):
-                    batch.keep(torch.tensor(kept, device=device))
-                    live = [live[position] for position in kept]
-                logits = batch.step(torch.tensor([row.tokens[-1:] for row in live], device=device))
+                if (parents := [parent for parent, _ in kept]) != list(range(len(live))):
+                    batch.keep(torch.tensor(parents, device=device))
+                live = [branch for _, branch in kept]
+                logits = batch.step(torch.tensor([branch[0].tokens[-1:] for branch in live], device=device))
 
     def _read_prompts(self, prompts: Sequence[tuple[int, ...]]) -> "tuple[SharedBatch | _StockBatch, torch.Tensor]":
         if self._prefixes is None:
@@ -83,12 +85,10 @@ class Decoder:
             width = max(map(len, prompts))
             padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
             return batch, batch.forward(torch.tensor(padded, device=self._model.device))
-        # In sorted order, each prompt follows the one that it shares most with.
-        read = {prompt: self._prefixes.read(prompt) for prompt in sorted(set(prompts))}
-        logits = torch.stack([read[prompt][1] for prompt in prompts])
+        states, logits = zip(*self._prefixes.read(prompts), strict=True)
         if self._can_share:
-            return SharedBatch(self._model, prompts, {prompt: states for prompt, (states, _) in read.items()}), logits
-        return _StockBatch(self._model, prompts, stack_rows([read[prompt][0] for prompt in prompts])), logits
+            return SharedBatch(self._model, prompts, states), torch.stack(logits)
+        return _StockBatch(self._model, prompts, stack_rows(states)), torch.stack(logits)
 
 
 class _StockBatch:
@@ -137,8 +137,19 @@ def _progress_of_step(row: Row) -> float:
     return tokens / row.max_tokens
 
 
-def _fill_gaps(alive: Sequence[bool]) -> list[int]:
-    """Return the positions of the live rows, with the last ones moved into the gaps so that the rest stay put."""
-    count = sum(alive)
-    movers = (position for position in range(count, len(alive)) if alive[position])
-    return [position if alive[position] else next(movers) for position in range(count)]
+def _branches(rows: Sequence[Row]) -> list[list[Row]]:
+    """Group the unfinished rows by their prompt and their last token."""
+    branches = defaultdict(list)
+    for row in rows:
+        if row.finish is None:
+            branches[row.tokens[-1] if row.tokens else row.prompt].append(row)
+    return list(branches.values())
+
+
+def _fill_gaps(children: Sequence[Sequence[list[Row]]]) -> list[tuple[int, list[Row]]]:
+    """Return each branch with its parent's place. New and last ones fill the gaps, so that the rest stay put."""
+    places = [(parent, each[0]) if each else None for parent, each in enumerate(children)]
+    places += [(parent, branch) for parent, each in enumerate(children) for branch in each[1:]]
+    count = sum(map(len, children))
+    movers = filter(None, places[count:])
+    return [place or next(movers) for place in places[:count]]

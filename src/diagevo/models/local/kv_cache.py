@@ -1,5 +1,6 @@
 """Provides key-value caches in which a prefix is computed once, and rows grow and leave in place."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,11 @@ from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 LayerStates = list[tuple[torch.Tensor, torch.Tensor]]  # keys and values by layer, each [1, heads, tokens, head size]
+_Tokens = tuple[int, ...]
 
 GROWTH_TOKENS = 64
 _REMEMBERED_TOKENS = 4096
+_SHORT_TAIL_TOKENS, _TAILS_PER_PASS = 96, 8  # a pass on one short tail spends most of its time fetching weights
 
 
 def cache_layer_types(model: Any) -> set[type]:
@@ -40,23 +43,48 @@ class PrefixCache:
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._recent: list[tuple[Sequence[int], LayerStates]] = []
+        self._recent: dict[_Tokens, LayerStates] = {}
 
-    def read(self, prompt: Sequence[int]) -> tuple[LayerStates, torch.Tensor]:
-        """Return the prompt's states and the logits of the token after it."""
-        cache, reused = DynamicCache(), 0
-        if self._recent:
-            known, states = max(self._recent, key=lambda entry: shared_length(entry[0], prompt))
-            reused = min(shared_length(known, prompt), len(prompt) - 1)  # the last token must run, for its logits
-            for index, (keys, values) in enumerate(states if reused else []):
-                cache.update(keys[:, :, :reused], values[:, :, :reused], index)
-        tokens = torch.tensor([prompt[reused:]], device=self._model.device)
-        logits = self._model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1]
-        states = [(layer.keys, layer.values) for layer in cache.layers]
-        self._recent.append((prompt, states))
-        while len(self._recent) > 1 and sum(len(known) for known, _ in self._recent) > _REMEMBERED_TOKENS:
-            del self._recent[0]
-        return states, logits
+    def read(self, prompts: Sequence[_Tokens]) -> list[tuple[LayerStates, torch.Tensor]]:
+        """Return each prompt's states, and the logits of the token after it."""
+        read: dict[_Tokens, tuple[LayerStates, torch.Tensor]] = {}
+        waiting, starts = defaultdict(list), {}
+        for prompt in sorted(prompts):  # in this order, each prompt follows the one that it shares most with
+            known = max(self._recent, key=lambda each: shared_length(each, prompt), default=())
+            if known and len(prompt) - shared_length(known, prompt) <= _SHORT_TAIL_TOKENS:
+                waiting[known].append(prompt)
+                starts[known] = self._recent[known]
+                continue
+            read |= self._continue(known, self._recent.get(known, []), [prompt])
+            self._recent[prompt] = read[prompt][0]
+            while len(self._recent) > 1 and sum(map(len, self._recent)) > _REMEMBERED_TOKENS:
+                del self._recent[next(iter(self._recent))]
+        for known, group in waiting.items():
+            group.sort(key=len)
+            for start in range(0, len(group), _TAILS_PER_PASS):
+                read |= self._continue(known, starts[known], group[start : start + _TAILS_PER_PASS])
+        return [read[prompt] for prompt in prompts]
+
+    def _continue(
+        self, known: _Tokens, states: LayerStates, prompts: Sequence[_Tokens]
+    ) -> dict[_Tokens, tuple[LayerStates, torch.Tensor]]:
+        """Read in one pass what `prompts` add to `known`. They are padded on the right, where no token looks."""
+        reused = min(min(shared_length(known, each), len(each) - 1) for each in prompts)  # the last token must run
+        cache, device, width = DynamicCache(), self._model.device, max(map(len, prompts))
+        for index, pair in enumerate(states if reused else []):
+            keys, values = (each[:, :, :reused].expand(len(prompts), -1, -1, -1) for each in pair)
+            cache.update(keys, values, index)
+        tokens = torch.tensor([each[reused:] + (0,) * (width - len(each)) for each in prompts], device=device)
+        ends = torch.tensor([len(each) - reused - 1 for each in prompts], device=device)
+        logits = self._model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=ends).logits
+        pairs = [(layer.keys, layer.values) for layer in cache.layers]
+        return {
+            each: (
+                [(keys[row, None, :, : len(each)], values[row, None, :, : len(each)]) for keys, values in pairs],
+                logits[row, row].clone(),
+            )
+            for row, each in enumerate(prompts)
+        }
 
 
 class _InPlaceLayer(DynamicLayer):
@@ -91,11 +119,17 @@ class _InPlaceLayer(DynamicLayer):
         return self.keys, self.values
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        """Keep the rows `beam_idx`, copying only those that change place."""
-        moved = torch.nonzero(beam_idx != torch.arange(len(beam_idx), device=beam_idx.device)).flatten()
-        for states in (self.keys, self.values):
-            states[moved] = states[beam_idx[moved]]
+        self._buffers = [reordered(buffer, beam_idx) for buffer in self._buffers]
         self._expose(len(beam_idx), self.keys.shape[2])
+
+
+def reordered(states: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
+    """Return the rows `order`. Unless they are more than before, only those that change place are copied."""
+    if len(order) > len(states):
+        return states[order]
+    moved = torch.nonzero(order != torch.arange(len(order), device=order.device)).flatten()
+    states[moved] = states[order[moved]]
+    return states[: len(order)]
 
 
 def stack_rows(rows: Sequence[LayerStates]) -> DynamicCache:

@@ -6,14 +6,13 @@ tokens. Stock attention copies the first two for each row and each query head, w
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, DynamicCache
 
-from diagevo.models.local.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, shared_length
+from diagevo.models.local.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, reordered, shared_length
 
 _NAME = "diagevo_shared"
 
@@ -25,8 +24,12 @@ class _Segment:
     states: list[list[torch.Tensor]]  # keys and values by layer, each [groups, heads, tokens, head size]
     bias: torch.Tensor  # [groups, 1, 1, tokens], minus infinity on padding
     group: torch.Tensor  # of each row
-    position: torch.Tensor  # of each row in its group
-    group_size: int
+    position: torch.Tensor = field(init=False)  # of each row in its group
+    group_size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.position = (self.group[:, None] == self.group).tril(-1).sum(1)
+        self.group_size = int(self.position.max()) + 1
 
     @classmethod
     def of(cls, prompts: Sequence[LayerStates], start: int, ends: Sequence[int], groups: Sequence[int]) -> "_Segment":
@@ -39,11 +42,8 @@ class _Segment:
         like = prompts[0][0][0]
         is_padding = torch.arange(start, max(ends)) >= torch.tensor(ends)[:, None]
         bias = torch.where(is_padding, -torch.inf, 0.0)[:, None, None].to(like.device, like.dtype)
-        counters = [count() for _ in prompts]
-        positions = [next(counters[group]) for group in groups]
         states = [[padded(layer, part) for part in (0, 1)] for layer in range(len(prompts[0]))]
-        group, position = (torch.tensor(each, device=like.device) for each in (groups, positions))
-        return cls(states, bias, group, position, max(positions) + 1)
+        return cls(states, bias, torch.tensor(groups, device=like.device))
 
     def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         """Multiply each row's [heads, queries, a] by its group's [heads, a, b], in one product a group and head."""
@@ -56,15 +56,11 @@ class _Segment:
 
 
 class SharedBatch:
-    def __init__(
-        self, model: Any, prompts: Sequence[tuple[int, ...]], read: dict[tuple[int, ...], LayerStates]
-    ) -> None:
-        self._model, distinct = model, sorted(read)
-        common, states = shared_length(distinct[0], distinct[-1]), [read[prompt] for prompt in distinct]
-        group_of = {prompt: group for group, prompt in enumerate(distinct)}
+    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], states: Sequence[LayerStates]) -> None:
+        self._model, common = model, shared_length(min(prompts), max(prompts))
         self._segments = [_Segment.of(states[:1], 0, [common], [0] * len(prompts))] if common else []
-        if len(distinct) > 1:
-            self._segments.append(_Segment.of(states, common, [*map(len, distinct)], [group_of[p] for p in prompts]))
+        if len(prompts) > 1:
+            self._segments.append(_Segment.of(states, common, [*map(len, prompts)], range(len(prompts))))
         self._own = [
             [each.new_empty(len(prompts), each.shape[1], 0, each.shape[3]) for each in pair] for pair in states[0]
         ]
@@ -72,14 +68,10 @@ class SharedBatch:
         self._written = 0
 
     def keep(self, order: torch.Tensor) -> None:
-        """Keep these rows, copying only those that change place."""
-        moved = torch.nonzero(order != torch.arange(len(order), device=order.device)).flatten()
+        """Keep these rows. One that is named twice goes on as two."""
         for pair in self._own:
-            for part, states in enumerate(pair):
-                states[moved, :, : self._written] = states[order[moved], :, : self._written]
-                pair[part] = states[: len(order)]
-        for segment in self._segments:
-            segment.group, segment.position = segment.group[order], segment.position[order]
+            pair[:] = (reordered(states, order) for states in pair)
+        self._segments = [replace(segment, group=segment.group[order]) for segment in self._segments]
         self._positions = self._positions[order]
 
     def step(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -137,7 +129,7 @@ def can_share(model: Any) -> bool:
     states = [(layer.keys[:, :, :3], layer.values[:, :, :3]) for layer in cache.layers]
     try:
         with shared_attention(model):
-            found = SharedBatch(model, [(5, 6, 7)], {(5, 6, 7): states}).step(tokens[:, 3:])[0].float()
+            found = SharedBatch(model, [(5, 6, 7)], [states]).step(tokens[:, 3:])[0].float()
     except (RuntimeError, LookupError, TypeError, AttributeError):
         return False
     is_exact = states[0][1].dtype == torch.float32
