@@ -1,6 +1,7 @@
 """What the benchmarks share. Each is run as `python benchmarks/NAME.py DATA`, where DATA holds the public data sets."""
 
 import json
+import random
 import resource
 import sys
 import tempfile
@@ -30,6 +31,12 @@ def rows(name: str) -> list[dict[str, Any]]:
 def questions(*names: str) -> list[str]:
     found = [row for name in names for row in rows(f"benchmarks/{name}.jsonl")]
     return [row.get("question") or row.get("problem") or f"{row['Body']} {row['Question']}" for row in found]
+
+
+def mawps_parts() -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return 300 rows of MAWPS to tune on, and the rest."""
+    random.Random(0).shuffle(found := rows("benchmarks/mawps.jsonl"))
+    return found[:300], found[300:]
 
 
 def real_responses() -> list[list[str]]:

@@ -1,64 +1,82 @@
 """What a small model could gain under greedy decoding, before any run is paid for. It uses only tuning questions.
 
-python benchmarks/headroom.py DATA [MODEL]
+python benchmarks/headroom.py DATA
 
-Training on votes moves greedy accuracy towards maj@12, so it needs a prompt with which maj@12 is well above the best
-greedy accuracy. Only true labels can move it towards pass@12.
+Training moves greedy accuracy towards the accuracy of the labels. So it needs labels that beat the best prompt.
 """
 
-import random
-import sys
+import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from common import report, rows, timed
+from common import mawps_parts, report
 
-from diagevo.evaluation.display import percent
-from diagevo.evaluation.statistics import paired_difference
+from diagevo.method.expressions import plausible_majority
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler
 from diagevo.models.loading import quiet_loading
 from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.schema import Recipe
 
-QUESTIONS, VOTES, TEMPERATURE = 100, 12, 0.7
-MODEL = sys.argv[2] if len(sys.argv) > 2 else "HuggingFaceTB/SmolLM2-360M-Instruct"
+NAME = "cpu-expressions"
+RECIPE = load_recipe(NAME)
+_EXAMPLES = [each.model_dump() for each in RECIPE.solver.prompts.examples]
+# A title, with a recipe, a token limit and overrides.
+PROMPTS = {
+    "The recipe's prompt": (NAME, 32),
+    "With 16 tokens": (NAME, 16),
+    "With the chat template": (NAME, 32, "model.prompt_format=chat"),
+    "With its first 6 examples": (NAME, 32, f"solver.prompts.examples={json.dumps(_EXAMPLES[:6])}"),
+    "With its examples reversed": (NAME, 32, f"solver.prompts.examples={json.dumps(_EXAMPLES[::-1])}"),
+    "An equation with its result": ("cpu-study", 32),
+    "A sentence with its result": ("cpu-demo", 56),
+}
 
 
-def measure(title: str, name: str, pairs: Sequence[tuple[str, str]]) -> None:
-    recipe = load_recipe(name, [f"model.name={MODEL}", f"solver.temperature={TEMPERATURE}"])
-    sampler = load_sampler(recipe.model, None, recipe.runtime, seed=0, usage=Usage(), label=title)
-    prompts, sampling, grader = (
-        [recipe.solver_prompt(q) for q, _ in pairs],
-        recipe.solver.sampling,
-        recipe.answers.grader(),
-    )
-    greedy = [each.text for [each] in sampler.sample(prompts, replace(sampling, temperature=0))]
-    groups, seconds = timed(lambda: sampler.sample(prompts, sampling, VOTES))
-    right, majority, passes, kept = [], [], [], []
-    for (_, answer), text, group in zip(pairs, greedy, groups, strict=True):
-        votes = grader.tally([each.text for each in group])
-        right.append(grader.agrees(text, answer))
-        majority.append(bool(votes.label and grader.equal(votes.label, answer)))
-        passes.append(any(grader.agrees(each.text, answer) for each in group))
-        kept += [(majority[-1], right[-1])] * (recipe.filter.rejection(votes) is None)
-    report(
-        f"{title}, with the prompts of {name}",
-        f"greedy {fmean(right):.0%}, with an answer {fmean(grader.extract(text) is not None for text in greedy):.0%}",
-        f"maj@{VOTES} {fmean(majority):.0%}, minus greedy {percent(paired_difference(right, majority), '+')}",
-        f"pass@{VOTES} {fmean(passes):.0%}",
-        f"{len(kept)} kept: the label mends greedy on {kept.count((True, False))}, spoils it on "
-        f"{kept.count((False, True))}, and is wrong with it on {kept.count((False, False))}",
-        f"{seconds / len(pairs):.1f} s for a question's votes",
-    )
+def responses(recipe: Recipe, questions: Sequence[str], count: int, **sampling: float) -> list[list[str]]:
+    sampler = load_sampler(recipe.model, None, recipe.runtime, seed=0, usage=Usage(), label="headroom")
+    settings = replace(recipe.solver.sampling, **sampling)
+    groups = sampler.sample([recipe.solver_prompt(each) for each in questions], settings, count)
+    return [[each.text for each in group] for group in groups]
+
+
+def greedy_marks(pairs: Sequence[tuple[str, str]], name: str, tokens: int, *overrides: str) -> list[bool]:
+    recipe = load_recipe(name, [f"model.name={RECIPE.model.name}", *overrides])
+    texts = responses(recipe, [question for question, _ in pairs], 1, temperature=0, max_tokens=tokens)
+    return [recipe.answers.grader().agrees(text, answer) for [text], (_, answer) in zip(texts, pairs, strict=True)]
+
+
+def measure_labels(pairs: Sequence[tuple[str, str]], greedy: Sequence[bool]) -> None:
+    grader, questions = RECIPE.answers.grader(), [question for question, _ in pairs]
+    votes = list(map(grader.tally, responses(RECIPE, questions, RECIPE.voting.responses_per_question)))
+    rules = {"The majority": [each.label for each in votes]} | {
+        f"The plausible majority, with tau {tau}": [
+            plausible_majority(question, each, tau) for question, each in zip(questions, votes, strict=True)
+        ]
+        for tau in (1.0, 1.6)
+    }
+    for title, labels in rules.items():
+        marks = Counter(
+            (grader.equal(label, answer), was_right)
+            for label, (_, answer), was_right in zip(labels, pairs, greedy, strict=True)
+            if label
+        )
+        report(
+            title,
+            f"{marks.total()} labels, {(marks[True, True] + marks[True, False]) / marks.total():.0%} right",
+            f"it mends greedy on {marks[True, False]}, and spoils it on {marks[False, True]}",
+        )
 
 
 def main() -> None:
     quiet_loading()
-    words = [
-        (row["input"], str(row["target"])) for row in random.Random(0).sample(rows("benchmarks/mawps.jsonl"), QUESTIONS)
-    ]
-    measure("MAWPS as an equation", "cpu-study", words)
+    pairs, marks = [(row["input"], str(row["target"])) for row in mawps_parts()[0]], {}
+    for title, prompt in PROMPTS.items():
+        marks[title] = greedy_marks(pairs, *prompt)
+        report(title, f"greedy {fmean(marks[title]):.1%}")
+    measure_labels(pairs, marks["The recipe's prompt"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# A CPU run with a measured gain. docs/results.md has the figures, and what they do and do not show.
+# A CPU run with a measured gain. docs/cpu-study.md has the figures, and what they do and do not show.
 extends: cpu-demo
 lora:
   rank: 8

@@ -2,6 +2,7 @@ import json
 import re
 
 import pyarrow as pa
+import pytest
 from helpers import shared_file, shared_rows
 
 from diagevo.base.files import write_json, write_text
@@ -45,8 +46,9 @@ def test_unrelated_benchmarks_do_not_overlap():
     assert list(overlaps(gsm8k, [row["problem"] for row in shared_rows("benchmarks/math500.jsonl")], 0.5)) == []
 
 
-def test_no_prompt_of_the_study_holds_a_benchmark_question():
-    recipe = load_recipe("cpu-study")
+@pytest.mark.parametrize("name", ["cpu-study", "cpu-expressions"])
+def test_no_prompt_of_a_study_holds_a_benchmark_question(name):
+    recipe = load_recipe(name)
     shown = [example.question for role in (recipe.challenger, recipe.solver) for example in role.prompts.examples]
     shown += [example.user for example in recipe.diagnostician.prompts.examples.extract]
     files = [str(shared_file(f"benchmarks/{name}.jsonl")) for name in ("mawps", "asdiv", "svamp")]

@@ -158,6 +158,17 @@ def test_a_users_label_has_its_true_share_a_window_and_no_ratio_test():
     assert p1_by_cause(candidates) == {"C1": [0.25, 1, 0]}
 
 
+def test_the_expression_rule_overrules_a_majority_that_cannot_be_right():
+    ballots = {"3 of 8 go": ["3 - 8"] * 3 + ["8 - 3"], "2 and 6": ["2 + 6", "6 + 2", "6 - 2", "6 - 2"], "5": [5] * 4}
+    recipe = load_recipe("smoke", ["labels.rule=expression"])
+    assert [(each.reason, each.tally and each.tally.label) for each in judged(recipe, **ballots)] == [
+        ("kept", "8 - 3"),
+        *[("no_label", None)] * 2,
+    ]
+    lenient = load_recipe("smoke", ["labels.rule=expression", "filter.tau=1"])
+    assert [each.reason for each in judged(lenient, **ballots)] == ["kept", "kept", "no_label"]
+
+
 def test_where_no_response_has_the_label_a_failure_is_set_against_the_label_alone():
     candidates = judged(recipe_with("labels.rule", returning("'42'"), "filter.p_low=0"), missed=[9] * 4)
     attempts = [Attempt("missed", 1, *boxed(9), reward=5.0)]

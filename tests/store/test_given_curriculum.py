@@ -1,10 +1,14 @@
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from helpers import stage_stats
 
 import diagevo
+from diagevo.base.errors import InputError
 from diagevo.cli import main
+from diagevo.store.given_curriculum import read_given_curriculum
+from diagevo.store.tables import write_table
 
 
 @pytest.mark.parametrize(
@@ -26,6 +30,18 @@ def test_a_bad_curriculum_says_what_it_lacks_and_what_it_should_hold(stored_run,
         message = capsys.readouterr().err
         assert lack in message
         assert "text in the columns question and pseudo_label" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "value", "lack"),
+    [("pseudo_label", pa.int64(), 8, "pseudo_label does not hold text"), ("kept", pa.bool_(), None, "filter dropped")],
+)
+def test_a_table_of_ours_that_was_edited_is_checked(tmp_path, name, kind, value, lack):
+    row = {"id": "a", "question": "7 + 1?", "pseudo_label": "8", "kept": True}
+    columns = dict.fromkeys(row, pa.string()) | {"kept": pa.bool_(), name: kind}
+    write_table(tmp_path / "a.parquet", columns, [row | {name: value}, row | {name: value or True}])
+    with pytest.raises(InputError, match=lack):
+        read_given_curriculum(tmp_path / "a.parquet", "a.parquet")
 
 
 def test_a_users_table_is_trained_on_and_can_be_read(stored_run, capsys):

@@ -68,5 +68,9 @@ def test_a_trial_takes_what_the_recipe_starts_from_and_the_users_questions(store
     assert main(["try", "tiny.yaml", "--count", "0"]) == main(["try", "tiny.yaml", "--set", "start.curriculum=v1"]) == 2
 
 
+def test_a_trial_drops_the_questions_of_a_contested_cause(stored_run, capsys):
+    assert tried(capsys, "start.run=v1", "rounds=3", "memory.contested_above=0")["fates"]["contested"]
+
+
 def test_every_fate_is_explained():
     assert set(DROP_REASONS) <= set(FATES)

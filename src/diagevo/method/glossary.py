@@ -51,7 +51,7 @@ FATES = {
     "too_long": Fate(
         "Its prompt fills the solver's context.", "lower challenger.max_completion_tokens, or shorten solver.prompts"
     ),
-    "no_label": Fate("Your labels.rule gave it no label.", "see why labels.rule gives no label"),
+    "no_label": Fate("The labels.rule gave it no label.", "see why labels.rule gives no label"),
     "needs_passage": Fate(
         "It makes no sense without its passage, which the solver would not see in training.",
         "ask for questions that stand alone in documents.challenger_template, or set documents.shown_in_training",

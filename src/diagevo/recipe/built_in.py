@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from diagevo.method.expressions import plausible_majority
 from diagevo.method.memory import Memory
 from diagevo.method.programs.running import label_of
 from diagevo.method.protocols import Message, seed_from
@@ -57,6 +58,11 @@ def majority_label(question: str, tally: Tally) -> str | None:
 def executed_label(question: str, tally: Tally) -> str | None:
     """Return the value of the question's program. This is `labels.rule: execute`."""
     return label_of(question).value
+
+
+def expression_label(question: str, tally: Tally) -> str | None:
+    """Return the most frequent expression that can be right. This is `labels.rule: expression`."""
+    return plausible_majority(question, tally, _recipes[-1].filter.tau)
 
 
 def confidence_filter(question: str, tally: Tally) -> str | None:

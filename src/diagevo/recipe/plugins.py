@@ -32,7 +32,11 @@ BUILT_IN = {
         "text": "diagevo.method.grading.text:same_text",
         "python": "diagevo.method.programs.values:same_value",
     },
-    "labels.rule": {"majority": "diagevo:majority_label", "execute": "diagevo.recipe.built_in:executed_label"},
+    "labels.rule": {
+        "majority": "diagevo:majority_label",
+        "execute": "diagevo.recipe.built_in:executed_label",
+        "expression": "diagevo.recipe.built_in:expression_label",
+    },
     "filter.rule": {"confidence": "diagevo:confidence_filter"},
     "targeting.rule": {"frequency": "diagevo:frequency_targeting"},
     "challenger.reward": {"diagevo": "diagevo:diagevo_reward", "r_zero": "diagevo:r_zero_reward"},

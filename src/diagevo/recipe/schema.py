@@ -181,7 +181,7 @@ class Voting(Settings):
 
 class Labels(Settings):
     rule: Annotated[str, names_a_plugin("labels.rule")] = "majority"
-    """How a question gets its label: `majority`, `execute` (the value that its program returns) or a plug-in."""
+    """`majority`, `execute` (its program's value), `expression` (the best plausible expression) or a plug-in."""
 
 
 class FilterSettings(Filter):

@@ -45,7 +45,7 @@ def check(recipe: Recipe) -> None:
         check_diagnosis(recipe)
     elif recipe.searches_passages:
         _check_embedder(recipe)
-    if recipe.labels.rule == "execute":
+    if recipe.labels.rule in ("execute", "expression"):
         run_program("", "0")  # raises if the sandbox does not start
 
 

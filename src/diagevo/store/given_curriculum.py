@@ -27,6 +27,9 @@ def read_given_curriculum(path: Path, source: str) -> Callable[[Path], object]:
         if is_our_table(path):
             rows = read_table(path, is_foreign=True).to_pylist()
             _checked([Row.of(f"row {number}", row) for number, row in enumerate(rows, 1)], ("id", *_NEEDED))
+            # This file is copied as it is, so no reader turns its numbers into text.
+            if other := [name for name in ("id", *_NEEDED) if not isinstance(rows[0].get(name), str)]:
+                raise InputError(f"its column {other[0]} does not hold text.")
             return lambda destination: shutil.copyfile(path, destination)
         found = Rows(path, lambda keys: bool(set(keys) & set(_NEEDED)), max_bytes=MAX_SOURCE_BYTES)
         texts = _checked(list(found), _NEEDED)
@@ -52,7 +55,7 @@ def _checked(rows: list[Row], needed: tuple[str, ...]) -> list[dict[str, Any]]:
         )
     texts = []
     for row in rows:
-        if str(row.cells.get("kept", True)).casefold() in ("false", "0"):
+        if str(row.cells.get("kept", "kept" not in columns)).casefold() in ("false", "0"):
             raise InputError(f"{row.place} is a question that the filter dropped. Keep only the rows that are kept.")
         roles = {name: "user" if name == "question" else "assistant" for name in needed}
         texts.append({name: text_in(row.cells.get(name), row, name, role) for name, role in roles.items()})

@@ -1,7 +1,8 @@
 """Lays out the rows of a forward pass so that little is computed in vain.
 
-On a CPU, a pass is one sequence: a tree of shared prefixes, because with format examples a prompt is several times as
-long as its completion. Elsewhere, a pass holds rows of like length, each moved to the left edge.
+On a CPU, a pass is one sequence: a tree of shared prefixes. With format examples a prompt is several times as long as
+its completion, and short completions are often alike. Elsewhere, a pass holds rows of like length, each moved to the
+left edge.
 """
 
 import math

@@ -9,6 +9,7 @@ from typing import Any
 from diagevo.base.console import progress, say
 from diagevo.base.errors import InputError, SettingsError
 from diagevo.method.candidates import Candidate
+from diagevo.method.contested import without_contested
 from diagevo.method.diagnosis.diagnostician import extract_request
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.records import Failure, Usage
@@ -82,7 +83,8 @@ def _vote(context: Context, trial: Trial, count: int) -> dict[str, Any]:
         solver.on_progress = bar.update
         pool.add(proposals)
     warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
-    trial.candidates, trial.usage[SOLVER] = pool.candidates, context.usage.since(trial.usage[CHALLENGER])
+    trial.candidates = without_contested(pool.candidates, recipe.memory.contested_above)
+    trial.usage[SOLVER] = context.usage.since(trial.usage[CHALLENGER])
     budget = recipe.curriculum.budget
     trial.most_candidates = budget if recipe.asks_challenger else min(budget, len(context.material.questions))
 
