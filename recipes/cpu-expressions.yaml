@@ -9,7 +9,7 @@ lora:
     layers_to_transform: [18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29]  # the backward pass ends at the lowest
 
 questions:
-  share: 0.8
+  share: 0.9
   examples_per_prompt: 1
   max_characters: 300
 
@@ -25,14 +25,15 @@ challenger:
     examples_per_prompt: 1
 
 solver:
-  max_updates: 16
+  max_updates: 20
   prompts_per_update: 12
   completions_per_prompt: 10
   max_completion_tokens: 16
   temperature: 1.0
-  top_p: 0.9
+  top_p: 0.95
   stop: ["\n", "="]
   learning_rate: 4e-4
+  trl: {lr_scheduler_type: linear}  # at a constant rate, a round's last updates tip the model towards one operator
   kl_beta: 0.0
   prompts:
     system: ""
@@ -65,16 +66,16 @@ solver:
         response: 'Expression: 9 + 14 - 6'
 
 voting:
-  responses_per_question: 24
+  responses_per_question: 16
 
 filter:
-  p_low: 0.08  # two votes. The labels that the solver seldom finds teach it most.
+  p_low: 0.06  # one vote. The labels that the solver seldom finds teach it most.
   p_high: 1.0
   tau: 1.0  # the ratio test would drop the questions of the rarer operators
 
 curriculum:
-  candidates: 240
-  max_candidates: 240
+  candidates: 360
+  max_candidates: 360
 
 evaluation:
   prompts: solver
