@@ -50,7 +50,7 @@ def greedy_marks(pairs: Sequence[tuple[str, str]], name: str, tokens: int, *over
 
 def measure_labels(pairs: Sequence[tuple[str, str]], greedy: Sequence[bool]) -> None:
     grader, questions = RECIPE.answers.grader(), [question for question, _ in pairs]
-    votes = list(map(grader.tally, responses(RECIPE, questions, RECIPE.voting.responses_per_question)))
+    votes = list(map(grader.tally, responses(RECIPE, questions, 24, top_p=0.9)))
     rules = {"The majority": [each.label for each in votes]} | {
         f"The plausible majority, with tau {tau}": [
             plausible_majority(question, each, tau) for question, each in zip(questions, votes, strict=True)
