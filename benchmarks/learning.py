@@ -64,6 +64,7 @@ def unseen(details: Sequence[Detail]) -> list[Detail]:
 def cells(before: Marks, after: Marks) -> list[str]:
     shares = [
         fmean(is_plausible(each.extracted[0] or "", each.question) for each in after.greedy),
+        fmean(not {"-", "/"}.isdisjoint(each.extracted[0] or "") for each in after.greedy),
         fmean(each.majority_correct for each in after.sampled),
         fmean(any(each.correct) for each in after.sampled),
     ]
@@ -85,7 +86,16 @@ def print_tables(untrained: Marks, marks: dict[str, dict[str, Marks]]) -> None:
     print(f"{len(untrained.greedy)} questions, and {len(untrained.sampled)} for maj@{SAMPLES} and pass@{SAMPLES}.\n")
     each_run = {UNTRAINED: untrained} | {name: each for arm in marks.values() for name, each in arm.items()}
     print_table(
-        ["Greedy", "Gain", "Answered", "Right, of those", "Plausible", f"maj@{SAMPLES}", f"pass@{SAMPLES}"],
+        [
+            "Greedy",
+            "Gain",
+            "Answered",
+            "Right, of those",
+            "Plausible",
+            "With - or /",
+            f"maj@{SAMPLES}",
+            f"pass@{SAMPLES}",
+        ],
         {name: cells(untrained, each) for name, each in each_run.items()},
     )
     seeds = {arm: list(runs.values()) for arm, runs in marks.items()}

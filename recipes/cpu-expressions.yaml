@@ -1,5 +1,5 @@
 # Two rounds on a CPU on your own unlabelled story problems. Name them with --set questions.data=FILE.
-# docs/results.md has what it gains, and the reasons for these settings.
+# Score it on held-out questions: in docs/results.md, its model drifts towards adding and gets worse.
 extends: smoke
 model:
   prompt_format: plain  # this model does better without its chat template
@@ -33,7 +33,7 @@ solver:
   top_p: 0.95
   stop: ["\n", "="]
   learning_rate: 4e-4
-  trl: {lr_scheduler_type: linear}  # at a constant rate, a round's last updates tip the model towards one operator
+  trl: {lr_scheduler_type: linear}
   kl_beta: 0.0
   prompts:
     system: ""

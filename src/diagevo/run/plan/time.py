@@ -66,7 +66,7 @@ def round_duration(recipe: Recipe, machine: Machine, shape: Shape) -> tuple[floa
         f"A {device} samples {sampling / shape.parameters:,.0f} tokens a second on {engine} ({sampling_source}).",
         f"It trains on {training / shape.parameters:,.0f} tokens a second ({training_source}).",
         f"It is supposed that a completion takes a quarter of its limit, or {_SHORT_COMPLETION} tokens if that is "
-        "more, and that no top-up is needed.",
+        "more and the limit allows it, and that no top-up is needed.",
     ]
     return seconds / (machine.ranks if machine.gpu else 1) + starts, assumptions
 
