@@ -50,6 +50,7 @@ def greedy_marks(pairs: Sequence[tuple[str, str]], name: str, tokens: int, *over
 
 def measure_labels(pairs: Sequence[tuple[str, str]], greedy: Sequence[bool]) -> None:
     grader, questions = RECIPE.answers.grader(), [question for question, _ in pairs]
+    # These are the settings of the figures in docs/results.md. The recipe casts fewer votes.
     votes = list(map(grader.tally, responses(RECIPE, questions, 24, top_p=0.9)))
     rules = {"The majority": [each.label for each in votes]} | {
         f"The plausible majority, with tau {tau}": [
