@@ -61,9 +61,15 @@ def adapter(tmp_path_factory):
 @pytest.fixture
 def stored_run(tmp_path, monkeypatch):
     """A copy of the stored run of `tiny.yaml`, in a working directory that has what its recipe names."""
-    folder = shutil.copytree(STORED, tmp_path / "work")
+    folder = shutil.copytree(STORED, tmp_path / "work", ignore=shutil.ignore_patterns("v1-material"))
     monkeypatch.chdir(folder)
     return folder / "v1"
+
+
+@pytest.fixture
+def stored_material(stored_run):
+    """That working directory, with the stored runs on a user's own material and the files that they read."""
+    return shutil.copytree(STORED / "v1-material", stored_run.parent, dirs_exist_ok=True)
 
 
 @pytest.fixture(autouse=True)
