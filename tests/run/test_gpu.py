@@ -27,6 +27,7 @@ from diagevo.method.protocols import Sampling
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler, release_memory
 from diagevo.models.loading import save_whole
+from diagevo.models.vllm.server import SERVER_VARIABLES
 from diagevo.models.vllm.use import VllmUse
 from diagevo.recipe.reading import load_recipe
 
@@ -128,8 +129,7 @@ def test_a_lora_round_samples_on_the_users_server(tmp_path):
         *QUICK_START,
     ]
     command += ["--host=127.0.0.1", f"--port={port}", "--gpu-memory-utilization=0.1"]
-    variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
-    with serving(command, f"http://127.0.0.1:{port}/health", env=os.environ | variables):
+    with serving(command, f"http://127.0.0.1:{port}/health", env=os.environ | SERVER_VARIABLES):
         settings = [*ONE_ROUND, *ON_VLLM, "lora.rank=4", f"runtime.vllm.url=http://127.0.0.1:{port}"]
         result = diagevo_command("run", "smoke", "--output-dir", tmp_path, "--set", *settings)
     assert result.returncode == 0, result.stderr[-5000:]

@@ -15,6 +15,8 @@ from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler, release_memory
+from diagevo.models.vllm import limits
+from diagevo.models.vllm.server import SERVER_VARIABLES
 from diagevo.models.vllm.use import VllmUse, is_cpu_build
 from diagevo.recipe.reading import load_recipe
 from diagevo.run import preflight
@@ -139,8 +141,21 @@ def test_vllm_knows_the_flags_that_only_a_gpu_gets(untied, monkeypatch):
 
     monkeypatch.setattr(vllm_server, "is_cpu_build", lambda: False)
     monkeypatch.setattr("torch.cuda.mem_get_info", lambda gpu: (1, 2))
-    recipe = recipe_of(untied, "model.revision=main", "runtime.vllm.max_context_tokens=9000")
+    recipe = recipe_of(untied, "model.revision=main", "runtime.vllm.max_context_tokens=9000", "runtime.precision=bf16")
     flags = vllm_server._serve_arguments(recipe.model, None, recipe.runtime, VllmUse(False, 3, beside_trainer=True), 0)
     parsed = make_arg_parser(FlexibleArgumentParser()).parse_args(flags)
     assert (parsed.enable_sleep_mode, parsed.gpu_memory_utilization) == (True, 0.4)
     assert (parsed.max_lora_rank, parsed.max_model_len) == (8, 1024)
+
+
+def test_our_limits_are_vllms():
+    from typing import get_args
+
+    from vllm import SamplingParams, envs
+    from vllm.config.lora import MaxLoRARanks
+
+    assert (envs.VLLM_MAX_STOP_STRINGS, get_args(MaxLoRARanks)[1:]) == (limits._MOST_STOPS, limits._LORA_RANKS)
+    assert SERVER_VARIABLES.keys() <= envs.environment_variables.keys()
+    SamplingParams(temperature=limits._HIGHEST_TEMPERATURE)
+    with pytest.raises(Exception, match="temperature must be"):
+        SamplingParams(temperature=limits._HIGHEST_TEMPERATURE + 0.01)

@@ -16,11 +16,12 @@ from diagevo.base.console import progress
 from diagevo.base.errors import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import LAYOUT
-from diagevo.models.loading import declared_end_tokens, usable_context
+from diagevo.models.loading import declared_end_tokens, is_adapter, usable_context
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.sampler import Row
 from diagevo.models.vllm.client import VllmClient
+from diagevo.models.vllm.limits import check_adapter, check_stops, check_temperature
 
 _SECONDS_TO_WAIT, _SECONDS_BETWEEN_CHECKS = 0.05, 5
 
@@ -46,6 +47,8 @@ class VllmEngine:
         self.context = usable_context(model, self._settings.max_context_tokens)
         self.clients, self._checkpoint, self._turn_stops = clients, checkpoint, prompt_format.turn_stops
         self.end_tokens = sorted(prompt_format.end_tokens(declared_end_tokens(model)))
+        if checkpoint and is_adapter(checkpoint) and (rank := clients[0].use.lora_rank):
+            check_adapter(json.loads((checkpoint / "adapter_config.json").read_bytes()), rank)
 
     def prepare(self) -> None:
         if self.clients[0].use.on_users_server:
@@ -66,6 +69,9 @@ class VllmEngine:
     @contextmanager
     def stream(self, sampling: Sampling, most: int | None = None) -> Iterator[Callable[[Sequence[Row]], list[Row]]]:
         """The servers start or wake when the first row is sent. No more than `most` rows will be."""
+        # A run has checked its recipe. Other commands, such as `eval` and `audit`, learn of the limits here.
+        check_temperature("The temperature", sampling.temperature)
+        check_stops("solver.stop or challenger.stop", sampling.stop, self._turn_stops)
         back: SimpleQueue[Row | BaseException] = SimpleQueue()
         clients, checked = cycle(self.clients), time.monotonic()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -22,12 +23,13 @@ from diagevo.models.loading import compute_dtype, usable_context
 from diagevo.models.processes import distributed
 from diagevo.models.processes.child import child_environment
 from diagevo.models.processes.watchdog import note_progress
+from diagevo.models.vllm.limits import lora_capacity, refuse_lora_in_fp32
 from diagevo.models.vllm.use import CPU_CACHE_BYTES, VllmUse, is_cpu_build
 from diagevo.recipe.models import Pretrained
 from diagevo.recipe.schema import Runtime
 
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the capacities that vLLM offers
 _LOG_LINES_SHOWN = 25
+_NO_MEMORY = re.compile(r"(out of|allocate|available|free|KV cache|GPU) memory|MemoryError", re.IGNORECASE)
 # When the pipe on its standard input closes, so also when the run is killed, this ends the server and its workers.
 _SUPERVISOR = """
 import os, signal, subprocess, sys, threading
@@ -36,7 +38,12 @@ def end(*_):
 threading.Thread(target=lambda: end(os.read(0, 1)), daemon=True).start()
 end(subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL))
 """
-SERVER_VARIABLES = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1", "VLLM_NO_USAGE_STATS": "1"}
+SERVER_VARIABLES = {
+    "VLLM_SERVER_DEV_MODE": "1",
+    "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",  # its warm-up needs nvcc, and seeded requests never use it
+}
 # These are set for a CPU build, unless the user has set them.
 CPU_VARIABLES = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # it shares the cores with the trainer
@@ -64,11 +71,13 @@ def _serve_arguments(model: Pretrained, weights: Path | None, runtime: Runtime, 
     }
     switches = ["--disable-uvicorn-access-log"]  # a line for each completion would bury the rest
     if use.lora_rank:
-        options["--max-lora-rank"] = next((size for size in _LORA_RANKS if size >= use.lora_rank), use.lora_rank)
+        options["--max-lora-rank"] = lora_capacity(use.lora_rank)
         switches.append("--enable-lora")
     if is_cpu_build():
         switches += CPU_ARGUMENTS
     else:
+        if use.lora_rank and compute_dtype(runtime) == torch.float32:  # also `auto`, on a GPU without bf16
+            refuse_lora_in_fp32(settings)
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info(gpu)
         share = settings.training_memory_share if use.beside_trainer else settings.memory_share * free / total
@@ -92,6 +101,7 @@ class LocalServer:
         command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve"]
         command += [*_serve_arguments(model, weights, runtime, use, gpu), f"--uds={self.socket}"]
         own = child_environment() | SERVER_VARIABLES | {"PYTHONUNBUFFERED": "1"}
+        own.pop("VLLM_API_KEY", None)  # it is meant for a user's server, and would lock us out of ours
         if own.get("VLLM_LOGGING_LEVEL") == "ERROR":  # importing TRL sets this, and would leave the log empty
             del own["VLLM_LOGGING_LEVEL"]
         self._process = subprocess.Popen(
@@ -134,7 +144,9 @@ class LocalServer:
         if self._process.poll() is not None:
             self._reader.join(5)
             settings = "runtime.vllm.memory_share, training_memory_share or max_context_tokens"
-            raise DiagevoError(f"vLLM did not start. {self.log_excerpt()}\nFor lack of memory, change {settings}.")
+            lacks_memory = any(map(_NO_MEMORY.search, self._errors))  # a sound start logs its memory too
+            advice = f"\nIt lacks memory. Change {settings}." * lacks_memory
+            raise DiagevoError(f"vLLM did not start. {self.log_excerpt()}{advice}")
         note_progress()  # this wait has a limit of its own
         try:
             return client.get("http://vllm/health").is_success
