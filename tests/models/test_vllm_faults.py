@@ -1,17 +1,23 @@
 """Faults of a vLLM server, played by a stand-in. `tests/models/real_vllm` has what a real one can show."""
 
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
 import torch
 from helpers import REPOSITORY, STORED
 
-from diagevo import DiagevoError
+from diagevo import DiagevoError, InputError
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler, release_memory
+from diagevo.models.loading import load_model
+from diagevo.models.vllm.client import VllmClient
+from diagevo.models.vllm.engine import VllmEngine
+from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle
 from diagevo.recipe.reading import load_recipe
 from diagevo.run import preflight
@@ -21,24 +27,37 @@ MODEL = STORED / "tiny-model"
 
 
 @pytest.fixture
-def sample(tmp_path, monkeypatch):
-    """Samples from each checkpoint in turn, on a machine that seems to have two GPUs."""
+def stand_in(monkeypatch):
+    """Servers are the stand-in, on a machine that seems to have two GPUs."""
     monkeypatch.setenv("PYTHONPATH", str(REPOSITORY / "tests/models/vllm_stand_in"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "6,7")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (1, 2))
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     for module in ("server", "client"):
         monkeypatch.setattr(f"diagevo.models.vllm.{module}.is_cpu_build", lambda: False)
+    yield
+    release_memory()
 
-    def run(*arguments, checkpoints=(None,), timeout=60, **use):
+
+@pytest.fixture
+def sample(stand_in, tmp_path):
+    """Samples from each checkpoint in turn."""
+
+    def run(*arguments, checkpoints=(None,), timeout=60, temperature=1, stop=(), **use):
         vllm = {"arguments": list(arguments), "timeout_seconds": timeout}
         recipe = load_recipe({"model": {"name": str(MODEL)}, "runtime": {"device": "cpu", "vllm": vllm}})
         options = {"seed": 0, "usage": Usage(), "label": "", "vllm": VllmUse(log_dir=tmp_path, **use)}
         samplers = [load_sampler(recipe.model, each, recipe.runtime, **options) for each in checkpoints]
-        return [each.sample([Prompt(conversation("", [], "A"))], Sampling(16, 1, 1), 2) for each in samplers]
+        sampling = Sampling(16, temperature, 1, stop)
+        return [each.sample([Prompt(conversation("", [], "A"))], sampling, 2) for each in samplers]
 
-    yield run
-    release_memory()
+    return run
+
+
+def check_hand_over(folder, *overrides, fault=None):
+    runtime = {"device": "cpu", "vllm": {"arguments": ["--dtype=bfloat16", f"--fault={fault}"]}}
+    recipe = load_recipe({"model": {"name": str(MODEL)}, "runtime": runtime, "lora": {"rank": 2}}, overrides)
+    return hand_over_fault(recipe, VllmUse(lora_rank=2, beside_trainer=True), folder / "scratch")
 
 
 def starts(log):
@@ -64,6 +83,100 @@ def test_a_fault_is_named_and_leaves_no_process(sample, tmp_path, fault, message
         sample(f"--fault={fault}", checkpoints=[None, MODEL], timeout=3, reloads=True)
     [start] = starts(tmp_path / "vllm-0.log")
     assert not [pid for pid in start["pids"] if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"]
+
+
+def test_a_failed_start_is_not_blamed_on_memory_unless_an_error_says_so(sample):
+    with pytest.raises(DiagevoError, match=r"(?s)did not start.*illegal memory access was encountered$"):
+        sample("--fault=bad access")
+
+
+def test_our_server_needs_no_nvcc_and_neither_does_the_manuals(sample):
+    assert sample("--fault=no nvcc")
+    assert "VLLM_USE_FLASHINFER_SAMPLER=0 " in (REPOSITORY / "docs/vllm.md").read_text().partition("```sh\nVLLM")[2]
+
+
+def test_exported_keys_do_not_lock_us_out_of_our_own_server(sample, monkeypatch):
+    monkeypatch.setenv("VLLM_API_KEY", "for-another-server")
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    assert sample()  # the stand-in also refuses a key that it did not ask for
+
+
+@pytest.mark.parametrize(("key", "sent"), [("theirs", "Bearer theirs"), ("", None)])
+def test_a_users_server_gets_its_own_key_and_never_openais(monkeypatch, key, sent):
+    monkeypatch.setenv("VLLM_API_KEY", key)
+    monkeypatch.setenv("OPENAI_API_KEY", "for-openai")
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers.get("Authorization"))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"data": [{"id": "mine", "max_model_len": 8}]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        runtime = {"backend": "vllm", "vllm": {"url": f"http://127.0.0.1:{server.server_port}"}}
+        recipe = load_recipe({"model": {"name": "mine"}, "runtime": runtime})
+        client = VllmClient(recipe.model, recipe.runtime, VllmUse(on_users_server=True))
+        client.connect()
+        client.close()
+    assert seen == [sent]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"temperature": 3}, "temperature is 3, and vLLM takes at most 2"),
+        ({"stop": tuple("abcde")}, "stop has 5 strings"),
+        ({"lora_rank": 2}, "cannot apply LoRA in fp32"),
+        ({"lora_rank": 513}, "lora.rank is 513"),
+    ],
+)
+def test_commands_without_a_runs_checks_are_refused_before_a_server_starts(sample, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        sample(**options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stored_adapter_that_vllm_does_not_load_is_refused(sample, tmp_path):
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"r": 2, "bias": "none", "use_dora": True}))
+    with pytest.raises(InputError, match="use_dora"):
+        sample("--dtype=bfloat16", checkpoints=[tmp_path], lora_rank=2)
+
+
+def test_the_hand_over_counts_the_stop_string_of_the_prompt_format(stand_in, tmp_path):
+    with pytest.raises(InputError, match=r"solver\.stop has 4 strings.*User:.*at most 3"):
+        check_hand_over(tmp_path, "model.prompt_format=plain", "solver.stop=[a, b, c, d]")
+
+
+def test_an_adapter_that_the_server_refuses_is_an_error(stand_in, tmp_path):
+    with pytest.raises(InputError, match=r"(?s)after a restart.*expected other target modules.*lora\.target_modules"):
+        check_hand_over(tmp_path, fault="refuses adapters")
+
+
+@pytest.mark.parametrize("restart_helps", [True, False])
+def test_an_ignored_adapter_is_harmless_only_if_a_restart_mends_it(stand_in, tmp_path, monkeypatch, restart_helps):
+    @torch.no_grad()
+    def complete(engine, rows, *_):
+        [client] = engine.clients
+        adapter = engine._checkpoint if restart_helps and not client.use.reloads else None
+        model = load_model(client.model, adapter, torch.float32)
+        for row in rows:
+            log_probs = model(torch.tensor([row.prompt])).logits[0, -1].log_softmax(-1)
+            row.tokens, row.log_probs = [int(log_probs.argmax())], [float(log_probs.max())]
+
+    monkeypatch.setattr(VllmEngine, "complete", complete)
+    if restart_helps:
+        assert check_hand_over(tmp_path).startswith("ignores the adapter")
+    else:
+        with pytest.raises(InputError, match="Even after a restart, vLLM ignores the adapter"):
+            check_hand_over(tmp_path)
+
+
+def test_a_slurm_job_asks_for_all_the_memory_of_its_machines():
+    header = (REPOSITORY / "recipes/accelerate_configs/slurm.sh").read_text().partition("\nset ")[0]
+    assert "#SBATCH --mem=0" in header.splitlines()  # sbatch reads no option after the first command
 
 
 def test_a_slow_server_that_still_writes_tokens_is_waited_for(sample):

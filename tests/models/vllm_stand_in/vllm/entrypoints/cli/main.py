@@ -23,6 +23,11 @@ class Handler(BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def act(self, path):
+        key = os.environ.get("VLLM_API_KEY")
+        if path.startswith("/v1") and self.headers.get("Authorization") != (key and f"Bearer {key}"):
+            return 401, {"error": "Unauthorized"}
+        if path == "/v1/load_lora_adapter" and FAULT == "refuses adapters":
+            return 400, {"error": "expected other target modules"}
         if path == "/v1/models":
             return 200, {"data": [{"id": sys.argv[2], "max_model_len": 10 if FAULT == "short" else 1024}]}
         if path == "/metrics":
@@ -35,7 +40,8 @@ class Handler(BaseHTTPRequestHandler):
             print("RuntimeError: the engine is dead", flush=True)
             os._exit(1)
         time.sleep(7 * (FAULT == "slow"))
-        return 200, {"choices": [{"token_ids": [5], "finish_reason": "abort" if FAULT == "aborts" else "stop"}]}
+        choice = {"token_ids": [5], "logprobs": {"token_logprobs": [-1.0]}}
+        return 200, {"choices": [choice | {"finish_reason": "abort" if FAULT == "aborts" else "stop"}]}
 
     def log_message(self, *_):
         pass
@@ -54,5 +60,10 @@ if __name__ == "__main__":
     print(json.dumps({"arguments": sys.argv[1:], "environment": shown, "pids": [os.getpid(), worker.pid]}), flush=True)
     if FAULT == "no memory":
         sys.exit("ValueError: No available memory for the cache blocks.")
+    print("INFO Available KV cache memory: 20 GiB", flush=True)
+    if FAULT == "bad access":
+        sys.exit("RuntimeError: CUDA error: an illegal memory access was encountered")
+    if FAULT == "no nvcc" and os.environ.get("VLLM_USE_FLASHINFER_SAMPLER") != "0":
+        sys.exit("RuntimeError: Could not find nvcc")
     time.sleep(600 * (FAULT == "never starts"))
     Server(OPTIONS["--uds"], Handler).serve_forever()
