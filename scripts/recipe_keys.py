@@ -47,7 +47,7 @@ BACKGROUND = {
     "diagnosis": "[Diagnosis](method.md#diagnosis)",
     "memory": "[The commit](method.md#the-commit)",
     "evaluation": "[Evaluation](evaluation.md). In brackets are the matching flags of `diagevo eval`",
-    "stopping": "[When to stop](beyond.md#when-to-stop)",
+    "stopping": "[Getting the best model](best-round.md)",
     "publish": "[Publishing](publishing.md). In brackets are the matching flags of `diagevo publish`",
     "runtime": "[vLLM](vllm.md), [Scaling](scaling.md) and [What a run survives](reliability.md)",
 }

@@ -72,6 +72,25 @@ def stored_material(stored_run):
     return shutil.copytree(STORED / "v1-material", stored_run.parent, dirs_exist_ok=True)
 
 
+@pytest.fixture
+def marks(monkeypatch):
+    """Replaces the sampling of evaluations. Set the share of right answers by round; the default is a half."""
+    from diagevo.evaluation import scoring
+    from diagevo.evaluation.details import Detail, write_details
+
+    def run_job(job):
+        share = shares.get(int(job.label[6:9]) if job.label.startswith("round-") else 0, 0.5)
+        for task in job.assignments:
+            right = [n < share * len(task.questions) for n in range(len(task.questions))]
+            rows = enumerate(zip(task.questions, right, strict=True))
+            details = [Detail(n, q.asked, q.answer, q.kind, ["r"], ["stop"], ["1"], [ok], ok) for n, (q, ok) in rows]
+            write_details(task.details, details)
+
+    shares = {}
+    monkeypatch.setattr(scoring, "run_job", run_job)
+    return shares
+
+
 @pytest.fixture(autouse=True)
 def gradients_stay_on():
     """lighteval turns them off for the whole process."""

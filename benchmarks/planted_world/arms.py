@@ -1,6 +1,5 @@
 """The arms, and how one is run up to the budget of tokens."""
 
-import json
 import time
 from pathlib import Path
 from statistics import fmean
@@ -84,7 +83,6 @@ def run_arm(arm: str, seed: int, folder: Path, budget: int | None = None, more: 
         "mastered_accuracy": fmean(mastered) if mastered else None,
         "misconception_mastered": any(each["mastered"].get(MISCONCEPTION, 1) < 0.5 for each in trained),
         "misconception_passed": any(each["promoted"].get(MISCONCEPTION, 1) < 0.5 for each in trained),
-        "stop_rule_round": json.loads((run / "best.json").read_text())["round"],
         "seconds": round(time.monotonic() - started),
         "rounds": rounds,
     }

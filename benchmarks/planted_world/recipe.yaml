@@ -29,9 +29,6 @@ curriculum:
 diagnosis:
   steps: planted_world.plugins:Diagnostician
 
-stopping:
-  patience: null  # it only names the best round, which the benchmark compares with the true one
-
 runtime:
   device: cpu
   precision: fp32

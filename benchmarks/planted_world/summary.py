@@ -15,7 +15,6 @@ from typing import Any
 from scipy.stats import t
 
 from planted_world.arms import BUDGET, at_tokens
-from planted_world.skills import STRONG, WEAK
 
 Result = dict[str, Any]
 Runs = dict[str, dict[int, Result]]  # by arm and seed
@@ -82,21 +81,6 @@ def _memories(runs: Runs) -> Iterator[list[object]]:
             yield [f"`{arm}`", *counts, *shares, *seeds]
 
 
-def _stop_rule(runs: Runs) -> Iterator[list[object]]:
-    """Count what is lost against the true best round, on all 24 skills."""
-    yield ["Arm", "Runs in which the rule names the best round", "Points lost by its round", "By the last round"]
-    for arm, by_seed in runs.items():
-        lost, lost_by_last = [], []
-        for result in by_seed.values():
-            scores = [
-                fmean((each["weak_accuracy"], each["strong_accuracy"]), (len(WEAK), len(STRONG)))
-                for each in result["rounds"]
-            ]
-            lost.append(max(scores) - scores[result["stop_rule_round"]])
-            lost_by_last.append(max(scores) - scores[-1])
-        yield [f"`{arm}`", f"{lost.count(0)} of {len(lost)}", percent(lost), percent(lost_by_last)]
-
-
 def _target(runs: Runs) -> Iterator[str]:
     pairs = paired(runs, "diagevo", CONTROL)
     needed = [tokens_to_reach(ours, control["weak_accuracy"]) for ours, control in pairs]
@@ -143,7 +127,7 @@ def summarise(results: Iterable[Result], folder: Path) -> None:
     runs: Runs = {}
     for result in results:
         runs.setdefault(result["arm"], {})[result["seed"]] = result
-    for header, *rows in (table(runs) for table in (_arms, _memories, _stop_rule)):
+    for header, *rows in (table(runs) for table in (_arms, _memories)):
         lines = (header, ["---"] * len(header), *rows)
         print("", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", file=sys.stderr)
     if paired(runs, "diagevo", CONTROL):

@@ -13,3 +13,4 @@ solver:
   max_passes: 12  # so that it takes all its updates, however few questions there are
 curriculum:
   min_questions: 1
+  allow_test_questions: true  # it trains on the questions that it is scored on, and its scores say so

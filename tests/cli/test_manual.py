@@ -33,7 +33,9 @@ def commands():
 
 def test_links_lead_somewhere():
     links = [
-        (page, *link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+        (page, *link)
+        for page in (*PAGES, REPOSITORY / "CHANGELOG.md")
+        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert len(links) > len(PAGES)
     for page, name, anchor in links:

@@ -4,10 +4,12 @@ import re
 import pyarrow as pa
 import pytest
 from helpers import shared_file, shared_rows
+from hypothesis import given
+from hypothesis import strategies as st
 
 from diagevo.base.files import write_json, write_text
 from diagevo.cli import main
-from diagevo.evaluation.contamination import overlaps
+from diagevo.evaluation.contamination import QuestionIndex, overlaps, tokens_of
 from diagevo.evaluation.tasks import resolve
 from diagevo.recipe.evaluation import Evaluation
 from diagevo.recipe.reading import load_recipe
@@ -54,6 +56,46 @@ def test_no_prompt_of_a_study_holds_a_benchmark_question(name):
     files = [str(shared_file(f"benchmarks/{name}.jsonl")) for name in ("mawps", "asdiv", "svamp")]
     benchmark = [question.text for task in resolve(Evaluation(data=files)) for question in task.questions]
     assert [match.position for match in overlaps([*shown, benchmark[0]], benchmark, 0.5)] == [len(shown)]
+
+
+REVIEW = "Read the following review of a restaurant with care, and say in one word whether it is positive or negative: "
+TESTS = [
+    "Ana has 5 figs and loses 3. How many?",
+    "What is 12 * 3?",
+    "What is the capital of France?",
+    "A tank holds 1,200 litres, and a pump moves 40 litres a minute into it. How many minutes does it take to fill?",
+    "\u5c0f\u660e\u67095\u4e2a\u82f9\u679c\uff0c\u5403\u4e862\u4e2a\uff0c\u8fd8\u5269\u51e0\u4e2a\uff1f",
+    *(REVIEW + text for text in ("The soup was cold.", "We loved each dish.", "Never again.", "A fine evening out.")),
+]
+
+
+@pytest.mark.parametrize(
+    ("question", "same_numbers"),
+    [
+        ("Solve this:\n**Ana** has five figs and loses 3.  How many? Show your work.", True),
+        ("Ana has 3 figs and loses 5. How many?", False),
+        ("Ana has 5 figs and loses 5. How many?", False),
+        ("Ana has 5 figs and gets 3. How many?", None),
+        ("what is $12 \N{MULTIPLICATION SIGN} 3$", True),
+        ("What is 12 + 3?", None),
+        ("What is the capital of Spain?", None),
+        ("A tank holds 1200 litres, and a pump moves 40 litres a minute into it. How long does it take to fill?", True),
+        ("A tank holds 900 litres, and a pump moves 40 litres a minute into it. How long does it take to fill?", False),
+        (TESTS[4].replace("\uff0c", ", "), True),
+        (TESTS[4].replace("5", "7"), False),
+        (REVIEW + "The waiter was rude.", None),
+        (REVIEW + "Never again!", True),
+    ],
+)
+def test_a_repeat_is_told_from_other_numbers_and_from_a_shared_template(question, same_numbers):
+    found = QuestionIndex(TESTS).nearest(question)
+    assert (found and found.same_numbers) == same_numbers
+
+
+@given(st.lists(st.text(), max_size=5), st.sampled_from([str, str.title, lambda text: f" {text}\n"]))
+def test_every_question_repeats_itself(questions, respell):
+    index = QuestionIndex(questions)
+    assert all(index.repeats(respell(text) if text.isascii() else text) for text in questions if tokens_of(text))
 
 
 def test_a_short_question_must_match_whole():

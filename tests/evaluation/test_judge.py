@@ -9,10 +9,14 @@ from pathlib import Path
 import pytest
 from helpers import read_details, read_scores, write_rows
 
+from diagevo import InputError
 from diagevo.cli import main
 from diagevo.evaluation.details import Detail
 from diagevo.evaluation.judge import rejudge, request
+from diagevo.evaluation.scores import summarise
+from diagevo.models.endpoint import Endpoint
 from diagevo.recipe.evaluation import Judge
+from diagevo.recipe.reading import dump_recipe, load_recipe
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -51,13 +55,45 @@ def rejected(*answers):
     return [Detail(0, "Q", "gold", "math", ["r"] * count, ["stop"] * count, list(answers), [False] * count, False)]
 
 
+def test_openais_key_goes_only_to_openai_unless_it_is_named(server, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    judge = {"url": server.url, "model": "m", "api_key_variable": "OPENAI_API_KEY"}
+    named = {"model": {"name": "m"}, "evaluation": {"judge": judge}}
+    (tmp_path / "stored.yaml").write_text(dump_recipe(load_recipe(named)))
+    judges = [
+        Judge(url=server.url, model="m"),
+        load_recipe({"format_version": 1, **named}).evaluation.judge,  # version 1 wrote its default out
+        load_recipe(named).evaluation.judge,
+        load_recipe(tmp_path / "stored.yaml").evaluation.judge,
+    ]
+    server.reply = lambda case: 401
+    for each in judges:
+        rejudge(rejected("1"), each, "")
+    assert [call["key"] for call in server.calls] == ["Bearer none"] * 2 + ["Bearer sk-secret"] * 2
+    assert capsys.readouterr().err.count("--judge-key-variable") == 2
+    urls = ["https://api.openai.com/v1", "http://api.openai.com/v1", "https://api.openai.com.example/v1"]
+    assert [Endpoint(Judge(url=url, model="m"), "m")._key for url in urls] == ["sk-secret", "", ""]  # nothing is sent
+    with pytest.raises(InputError, match="asks for one of your keys"):
+        load_recipe({"released": True, **named})
+
+
+def test_a_judge_that_never_answered_gives_no_judged_score(server):
+    server.reply = lambda case: 400 if case["student_answer"] == "1" else "Yes"
+    failed, partial = (
+        summarise(rejudge(rejected(*answers), Judge(url=server.url, model="m"), ""), "", 1, {})
+        for answers in (["1", None], ["1", "2"])
+    )
+    assert (failed.judged_accuracy, failed.unjudged_responses) == (None, 1)
+    assert (partial.judged_accuracy.value, partial.whole_judged_accuracy) == (0.5, None)
+
+
 def test_judged_scores_stand_beside_the_rules_and_a_failed_call_is_asked_again(scripted, server, monkeypatch, capsys):
     responses = {"right": r"\boxed{1 m}", "converted": r"\boxed{100 cm}", "wrong": r"\boxed{7}", "silent": "Hm."}
     rows = [{"question": name, "answer": r"1 \text{ m}"} for name in responses]
     rows.append({"question": "choice", "options": ["x", "y"], "answer": "A"})
     model = scripted("m", lambda prompt, _: responses.get(prompt.split()[0], r"\boxed{B}"))
     command = ["eval", model, "--data", str(write_rows(Path("q.jsonl"), rows)), "--output-dir", "out"]
-    command += ["--judge-url", server.url, "--judge-model", "referee"]
+    command += ["--judge-url", server.url, "--judge-model", "referee", "--judge-key-variable", "OPENAI_API_KEY"]
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
 
     server.reply = lambda case: 401 if case["question"] == "converted" else "No."

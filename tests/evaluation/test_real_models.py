@@ -167,6 +167,7 @@ def test_a_model_that_trains_in_the_plain_format_is_asked_in_it(in_process, easy
 
     monkeypatch.setattr(ModelSampler, "roll_out", noting)
     settings = [f"evaluation.data={easy_questions}", "evaluation.max_completion_tokens=1", "runtime.device=cpu"]
+    settings.append("evaluation.prompts=protocol")
     for recipe in ("qwen3-8b", "octothinker-8b"):  # this model has a chat template, as OctoThinker may
         command = ["stage", "evaluate", recipe, "--round", "0", "--output-dir", str(tmp_path)]
         assert main([*command, "--set", f"model.name={INSTRUCT_MODEL}", *settings]) == 0

@@ -13,7 +13,7 @@ from helpers import diagevo_command
 from hub_server import READ_TOKEN, WRITE_TOKEN, Fault, Refusal
 from small_runs import small_run
 
-from diagevo.base.files import sha256
+from diagevo.base.files import sha256, write_json
 
 pytestmark = pytest.mark.models
 REPOS = [f"lab/run-{kind}" for kind in ("challenger", "curriculum", "solver", "memory")]
@@ -53,6 +53,44 @@ def test_each_round_is_one_commit_and_one_tag_in_four_private_repositories(hub, 
     card = hub.files("lab/run-solver", "round-001")["README.md"].read_text()
     assert first["lab/run-curriculum"]["round-001"] in card
     assert "datasets:\n- lab/run-curriculum" in card
+
+
+def test_main_follows_the_best_round_and_every_round_keeps_its_tag(hub, online, run, base, tmp_path):
+    def publish_with_best(number, *flags):
+        write_json(run / "best.json", {"round": number, "reason": "r", "judged_up_to": 2, "has_stopped": False})
+        assert publish(run, online, *flags).returncode == 0
+        return {name: len(hub.repo(name).commits) for name in REPOS}
+
+    def continued():
+        script = (
+            "import diagevo, sys; from diagevo.stages import fetch; from diagevo.recipe.reading import load_recipe\n"
+        )
+        script += "print(diagevo.load_memory('lab/run').round)\n"
+        script += "fetch.plan(load_recipe('smoke', ['rounds=3', 'start.run=lab/run', sys.argv[1]]), None)"
+        return subprocess.run(
+            [sys.executable, "-c", script, f"model.name={base}"],
+            env=online,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    publish_with_best(0, "--round", "1")
+    publish_with_best(0)
+    for name in REPOS:
+        assert set(hub.files(name)) - {".gitattributes"} == {"README.md"}
+        assert "The untrained model is best" in hub.files(name)["README.md"].read_text()
+        assert list(hub.repo(name).tags) == ["round-001", "round-002"]
+    result = continued()
+    assert (result.stdout, "set start.round to one of [1, 2]" in result.stderr) == ("2\n", True)
+
+    assert publish_with_best(1) == publish_with_best(1)
+    assert_tags_are_whole(hub)
+    for name in REPOS:
+        on_main, tagged = (hub.files(name, revision) | {"diagevo.json": None} for revision in (None, "round-001"))
+        assert on_main == tagged
+    assert continued().stdout == "2\nThe run continues from round 1 of lab/run, its best.\n"
+    assert "of another run" in publish(small_run(tmp_path / "other", base, "seed=1"), online).stderr
 
 
 def test_public_is_asked_for_and_nothing_goes_up_without_a_name(hub, online, run):
@@ -150,9 +188,12 @@ def test_someones_own_repository_is_left_alone(hub, online, run, files, tags, fa
 
 def test_a_blank_repository_is_used_and_what_its_owner_adds_later_is_kept(hub, online, run):
     repo = hub.add_repo("model", "lab/run-solver", {"README.md": b"---\nlicense: mit\n---\n"}, private=False)
-    assert "are public, and stay so: lab/run-solver" in publish(run, online, "--round", "1").stderr
+    refused = publish(run, online)
+    assert (refused.returncode, "lab/run-solver is public" in refused.stderr) == (2, True)
+    assert (len(hub.repos), len(repo.commits)) == (1, 1)
+    assert publish(run, online, "--round", "1", "--public").returncode == 0
     repo.add({**repo.commits[repo.head], "notes.md": hub.store(b"mine")})
-    assert publish(run, online).returncode == 0
+    assert publish(run, online, "--public").returncode == 0
     assert hub.files("lab/run-solver", "round-002")["notes.md"].read_text() == "mine"
 
 

@@ -182,6 +182,7 @@ def test_only_harmless_settings_can_change_under_a_finished_round():
         "rounds",
         "report_to",
         "curriculum.max_candidates",
+        "curriculum.allow_test_questions",
     }
 
 

@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 from itertools import combinations, pairwise
 from statistics import fmean
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from diagevo.cli import main
 from diagevo.method.filtering import Filter
 from diagevo.method.voting import Tally
+from diagevo.recipe.evaluation import MATH
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import kept_area
 from diagevo.report.facts import read_facts
@@ -75,6 +77,44 @@ def test_only_an_interval_clear_of_zero_is_a_change(stored_run, before, after, v
         [details] = stored_run.glob(f"eval/{name}/details/*")
         edit_rows(details, lambda row, mark=mark: {"correct": [bool(mark)] * 4})
     assert f'<p class="verdict">{verdict}' in page_of(stored_run)
+
+
+def test_an_average_does_not_hide_a_task_that_fell(stored_run):
+    for name, mark in (("untrained", False), ("round-002", True)):
+        folder = stored_run / "eval" / name
+        [details] = folder.glob("details/*")
+        edit_rows(
+            shutil.copy(details, folder / "details/other.parquet"), lambda row, mark=mark: {"correct": [mark] * 4}
+        )
+        edit_rows(details, lambda row, mark=mark: {"correct": [not mark] * 4})
+        with editing(folder / "scores.json") as scores:
+            scores["tasks"] |= dict.fromkeys(MATH, scores["tasks"]["sums"] | {"details": "details/other.parquet"})
+    page = page_of(stored_run)
+    assert re.findall(r'class="verdict">(.*?):', page) == ["No, it got worse on sums", "Better on math average"]
+    assert re.search(r"What is the solver bad at.*?\(frequency \d+\)", page, re.DOTALL)
+
+
+def test_scores_of_another_prompt_or_of_a_failed_judge_are_no_verdict(stored_run):
+    with editing(stored_run / "eval/round-002/scores.json") as scores:
+        task = scores["tasks"]["sums"]
+        task["protocol"]["prompts"] = "protocol"
+        task.update(judge="j", judged_accuracy={"value": 0.987, "low": 0, "high": 1}, unjudged_responses=3)
+    assert '<p class="verdict">Not measured' in page_of(stored_run)
+    assert "(judged)" not in (stored_run / "report.html").read_text()
+    assert main(["publish", "v1", "--to-dir", "out", "--license", "mit"]) == 0
+    card = (stored_run.parent / "out/round-002/solver/README.md").read_text()
+    assert ("98.7" in card, "not measured" in card.partition("## Scores")[2]) == (False, True)
+
+
+def test_two_runs_are_compared_at_the_same_round_and_never_a_model_with_itself(stored_run, capsys):
+    shutil.rmtree(shutil.copytree("v1", "behind") + "/eval/round-002")
+    assert main(["report", "v1", "behind"]) == main(["compare", "v1", "behind"]) == 0
+    assert "A: v1/eval/round-001\nB: behind/eval/round-001" in capsys.readouterr().out
+    overlay = (stored_run / "overlay.html").read_text().partition('id="differences"')[2].partition("</table>")[0]
+    assert ("after round 1" in overlay, "after round 2" in overlay, "+0.0 (" in overlay) == (True, False, True)
+    shutil.rmtree("behind/eval/round-001")
+    for a, b in (("behind/eval/untrained", "behind"), ("v1", "behind"), ("v1", "v1/round-002")):
+        assert main(["compare", a, b]) == 2
 
 
 def test_a_causes_story_agrees_with_its_history(stored_run):

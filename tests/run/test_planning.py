@@ -112,6 +112,49 @@ def test_the_dry_run_refuses_what_is_missing(stored_run, capsys, arguments, mess
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--set solver.trl.bogus=1",
+        "--set challenger.trl.warmup_steps=many",
+        "--set lora.peft.bogus=1",
+        "--set lora.target_modules=[nothing]",
+        "--set filter.rule=rules.py:one_argument",
+        "--set filter.rule=broken.py:rule",
+        "--set start.run=v1",
+        "--set start.run=v1 rounds=3 lora.rank=2",
+        "--set start.memory=v1 start.round=7",
+        "--set model.prompt_format=chat",
+        "--set publish.repo=lab/run",
+        "--output-dir v1 --set solver.learning_rate=1",
+        "--output-dir v1 --set start.memory=v1-release",
+        "--output-dir v1-release",
+    ],
+)
+def test_the_dry_run_refuses_what_the_run_refuses_in_the_same_words(stored_run, capsys, monkeypatch, arguments):
+    monkeypatch.setenv("HF_TOKEN_PATH", "absent")
+    monkeypatch.delenv("HF_TOKEN", raising=False)
+    Path("rules.py").write_text("def one_argument(question): ...")
+    Path("broken.py").write_text("import absent_module\ndef rule(question, tally): ...")
+    before, messages = set(Path().rglob("*")), []
+    for flags in (["--dry-run"], []):
+        assert main(["run", "tiny.yaml", *flags, *arguments.split()]) == 2
+        messages.append(capsys.readouterr().err.partition("diagevo: error: ")[2][:60])
+        assert not flags or set(Path().rglob("*")) == before
+    assert messages[0] == messages[1] != ""
+
+
+def test_the_dry_run_refuses_what_vllm_would(capsys):
+    assert main(["run", "qwen3-4b-lora", "--dry-run", "--gpus", "1xH100", "--set", "runtime.precision=fp32"]) == 2
+    assert "cannot apply LoRA in fp32" in capsys.readouterr().err
+
+
+def test_a_printed_command_quotes_its_path(stored_run, capsys):
+    stored_run.rename("my run; $x")
+    assert main(["run", "my run; $x/recipe.yaml", "--set", "seed=1"]) == 2
+    assert "--set 'start.run=my run; $x'" in capsys.readouterr().err
+
+
 def test_a_run_that_cannot_fit_stops_before_it_loads_a_model_unless_told_to_go_on(stored_run, capsys, monkeypatch):
     monkeypatch.setattr(machine, "_main_memory", lambda: 1e8)
     monkeypatch.setattr(import_module("diagevo.run.preflight"), "check", lambda recipe: sys.exit("started"))

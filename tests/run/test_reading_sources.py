@@ -114,16 +114,6 @@ def test_a_huge_source_is_refused_before_torch_is_imported(tmp_path, monkeypatch
     assert " torch\n" not in result.stderr
 
 
-def test_overlap_with_the_evaluation_data_is_reported(tmp_path, capsys):
-    (tmp_path / "q.txt").write_text(
-        "A pond has 13 ducks. Then 9 more land on it. How many ducks are on the pond?\nName a noble gas, please.\n"
-    )
-    recipe = load_recipe("cpu-demo", [f"questions.data={tmp_path / 'q.txt'}"])
-    [row] = material.report_overlap(recipe, material.read_source(recipe, "questions"), on_hub_too=False)
-    assert (row["task"], row["same_numbers"]) == ("story_problems", True)
-    assert "1 of your 2 questions overlap" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("share", [0, 0.1, 0.3, 0.5, 1])
 def test_any_first_part_of_the_pool_has_its_share_and_the_rounds_go_through_all_questions(share):
     places = [given_at(place, share) for place in range(100)]

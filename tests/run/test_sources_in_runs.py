@@ -73,7 +73,7 @@ def test_given_questions_fill_their_share_feed_the_memory_and_stay_private():
 
     text = released_text(root)
     assert [secret for secret in (*SUMS, "mine.jsonl") if secret in text] == []
-    assert "Their text is private" in text
+    assert "The weights learned from private material" in text
     run("more", *GIVEN, "questions.share=0.25", "start.run=mine-release", "rounds=3")
     assert table(Path("more"), 3, "curriculum")
 
@@ -120,7 +120,7 @@ def test_the_solver_votes_with_the_passage_and_trains_as_the_recipe_says(monkeyp
     assert curriculum[0]["document_id"] in (root / "report.html").read_text()
     text = released_text(root)
     assert [secret for secret in (*PASSAGES, "secret-plans") if secret in text] == []
-    assert "derived from those" in text
+    assert "The weights learned from private material" in text
 
 
 def test_a_question_that_needs_its_passage_is_dropped_only_where_that_is_hidden(monkeypatch):

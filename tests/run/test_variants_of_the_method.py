@@ -11,13 +11,11 @@ import pytest
 from helpers import (
     REPOSITORY,
     draw_targets,
-    edit_rows,
     largest_change,
     memory_of,
     read_details,
     rule_of,
     stage_stats,
-    write_rows,
 )
 
 import diagevo
@@ -33,7 +31,6 @@ from diagevo.method.verification import Verification, Verifier
 from diagevo.method.voting import Tally
 from diagevo.recipe.changes import differences
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.stopping import best_by_signals, best_by_validation
 
 ONE_UPDATE = ["rounds=1", "challenger.max_updates=0", "solver.max_updates=1", "diagnosis.max_failures=2"]
 
@@ -195,41 +192,6 @@ def test_a_users_format_and_equality_decide_votes_rewards_failures_and_scores(st
     )
     for row in read_details(root / "eval/round-001", "sums"):
         assert row["correct"] == [parity(text) == int(row["answer"]) % 2 for text in row["responses"]]
-
-
-def test_the_best_round():
-    assert best_by_validation({0: 0.3, 1: 0.5, 2: 0.5, 4: 0.4}) == (1, 2)
-    assert best_by_signals({1: ["few"], 2: ["long"], 3: ["few"], 4: ["few", "long"], 5: ["long"]}) == (3, 2)
-
-
-def test_decay_stops_a_run_and_its_best_round_is_not_pruned(stored_run, capsys):
-    path = stored_run / "round-002/candidates.parquet"
-    edit_rows(path, lambda row: {"question": "So " * 30} if row["question"] else {})
-    record = json.loads((record_path := stored_run / "round-002/stages/vote.json").read_text())
-    record["outputs"]["round-002/candidates.parquet"]["size"] = path.stat().st_size
-    record_path.write_text(json.dumps(record))
-    later = json.loads((later_path := stored_run / "round-002/stages/diagnose.json").read_text())
-    later["inputs"]["round-002/candidates.parquet"]["size"] = path.stat().st_size
-    later_path.write_text(json.dumps(later))
-
-    assert (
-        main(["run", "v1/recipe.yaml", "--set", "rounds=9", "stopping.patience=1", "runtime.keep_checkpoints=1"]) == 0
-    )
-    assert "Stopping after round 2" in capsys.readouterr().out
-    assert json.loads((stored_run / "best.json").read_text()).items() >= {"round": 1, "by": "signals"}.items()
-    assert [each.parent.name for each in sorted(stored_run.glob("round-*/solver"))] == ["round-001", "round-002"]
-
-
-@pytest.mark.slow
-def test_a_validation_file_chooses_the_round_and_stops_the_run(stored_run, capsys):
-    never = write_rows(Path("held-out.jsonl"), [{"question": "Bo has 5 pens and gets 1. How many?", "answer": 99}])
-    command = ["run", "tiny.yaml", "--set", *ONE_UPDATE, "rounds=5", "evaluation.prompts=solver", "stopping.patience=1"]
-    assert main([*command, "stopping.validation=absent.csv"]) == 2
-    assert not list(Path("runs/tiny").glob("round-*"))
-    assert main([*command, f"stopping.validation={never}"]) == main(["status", "runs/tiny"]) == 0
-    assert "runs/tiny: finished" in capsys.readouterr().out
-    assert [path.name for path in Path("runs/tiny").glob("round-*")] == ["round-001"]
-    assert "The best is the untrained model, with 0.0%" in Path("runs/tiny/report.html").read_text()
 
 
 @pytest.mark.models

@@ -35,9 +35,11 @@ def test_a_run_of_version_1_goes_on_and_prunes_only_what_is_scored(stored_run, c
     assert stage_stats(stored_run, 3)["vote"]["candidates_by_mode"]["single"] > 0
     assert len(list(stored_run.glob("round-*/solver"))) == 3
     assert main([*more, "evaluation.data=null"]) == main(more) == 0
-    assert (
-        sorted(path.relative_to(stored_run).parts[0] for path in stored_run.rglob("*.safetensors")) == ["round-003"] * 2
-    )
+    assert sorted(path.relative_to(stored_run).parts[0] for path in stored_run.rglob("*.safetensors")) == [
+        "model",
+        "round-003",
+        "round-003",
+    ]
     assert "is missing" not in capsys.readouterr().err
     assert {path: sha256(path) for path in before} == before
     assert "after round 2" in (stored_run / "report.html").read_text()

@@ -11,7 +11,8 @@ import diagevo
 from diagevo.base.files import sha256
 from diagevo.cli import main
 
-pytestmark = pytest.mark.usefixtures("stored_material")
+pytestmark = pytest.mark.usefixtures("stored_material", "marks")
+NO_TEST = "evaluation.data=[]"  # `validation` has one question in both its files, which is now refused
 FINISHED = ["questions", "documents", "programs", "validation", "signals", "from-diagnosis", "from-documents"]
 
 
@@ -32,7 +33,7 @@ def test_a_finished_run_opens_whole_and_goes_on(name, capsys):
     assert "Left out" not in capsys.readouterr().err
 
     number = int(last.name[-3:]) + 1
-    assert main(["run", f"{name}/recipe.yaml", "--set", f"rounds={number}", "evaluation.data=[]"]) == 0
+    assert main(["run", f"{name}/recipe.yaml", "--set", f"rounds={number}", NO_TEST]) == 0
     assert stage_stats(Path(name), number)["train_solver"]["updates"]
     assert before.items() < results(name).items()
 
@@ -48,7 +49,7 @@ def test_a_finished_run_opens_whole_and_goes_on(name, capsys):
 )
 def test_an_interrupted_run_takes_over_its_work_under_the_command_that_began_it(name, number, stage, work):
     root = Path(f"{name}-interrupted")
-    assert main(["run", f"{name}.yaml", "--output-dir", str(root), "--set", f"rounds={number}"]) == 0
+    assert main(["run", f"{name}.yaml", "--output-dir", str(root), "--set", f"rounds={number}", NO_TEST]) == 0
     stages = stage_stats(root, number)
     assert stages[stage]["taken_over"][work] > 0
     assert "diagnose" in stages

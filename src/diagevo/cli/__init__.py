@@ -21,7 +21,7 @@ from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
 from diagevo.method.grading.sandbox import reporting_abandoned
 from diagevo.recipe.reading import bundled_names, load_recipe
-from diagevo.store.run_directory import REPORT, RunDirectory
+from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import STAGES
 from diagevo.tools.gpu_check import PARTS, check_gpu
 
@@ -89,7 +89,7 @@ def _train(arguments: argparse.Namespace) -> None:
         recipes = launch.recipes_by_seed(root, arguments.recipe, arguments.overrides, arguments.seeds)
     else:
         recipes = {root: launch.recipe_for(root, arguments.recipe, arguments.overrides)}
-    [(first_root, recipe), *others] = recipes.items()
+    recipe, *others = recipes.values()
     if arguments.command == "stage" and arguments.name == "evaluate":
         from diagevo.tools.evaluate import score_run
 
@@ -103,13 +103,12 @@ def _train(arguments: argparse.Namespace) -> None:
     elif arguments.dry_run:
         from diagevo.run.plan.dry_run import describe_plan
 
-        print(describe_plan(recipe, first_root, arguments.gpus))
+        plans = [describe_plan(each, folder, arguments.gpus) for folder, each in recipes.items()]  # each is checked
+        print(plans[0])
         if others:
             print(f"That is one seed. The {len(recipes)} seeds take {len(recipes)} times its time and disk.")
     else:
         launch.run_recipes(recipes)
-        for each in recipes:
-            say(f"Finished. The run is in {each}, and its report in {each / REPORT}.")
         if others and recipe.evaluation.is_wanted:
             say(f"For the scores over the seeds, run: diagevo table {shlex.quote(str(root))}")
 

@@ -13,7 +13,7 @@ from diagevo.recipe.evaluation import GROUPS, Evaluation
 from diagevo.recipe.messages import validated
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
-from diagevo.store.run_directory import RunDirectory, runs_in
+from diagevo.store.run_directory import MODEL, SOLVER, RunDirectory, runs_in
 
 _SEVERAL = {"action": "extend", "nargs": "+"}
 # Each flag, with the recipe key that it sets.
@@ -42,6 +42,7 @@ _SCORING_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "--batch-size": ("runtime.completions_per_sampling_batch", {**_COUNT, "help": "responses sampled at a time"}),
     "--judge-url": ("evaluation.judge.url", {"metavar": "URL", "help": "an OpenAI-compatible endpoint, with its /v1"}),
     "--judge-model": ("evaluation.judge.model", {"metavar": "NAME"}),
+    "--judge-key-variable": ("evaluation.judge.api_key_variable", {"metavar": "NAME", "help": "holds the judge's key"}),
     "--revision": ("model.revision", {"metavar": "REV", "help": "of a model on the Hub"}),
 }
 _FLAG_OF = {key: flag for flag, (key, _) in (_DATA_FLAGS | _SCORING_FLAGS).items()}
@@ -51,7 +52,7 @@ def add_commands(commands: Any) -> None:
     score = commands.add_parser("eval", help="score a model, or a run's solvers", allow_abbrev=False)
     score.add_argument("source", metavar="MODEL_OR_RUN", help="a model id, a model or adapter folder, or a run")
     _add_flags(score, _DATA_FLAGS | _SCORING_FLAGS)
-    score.add_argument("--prompts", metavar="RECIPE", help="ask as the solver of this recipe or run is asked")
+    score.add_argument("--prompts", metavar="RECIPE", help="ask as this recipe's or run's solver is, or `protocol`")
     score.add_argument("--round", type=int, metavar="T", help="of a run; 0 is the untrained model (default: all)")
     score.add_argument("--output-dir", type=Path, metavar="DIR", help="default: evals/<model>, or RUN/eval")
     score.set_defaults(handler=_score)
@@ -92,15 +93,27 @@ def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
     settings["runtime"]["device"] = "auto"  # a run may be scored on another machine
     if "evaluation.tasks" in flags or "evaluation.data" in flags:
         settings["evaluation"] = Evaluation(backend=settings["evaluation"]["backend"]).model_dump()
-    if source := getattr(arguments, "prompts", None):
+    if "evaluation.judge.url" in flags and settings["evaluation"]["judge"]:
+        settings["evaluation"]["judge"]["api_key_variable"] = None  # that key was meant for the recipe's judge
+    named = getattr(arguments, "prompts", None)
+    source = named or (None if run else _run_that_holds(Path(arguments.source).expanduser()))
+    if named == "protocol" or not (run or source):
+        settings["evaluation"]["prompts"] = "protocol"
+    elif source:
         asked = load_recipe(Path(source, RECIPE) if RunDirectory(Path(source)).exists() else source).model_dump()
         settings.update(subject=asked["subject"], answers=asked["answers"], solver=asked["solver"])
         settings["model"].update({key: asked["model"][key] for key in ("prompt_format", "chat_template_kwargs")})
-        settings["evaluation"]["prompts"] = "solver"
+        settings["evaluation"]["prompts"] = "solver" if named else "auto"
     recipe = validated(Recipe, settings, {flag: (key, flags.get(key)) for key, flag in _FLAG_OF.items()})
     if not recipe.evaluation.is_wanted:
         raise InputError("Name the questions with --tasks or --data.")
     return recipe
+
+
+def _run_that_holds(model: Path) -> Path | None:
+    """Return the run of `RUN/model` or `RUN/round-001/solver`, whose prompts the model was trained on."""
+    parents = model.resolve().parents[:2] if model.is_dir() and model.resolve().name in (MODEL, SOLVER) else ()
+    return next((folder for folder in parents if RunDirectory(folder).exists()), None)
 
 
 def _score(arguments: argparse.Namespace) -> None:
@@ -126,9 +139,9 @@ def _score_one(arguments: argparse.Namespace, run: RunDirectory, folder: Path | 
 def _compare(arguments: argparse.Namespace) -> None:
     from diagevo.evaluation.comparison import compare
     from diagevo.evaluation.display import describe_differences
-    from diagevo.tools.evaluate import scores_folder
+    from diagevo.tools.evaluate import folders_to_compare
 
-    a, b = scores_folder(arguments.a), scores_folder(arguments.b)
+    a, b = folders_to_compare(arguments.a, arguments.b)
     differences = compare(a, b)
     if arguments.json:
         print(json.dumps({"a": str(a), "b": str(b), "differences": [asdict(row) for row in differences]}, indent=2))

@@ -21,6 +21,7 @@ _ORACLE_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         {"required": True, "metavar": "MODEL", "help": "a stronger model, or its name at --oracle-url"},
     ),
     "--oracle-url": ("endpoint.url", {"metavar": "URL", "help": "an OpenAI-compatible endpoint, with its /v1"}),
+    "--oracle-key-variable": ("endpoint.api_key_variable", {"metavar": "NAME", "help": "the variable with its key"}),
     "--revision": ("revision", {"metavar": "REV", "help": "of an oracle on the Hub"}),
     "--responses": ("responses", {"type": int, "metavar": "N", "help": "the oracle's votes on a question (16)"}),
     "--max-samples": ("max_questions", {"type": int, "metavar": "N", "help": "questions of each round (200)"}),

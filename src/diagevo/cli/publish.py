@@ -22,7 +22,7 @@ def add_command(commands: Any) -> None:
         "--repo", metavar="ORG/NAME", help="the start of the four repositories' names (default: publish.repo)"
     )
     target.add_argument("--to-dir", metavar="DIR", help="write folders here, and upload nothing")
-    command.add_argument("--public", action="store_true", help="make new repositories public")
+    command.add_argument("--public", action="store_true", help="make new repositories public, and write to public ones")
     command.add_argument("--license", metavar="ID", help="the cards' licence (default: the base model's)")
     command.add_argument(
         "--weights", choices=["fp32", "bf16", "adapter"], help="what the models hold (default: publish.weights)"

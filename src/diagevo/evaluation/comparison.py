@@ -11,6 +11,9 @@ from diagevo.base.errors import InputError
 from diagevo.evaluation.details import Detail, read_details
 from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores, group_averages, question_scores, read_scores
 from diagevo.evaluation.statistics import Estimate, paired_difference
+from diagevo.recipe.changes import differing
+
+_NO_OTHER_TASK = {"seed", "backend", "precision"}  # these settings change only chance and rounding
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,10 @@ class Difference:
     b_minus_a: Estimate
 
 
-def compare(folder_a: Path, folder_b: Path, warn: Callable[[str], None] = warn) -> list[Difference]:
+def compare(
+    folder_a: Path, folder_b: Path, warn: Callable[[str], None] = warn, like_with_like: bool = False
+) -> list[Difference]:
+    """With `like_with_like`, leave out a task that the two were asked differently, as the change is not the model's."""
     a, b = _scores(folder_a), _scores(folder_b)
     shared = [name for name in a.tasks if name in b.tasks]
     if not shared:
@@ -34,14 +40,30 @@ def compare(folder_a: Path, folder_b: Path, warn: Callable[[str], None] = warn) 
     for name in shared:
         task_a, task_b = a.tasks[name], b.tasks[name]
         pairs = _paired(name, read_details(folder_a / task_a.details), read_details(folder_b / task_b.details), warn)
-        if changed := [
-            key for key in task_a.protocol | task_b.protocol if task_a.protocol.get(key) != task_b.protocol.get(key)
-        ]:
+        if changed := differing([task_a.protocol, task_b.protocol]):
             warn(f"{name}: the two were scored with different settings: {', '.join(changed)}.")
+        if like_with_like and not _NO_OTHER_TASK.issuperset(changed):
+            continue
         rows.append(_difference(name, pairs, judged=False))
         if _have_one_judge(name, task_a, task_b, warn):
             rows.append(_difference(name, pairs, judged=True))
     return rows + _averages(rows, "rules") + _averages(rows, "judge")
+
+
+def is_comparable(folder_a: Path, folder_b: Path, name: str) -> bool:
+    """Return whether both were asked the same questions of this task, in the same way."""
+    a, b = (_scores(folder).tasks.get(name) for folder in (folder_a, folder_b))
+    if not a or not b or not _NO_OTHER_TASK.issuperset(differing([a.protocol, b.protocol])):
+        return False
+    return (
+        by_question(read_details(folder_a / a.details)).keys() == by_question(read_details(folder_b / b.details)).keys()
+    )
+
+
+def change(folder_a: Path, folder_b: Path, name: str) -> Difference:
+    """Return the difference on one task, for which the two are comparable."""
+    a, b = (read_details(folder / _scores(folder).tasks[name].details) for folder in (folder_a, folder_b))
+    return _difference(name, _paired(name, a, b, warn), judged=False)
 
 
 def _scores(folder: Path) -> Scores:
@@ -73,10 +95,10 @@ def by_question(details: Sequence[Detail]) -> dict[tuple[str, str, int], Detail]
 
 
 def _have_one_judge(name: str, a: TaskScores, b: TaskScores, warn: Callable[[str], None]) -> bool:
-    is_comparable = a.judge == b.judge and not a.unjudged_responses and not b.unjudged_responses
-    if not is_comparable:
+    is_whole = a.judge == b.judge and not a.unjudged_responses and not b.unjudged_responses
+    if not is_whole:
         warn(f"{name}: judged scores are left out, because the same judge has not ruled on all answers of both.")
-    return is_comparable and a.judge is not None
+    return is_whole and a.judge is not None
 
 
 def _difference(name: str, pairs: Sequence[tuple[Detail, Detail]], judged: bool) -> Difference:
@@ -89,8 +111,8 @@ def _difference(name: str, pairs: Sequence[tuple[Detail, Detail]], judged: bool)
 def _averages(rows: Sequence[Difference], grader: str) -> list[Difference]:
     by_task = {row.task: row for row in rows if row.grader == grader}
     averages = []
-    for group, change in group_averages({name: row.b_minus_a for name, row in by_task.items()}).items():
+    for group, mean in group_averages({name: row.b_minus_a for name, row in by_task.items()}).items():
         members = [by_task[name] for name in AVERAGES[group]]
         a, b = fmean(row.a for row in members), fmean(row.b for row in members)
-        averages.append(Difference(f"{group} average", grader, sum(row.questions for row in members), a, b, change))
+        averages.append(Difference(f"{group} average", grader, sum(row.questions for row in members), a, b, mean))
     return averages

@@ -36,6 +36,12 @@ class Detail:
     judge: str | None = None
     judged_correct: list[bool | None] | None = None  # None in it: the judge gave no verdict
 
+    @property
+    def for_judge(self) -> list[bool]:
+        """Whether a judge is asked about each response. It sees only rejected mathematical answers."""
+        marks = zip(self.extracted, self.correct, strict=True)
+        return [self.kind == "math" and answer is not None and not correct for answer, correct in marks]
+
 
 def write_details(path: Path, details: Sequence[Detail]) -> None:
     with replacing(path) as partial:

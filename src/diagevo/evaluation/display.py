@@ -15,8 +15,13 @@ def percent(estimate: Estimate | None, sign: str = "") -> str:
     return f"{value} ({low} to {high})"
 
 
+def points(change: Estimate) -> str:
+    value, low, high = (f"{100 * number:+.1f}" for number in (change.value, change.low, change.high))
+    return f"{value} points (paired 95 % interval {low} to {high})"
+
+
 def _judged(task: TaskScores) -> str:
-    return ("at least " if task.unjudged_responses else "") + percent(task.judged_accuracy)
+    return ("at least " if task.unjudged_responses and task.judged_accuracy else "") + percent(task.judged_accuracy)
 
 
 def _notes(name: str, task: TaskScores) -> list[str]:
@@ -26,6 +31,8 @@ def _notes(name: str, task: TaskScores) -> list[str]:
     ]
     if task.unjudged_responses:
         notes.append(f"{name}: {task.unjudged_responses:,} responses have no verdict. The same command asks again.")
+    if task.trained_on:
+        notes.append(f"{name}: {task.training_note}")
     if task.prompts_too_long:
         notes.append(f"{name}: {task.prompts_too_long:,} questions fill the model's context, and count as wrong.")
     return notes

@@ -65,13 +65,10 @@ def rejudge(details: Sequence[Detail], settings: Judge, label: str) -> list[Deta
 
 
 def _known_marks(detail: Detail, judge: str) -> list[bool | None]:
-    """Return each response's mark, or None where the judge must be asked. It sees only mathematical answers."""
+    """Return each response's mark, or None where the judge must be asked."""
     if detail.judge == judge and detail.judged_correct is not None:
         return detail.judged_correct
-    return [
-        None if detail.kind == "math" and answer is not None and not correct else correct
-        for answer, correct in zip(detail.extracted, detail.correct, strict=True)
-    ]
+    return [None if asked else correct for asked, correct in zip(detail.for_judge, detail.correct, strict=True)]
 
 
 def _verdict(reply: str | None) -> bool | None:

@@ -31,6 +31,21 @@ class TaskScores(BaseModel):
     pass_at_k: dict[int, Estimate]
     maj_at_k: dict[int, Estimate]
     details: str  # relative to the folder of scores.json
+    trained_on: int = 0  # how many of the questions were in the solver's curricula, as in test-time training
+
+    @property
+    def whole_judged_accuracy(self) -> Estimate | None:
+        """Without every verdict, the judged score is only a lower bound."""
+        return None if self.unjudged_responses else self.judged_accuracy
+
+    @property
+    def training_note(self) -> str:
+        if not self.trained_on:
+            return ""
+        return (
+            f"This is test-time training: the solver trained on {self.trained_on:,} of these {self.questions:,} "
+            "questions, so this is no score on unseen ones."
+        )
 
 
 class Average(BaseModel):
@@ -51,6 +66,8 @@ def question_scores(details: Sequence[Detail], judged: bool = False) -> list[flo
 
 def summarise(details: Sequence[Detail], file: str, questions_available: int, protocol: dict[str, Any]) -> TaskScores:
     responses, judge = len(details[0].responses), details[0].judge
+    judged = [mark for detail in details for mark in detail.judged_correct or []]
+    is_unanswered = 0 < judged.count(None) == sum(sum(detail.for_judge) for detail in details)
     finishes = [finish for detail in details for finish in detail.finishes]
     sizes = sorted({responses, *(2**power for power in range(responses.bit_length()))}) if responses > 1 else []
     return TaskScores(
@@ -58,9 +75,11 @@ def summarise(details: Sequence[Detail], file: str, questions_available: int, pr
         questions_available=questions_available,
         protocol=protocol,
         accuracy=share(question_scores(details), responses),
-        judged_accuracy=share(question_scores(details, judged=True), responses) if judge else None,
+        judged_accuracy=share(question_scores(details, judged=True), responses)
+        if judge and not is_unanswered
+        else None,
         judge=judge,
-        unjudged_responses=sum(mark is None for detail in details for mark in detail.judged_correct or []),
+        unjudged_responses=judged.count(None),
         no_answer=fmean(answer is None for detail in details for answer in detail.extracted),
         truncated=finishes.count("length") / len(finishes),
         prompts_too_long=finishes.count("prompt_too_long") // responses,
@@ -89,7 +108,7 @@ def add_scores(folder: Path, model: str, checkpoint: str, tasks: Mapping[str, Ta
         earlier = read_scores(folder)
         tasks = {**(earlier.tasks if earlier and earlier.checkpoint == checkpoint else {}), **tasks}
         by_rule = group_averages({name: task.accuracy for name, task in tasks.items()})
-        judged = group_averages({name: task.judged_accuracy for name, task in tasks.items()})
+        judged = group_averages({name: task.whole_judged_accuracy for name, task in tasks.items()})
         averages = {group: Average(accuracy=mean, judged_accuracy=judged.get(group)) for group, mean in by_rule.items()}
         scores = Scores(model=model, checkpoint=checkpoint, tasks=tasks, averages=averages)
         write_json(folder / SCORES, scores.model_dump(mode="json"))

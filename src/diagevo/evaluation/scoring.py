@@ -13,6 +13,7 @@ from diagevo.base.console import say
 from diagevo.base.errors import InputError
 from diagevo.evaluation.benchmarks import PROTOCOL_VERSION, Protocol
 from diagevo.evaluation.checkpoints import Checkpoint
+from diagevo.evaluation.contamination import overlaps
 from diagevo.evaluation.details import read_details, write_details
 from diagevo.evaluation.questions import Question
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
@@ -49,7 +50,13 @@ def run_job(job: Job) -> None:
 
 
 def score_checkpoint(
-    checkpoint: Checkpoint, label: str, tasks: Sequence[Task], recipe: Recipe, folder: Path, engines: int | None = None
+    checkpoint: Checkpoint,
+    label: str,
+    tasks: Sequence[Task],
+    recipe: Recipe,
+    folder: Path,
+    engines: int | None = None,
+    trained_on: Sequence[str] = (),
 ) -> Scores:
     """Score the tasks. Of the recipe, only `evaluation`, `runtime`, `seed` and the solver's prompts count."""
     try:
@@ -57,18 +64,30 @@ def score_checkpoint(
     except OSError as error:
         raise InputError(f"{folder} cannot be used as the output directory: {error.strerror}.") from None
     read_scores(folder)  # a file that is not ours is refused before the work, not after it
-    paths = [folder / _details_name(checkpoint, task, recipe) for task in tasks]
-    missing = [
-        Assignment(task.name, task.questions, task.protocol, path.resolve())
-        for task, path in zip(tasks, paths, strict=True)
-        if not path.exists()
-    ]
-    if len(missing) < len(tasks):
-        say(f"{label}: {len(tasks) - len(missing)} of {len(tasks)} tasks have stored responses from this checkpoint")
-    if missing:
-        run_job(Job(checkpoint, recipe, label, missing, engines, folder.resolve()))
-    scores = {task.name: _task_scores(task, path, recipe, label) for task, path in zip(tasks, paths, strict=True)}
-    return add_scores(folder, label, checkpoint.fingerprint, scores)
+    scores: dict[str, TaskScores] = {}
+    for prompts in dict.fromkeys(_prompts_for(task, recipe) for task in tasks):
+        asking = recipe.with_evaluation(prompts=prompts)
+        group = [task for task in tasks if _prompts_for(task, recipe) == prompts]
+        paths = {task.name: folder / _details_name(checkpoint, task, asking) for task in group}
+        missing = [
+            Assignment(task.name, task.questions, task.protocol, paths[task.name].resolve())
+            for task in group
+            if not paths[task.name].exists()
+        ]
+        if len(missing) < len(group):
+            say(
+                f"{label}: {len(group) - len(missing)} of {len(group)} tasks have stored responses from this checkpoint"
+            )
+        if missing:
+            run_job(Job(checkpoint, asking, label, missing, engines, folder.resolve()))
+        scores |= {task.name: _task_scores(task, paths[task.name], asking, label, trained_on) for task in group}
+    return add_scores(folder, label, checkpoint.fingerprint, {task.name: scores[task.name] for task in tasks})
+
+
+def _prompts_for(task: Task, recipe: Recipe) -> str:
+    if recipe.evaluation.prompts != "auto":
+        return recipe.evaluation.prompts
+    return "protocol" if task.benchmark else "solver"
 
 
 def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
@@ -95,7 +114,7 @@ def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
     return f"details/{task.name}-{hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]}.parquet"
 
 
-def _task_scores(task: Task, path: Path, recipe: Recipe, label: str) -> TaskScores:
+def _task_scores(task: Task, path: Path, recipe: Recipe, label: str, trained_on: Sequence[str]) -> TaskScores:
     try:
         details = read_details(path)
     except InputError as error:
@@ -105,4 +124,7 @@ def _task_scores(task: Task, path: Path, recipe: Recipe, label: str) -> TaskScor
 
         details = rejudge(details, judge, f"{label} {task.name}")
         write_details(path, details)
-    return summarise(details, f"details/{path.name}", len(task.questions), _protocol(task, recipe))
+    scores = summarise(details, f"details/{path.name}", len(task.questions), _protocol(task, recipe))
+    repeats = overlaps(trained_on, [detail.question for detail in details], 0.5) if trained_on else ()
+    scores.trained_on = len({each.benchmark_position for each in repeats if each.same_numbers})
+    return scores

@@ -17,6 +17,7 @@ DROP_REASONS = (
     "malformed",
     "duplicate",
     "copied_example",
+    "test_question",
     "too_long",
     *get_args(VoteReason),
     *get_args(CheckReason),

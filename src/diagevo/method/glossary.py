@@ -48,6 +48,10 @@ FATES = {
         "It repeats a format example, or one of your own questions.",
         "raise challenger.temperature, or add challenger.prompts.examples",
     ),
+    "test_question": Fate(
+        "It repeats an evaluation or validation question.",
+        "give other questions, or set curriculum.allow_test_questions for test-time training",
+    ),
     "too_long": Fate(
         "Its prompt fills the solver's context.", "lower challenger.max_completion_tokens, or shorten solver.prompts"
     ),
@@ -96,7 +100,7 @@ def fate(reason: str) -> Fate:
 
 
 def voter_of(number: int) -> str:
-    """Name the model that casts the votes of a round. A starting memory counts its rounds back from 0."""
-    if number < 1:
+    """Name the solver of a round, which casts the votes of a later one. A starting memory counts back from 0."""
+    if number < 0:
         return "an earlier run's solver"
-    return f"the solver of round {number - 1}" if number > 1 else "the untrained model"
+    return f"the solver of round {number}" if number else "the untrained model"

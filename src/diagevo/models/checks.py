@@ -5,15 +5,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import torch
 from huggingface_hub import errors, hf_hub_download
 from safetensors import SafetensorError, safe_open
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from transformers.utils import find_adapter_config_file
 
 from diagevo.base.errors import DiagevoError, InputError, causes_of
-from diagevo.models.loading import load_config, load_format
+from diagevo.models.loading import load_config, load_format, unsharded, with_new_adapter
 from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
 from diagevo.recipe.models import LanguageModel, Pretrained
+from diagevo.recipe.schema import Recipe
 
 # The first entry that matches one of an error's causes explains it.
 _EXPLANATIONS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...], str], ...] = (
@@ -62,6 +64,12 @@ def check_language_model(key: str, model: LanguageModel) -> None:
             raise ValueError(f"{config.model_type} is not a causal language model")
         check_weights(model)
         load_format(model)
+
+
+def check_adapter_fits(recipe: Recipe) -> None:
+    with unsharded(), torch.device("meta"):  # the model's structure is enough, and takes no memory
+        model = AutoModelForCausalLM.from_config(load_config(recipe.model))
+        with_new_adapter(model, recipe, init_lora_weights=False)
 
 
 def model_file(model: Pretrained, name: str) -> Path | None:

@@ -30,6 +30,7 @@ R = TypeVar("R")
 _FAILURES_TO_GIVE_UP = 16  # in a row: the endpoint is down, and each call would wait through its retries
 _MAX_FAILURE_SHARE = 0.25
 _TEXTS_PER_CALL = 32
+_ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project")
 _NOTICEABLE_WAIT, _LONGEST_WAIT = 3, 120  # seconds
 _FAULTS = (openai.OpenAIError, TimeoutError, AttributeError, LookupError, TypeError, ValueError)  # or it is another API
 # A server that cannot hold a reply to its schema leaves the model free to think first, or to fence its JSON.
@@ -66,10 +67,13 @@ class Endpoint:
         self.name = f"{model} at {settings.url}"
         self.faults: Counter[str] = Counter()
         self._model, self.concurrency = model, settings.concurrency
-        self._key = os.environ.get(settings.api_key_variable, "").strip()
+        variable = settings.api_key_variable or ("OPENAI_API_KEY" if settings.is_openai else None)
+        self._key = os.environ.get(variable, "").strip() if variable else ""
+        # The client would also send an OpenAI account's ids from the environment to any host.
+        withheld: dict[str, Any] = dict.fromkeys(() if settings.is_openai else _ACCOUNT_HEADERS, openai.Omit())
         # A local server needs no key, but the client does. `_call` has the time limit and the retries.
         self._client: Any = openai.AsyncOpenAI(
-            base_url=settings.url, api_key=self._key or "none", timeout=None, max_retries=0
+            base_url=settings.url, api_key=self._key or "none", timeout=None, max_retries=0, default_headers=withheld
         )
         self._settings = settings
         _event_loop(os.getpid())  # before several threads would each start one
@@ -161,6 +165,11 @@ class Endpoint:
                 result = call(item)
             except _FAULTS as error:
                 self._failures_in_a_row += 1
+                if isinstance(error, openai.AuthenticationError) and not self._key:
+                    self._warn_once(
+                        f"{self.name} wants a key, and got none. Export it, and name its variable in the endpoint's "
+                        "api_key_variable, or with --judge-key-variable or --oracle-key-variable."
+                    )
                 cause = f"{type(error).__name__}: {error}"
                 return None, for_logs(cause.replace(self._key, "[key]") if self._key else cause)[:200]
             self._failures_in_a_row = 0

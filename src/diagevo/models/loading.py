@@ -1,5 +1,7 @@
 """Loads models and tokenizers, on the device and in the precision that the recipe asks for."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import safe_open
 from torch.nn.utils.parametrize import register_parametrization
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.integrations import deepspeed
@@ -16,6 +19,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from diagevo.base.errors import InputError
 from diagevo.models.prompt_format import PromptFormat
+from diagevo.models.sizes import weight_names
 from diagevo.recipe.models import LanguageModel, Pretrained
 from diagevo.recipe.schema import Recipe, Runtime
 
@@ -117,14 +121,38 @@ def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
         return load_config(settings).get_text_config().eos_token_id
 
 
-def save_whole(settings: LanguageModel, checkpoint: Path, destination: Path, in_bf16: bool = False) -> None:
+def weights_fingerprint(settings: Pretrained) -> str:
+    """Hash the weights' values, so that a copy with another name, other shards or a wider type is the same model."""
+    folder, digests = weights_folder(settings), {}
+    for file in weight_names(folder):
+        with safe_open(folder / file, framework="pt") as weights:
+            for name in weights.keys():  # noqa: SIM118
+                digests[name] = hashlib.sha256(weights.get_tensor(name).float().flatten().numpy()).hexdigest()
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
+
+
+def check_base_model(settings: Pretrained, fingerprint: str | None, adapters: object) -> None:
+    """An adapter loads on any model of the same shape, and then silently computes something else."""
+    if fingerprint and fingerprint != weights_fingerprint(settings):
+        raise InputError(
+            f"The LoRA adapters of {adapters} were trained on another base model: the weights of {settings.name} "
+            "differ. Name the original as model.name, or put it back."
+        )
+
+
+def save_whole(
+    settings: LanguageModel, checkpoint: Path, destination: Path, base_model: str | None, in_bf16: bool = False
+) -> None:
     """Save a checkpoint as a whole model, on the CPU. An adapter is merged in fp32, where small updates survive."""
     dtype = torch.bfloat16 if in_bf16 else torch.float32
-    if is_adapter(checkpoint):
-        model = load_model(settings, checkpoint, torch.float32).merge_and_unload().to(dtype)
-    else:
-        model = load_model(settings, checkpoint, dtype)
-    model.save_pretrained(destination)
+    quiet_loading()
+    with unsharded():
+        if is_adapter(checkpoint):
+            check_base_model(settings, base_model, checkpoint)
+            model = load_model(settings, checkpoint, torch.float32).merge_and_unload().to(dtype)
+        else:
+            model = load_model(settings, checkpoint, dtype)
+        model.save_pretrained(destination)
     if (checkpoint / "tokenizer_config.json").exists():  # then the base model need not be in reach
         settings = settings.model_copy(update={"name": str(checkpoint), "revision": None})
     load_format(settings).tokenizer.save_pretrained(destination)

@@ -1,18 +1,18 @@
 """Assembles the files of one artifact of one round."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from diagevo.base.files import MANIFEST, RECIPE, sha256, write_json, write_text
 from diagevo.publishing.cards import Sibling, render_card
-from diagevo.publishing.privacy import public_config, public_recipe
-from diagevo.publishing.private_text import PrivateText
+from diagevo.publishing.private_text import public_curriculum, public_memory
+from diagevo.publishing.redaction import Redactor, public_recipe
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.reading import RELEASED, dump_recipe
+from diagevo.store.provenance import Provenance
 from diagevo.store.records import read_memory
-from diagevo.store.release import ADAPTER, CARD, CAUSES, Kind, Manifest, repo_type
-from diagevo.store.run_directory import CURRICULUM, MEMORY, StoredFile
+from diagevo.store.release import ADAPTER, CARD, CAUSES, IN_ROUND, Kind, Manifest, repo_type
+from diagevo.store.run_directory import MEMORY, StoredFile
 from diagevo.store.sources import find_artifact
 from diagevo.store.tables import write_causes
 
@@ -25,32 +25,39 @@ def assemble(
     files = {name: stored.verified(name) for name in stored.files}
     known = {files[name]: file for name, file in stored.files.items()}  # weights take minutes to hash
     scratch.mkdir(parents=True)
-    private = PrivateText(source.run, source.recipe)
-    if kind == "curriculum":
-        files[CURRICULUM] = private.curriculum(files[CURRICULUM], scratch / CURRICULUM)
-    if kind == "memory":
-        files[MEMORY] = private.memory(files[MEMORY], scratch / MEMORY)
-        files[CAUSES] = scratch / CAUSES
-        write_causes(files[CAUSES], read_memory(files[MEMORY]))
+    provenance, redactor, withheld = Provenance(source.run, source.recipe), Redactor(source.recipe, source.run.root), 0
     if repo_type(kind) == "model":
         if source.weights == "bf16" or (source.recipe.lora and source.weights == "fp32"):
             adapter = {ADAPTER + name: path for name, path in files.items() if source.recipe.lora}
             files = {**_whole_model(source, source.run.path(number, kind), scratch), **adapter}
-        for name, path in files.items():
-            if name.endswith("config.json"):
-                files[name] = _public_json(path, scratch / name, source.base.repo)
+    elif provenance.kinds:
+        name, write = IN_ROUND[kind], public_curriculum if kind == "curriculum" else public_memory
+        withheld, files[name] = write(provenance, number, files[name], scratch / name), scratch / name
+    files = {name: redactor.file(path, scratch / name, source.base.repo) for name, path in files.items()}
+    if kind == "memory":
+        files[CAUSES] = scratch / CAUSES
+        write_causes(files[CAUSES], read_memory(files[MEMORY]))
 
-    _, fetched = source.run.fetch_record() or (None, None)
-    recipe = public_recipe(source.recipe, source.run.root, bool(fetched and fetched.stats["repo"]), source.patient)
+    recipe = public_recipe(source.recipe, redactor, bool(source.started.get("repo")), source.patient)
     files[RECIPE] = scratch / RECIPE
     write_text(files[RECIPE], dump_recipe(recipe) + (f"{RELEASED}: true\n" if recipe.plugins else ""))
     listed = {
         name: known.get(path) or StoredFile(sha256=sha256(path), size=path.stat().st_size)
         for name, path in sorted(files.items())
     }
-    manifest = Manifest(kind=kind, round=number, lineage=dict(stored.lineage), files=listed)
-    write_json(scratch / MANIFEST, manifest.model_dump(mode="json"))
-    write_text(scratch / CARD, render_card(source, manifest, files, recipe, siblings, fetched))
+    best = source.best_up_to(number)
+    manifest = Manifest(
+        kind=kind,
+        round=number,
+        lineage=dict(stored.lineage),
+        files=listed,
+        private=provenance.kinds,
+        withheld=withheld,
+        base_model=stored.base_model,
+        best=best.round if best else None,
+    )
+    write_json(scratch / MANIFEST, manifest.model_dump(mode="json", exclude_none=True))
+    write_text(scratch / CARD, render_card(source, manifest, files, recipe, siblings, redactor))
     return {**files, MANIFEST: scratch / MANIFEST, CARD: scratch / CARD}
 
 
@@ -58,13 +65,5 @@ def _whole_model(source: Releasable, checkpoint: Path, scratch: Path) -> dict[st
     """An adapter is merged in: transformers cannot load one by tag, as it looks for the same tag in the base model."""
     from diagevo.models.loading import save_whole
 
-    save_whole(source.recipe.model, checkpoint, scratch, in_bf16=source.weights == "bf16")
+    save_whole(source.recipe.model, checkpoint, scratch, source.run.base_model, in_bf16=source.weights == "bf16")
     return {path.relative_to(scratch).as_posix(): path for path in scratch.rglob("*") if path.is_file()}
-
-
-def _public_json(path: Path, rewritten: Path, base_repo: str | None) -> Path:
-    config = json.loads(path.read_bytes())
-    if (public := public_config(config, base_repo)) == config:
-        return path
-    write_text(rewritten, json.dumps(public, indent=2, ensure_ascii=False) + "\n")
-    return rewritten

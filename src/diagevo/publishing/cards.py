@@ -2,28 +2,31 @@
 
 import random
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import DatasetCardData, EvalResult, ModelCardData
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.checkpoints import scored_the_solver
+from diagevo.evaluation.comparison import Difference, change, is_comparable
 from diagevo.evaluation.scores import TaskScores, read_scores
-from diagevo.publishing.privacy import without_secrets
-from diagevo.publishing.private_text import QUOTED_WORDS
+from diagevo.method.glossary import FATES, voter_of
+from diagevo.publishing.redaction import Redactor
 from diagevo.publishing.rounds import Releasable
+from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.schema import Recipe
 from diagevo.store.records import read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
 from diagevo.store.round_summary import round_facts
-from diagevo.store.run_directory import CURRICULUM, MEMORY, StageRecord, round_name
+from diagevo.store.run_directory import CURRICULUM, MEMORY, SOLVER, round_name
 from diagevo.store.tables import read_table
 
 _ROWS_SHOWN, _LONGEST_TEXT = 5, 400
@@ -44,9 +47,7 @@ class _Markup(str):
 
 def as_text(value: object) -> str:
     """Return the value as one line that Markdown, HTML, KaTeX and autolinking all leave alone."""
-    if isinstance(value, _Markup):
-        return value
-    text = " ".join("".join(c if c.isprintable() else " " for c in without_secrets(str(value))).split())
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(value)).split())
     text = text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
     return re.sub(r"[&<>\\`*_\[\]{}|$~#@!]|:(?=\S)|\.(?=[^\W\d])", lambda found: f"&#{ord(found[0])};", text)
 
@@ -67,12 +68,12 @@ def render_card(
     files: Mapping[str, Path],
     recipe: Recipe,
     siblings: Mapping[Kind, Sibling],
-    fetched: StageRecord | None,
+    redactor: Redactor,
 ) -> str:
     run, number, kind = source.run, manifest.round, manifest.kind
     records, is_model = run.records(number), repo_type(kind) == "model"
-    scores = _scores(source, number) if kind == "solver" else {}
-    started = fetched.stats if fetched else None
+    scores, changes = _scores(source, number) if kind == "solver" else ({}, {})
+    started = source.started
     if "curriculum" in siblings:
         curriculum = siblings["curriculum"].location if siblings["curriculum"].on_hub else None
     else:
@@ -80,16 +81,8 @@ def render_card(
     questions = read_table(files[CURRICULUM]).to_pylist() if kind == "curriculum" else []
     memory = read_memory(files[MEMORY]) if kind == "memory" else None
     versions = {name: version for record in records.values() for name, version in record.versions.items()}
-    environment = Environment(
-        loader=FileSystemLoader(bundled_folder("hub_cards")),
-        undefined=StrictUndefined,
-        finalize=as_text,  # whatever a template prints is escaped, unless it is marked as ours
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters.update(code=lambda name: _Markup(_identifier(name)), literal=_literal, verbatim=_Markup)
-    body = environment.get_template(f"{kind}.md").render(
+    trained = [record.stats for each in run.solver_rounds(number) for record in run.records(each).values()]
+    body = _template(kind, redactor).render(
         kind=kind,
         number=number,
         tag=round_name(number),
@@ -103,32 +96,78 @@ def render_card(
         weights=source.weights,
         role=getattr(recipe, kind) if is_model else None,
         example=example_for(kind, run.path(number, kind), source.recipe, recipe) if is_model else None,
-        facts=round_facts({name: record.stats for name, record in records.items()}),
+        facts=round_facts({name: _with_our_reasons(record.stats) for name, record in records.items()}),
         versions=dict(sorted(versions.items())),
         scores=scores,
         questions=questions[:_ROWS_SHOWN],
-        left_out=records["vote"].stats["kept"] - len(questions) if kind == "curriculum" else 0,
-        quoted_words=QUOTED_WORDS,
+        changes=changes,
+        manifest=manifest,
+        allowed=[section for section, settings in source.recipe.sources.items() if settings.publish_text],
+        given=sum(stats.get("kept_by_mode", {}).get("given", 0) for stats in trained),
+        written=sum(n for stats in trained for mode, n in stats.get("kept_by_mode", {}).items() if mode != "given"),
+        test_variants=sum(stats.get("test_variants", 0) for stats in trained),
+        built_on=voter_of(run.round_before(number, SOLVER)),
         skills={node.id: node.label for node in memory.nodes} if memory else {},
         causes=sorted(memory.causes, key=lambda cause: -cause.frequency)[:_ROWS_SHOWN] if memory else [],
     )
-    return f"---\n{_metadata(source, kind, number, scores, curriculum).to_yaml()}\n---\n\n{body}"
+    is_synthetic = recipe.asks_challenger and not recipe.start.curriculum
+    return f"---\n{_metadata(source, kind, number, scores, curriculum, is_synthetic).to_yaml()}\n---\n\n{body}"
 
 
-def _scores(source: Releasable, number: int) -> dict[str, TaskScores]:
+def render_empty_card(kind: Kind, best: int, tagged: list[int]) -> str:
+    return _template("empty", Redactor()).render(kind=kind, best=best, tags=list(map(round_name, tagged)))
+
+
+def _template(name: str, redactor: Redactor) -> Template:
+    environment = Environment(
+        loader=FileSystemLoader(bundled_folder("hub_cards")),
+        undefined=StrictUndefined,
+        # Whatever a template prints is cleaned and escaped, unless it is marked as ours.
+        finalize=lambda value: value if isinstance(value, _Markup) else as_text(redactor.text(str(value))),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(code=lambda name: _Markup(_identifier(name)), literal=_literal, verbatim=_Markup)
+    return environment.get_template(f"{name}.md")
+
+
+def _with_our_reasons(stats: dict[str, Any]) -> dict[str, Any]:
+    """A plug-in's reason for dropping a question may quote it."""
+    dropped: Counter[str] = Counter()
+    for reason, count in stats.get("dropped", {}).items():
+        dropped[reason if reason in FATES else "by the plug-in"] += count
+    return stats | {"dropped": dropped}
+
+
+def _scores(source: Releasable, number: int) -> tuple[dict[str, TaskScores], dict[str, Difference]]:
+    """Return the scores and their changes from the untrained model. The user's files lose their names."""
+    folder, untrained = source.run.scores_folder(number), source.run.scores_folder(0)
     try:
-        scores = read_scores(source.run.evaluations / source.run.scores_name(number))
+        scores = read_scores(folder)
+        tasks = scores.tasks if scores and scored_the_solver(scores.checkpoint, source.run, number) else {}
+        own = [task for task in tasks if task not in (*BENCHMARKS, VALIDATION)]
+        names = {task: f"own-questions-{own.index(task) + 1}" if task in own else task for task in tasks}
+        paired = [task for task in tasks if read_scores(untrained) and is_comparable(untrained, folder, task)]
+        return {names[t]: tasks[t] for t in tasks}, {names[t]: change(untrained, folder, t) for t in paired}
     except InputError as error:
         warn(f"The card of round {number} has no scores: {error}")
-        return {}
-    return scores.tasks if scores and scored_the_solver(scores.checkpoint, source.run, number) else {}
+        return {}, {}
 
 
 def _metadata(
-    source: Releasable, kind: Kind, number: int, scores: Mapping[str, TaskScores], curriculum: str | None
+    source: Releasable,
+    kind: Kind,
+    number: int,
+    scores: Mapping[str, TaskScores],
+    curriculum: str | None,
+    is_synthetic: bool,
 ) -> Any:
     name = repo_id((source.settings.repo or "diagevo").rpartition("/")[2], kind)
-    shared: dict[str, Any] = {**source.base.licence, "tags": ["diagevo", f"diagevo-{kind}", "synthetic"]}
+    shared: dict[str, Any] = {
+        **source.base.licence,
+        "tags": ["diagevo", f"diagevo-{kind}", *["synthetic"] * is_synthetic],
+    }
     if repo_type(kind) == "dataset":
         table = CURRICULUM if kind == "curriculum" else CAUSES
         # datasets caches a folder by its name and this configuration, and would serve one round's rows for another's.
@@ -136,7 +175,7 @@ def _metadata(
         return DatasetCardData(
             pretty_name=f"{name}, round {number}",
             annotations_creators=["machine-generated"],
-            language_creators=["machine-generated"],
+            language_creators=["machine-generated"] * is_synthetic + ["found"] * bool(source.recipe.questions),
             task_categories=["text-generation"],
             configs=[
                 {"config_name": "default", "description": version, "data_files": [{"split": "train", "path": table}]}
@@ -154,6 +193,7 @@ def _metadata(
             metric_value=round(100 * score.accuracy.value, 2),
         )
         for task, score in scores.items()
+        if task != VALIDATION and not score.trained_on  # the Hub would show these as scores on unseen questions
     ]
     is_adapter = source.weights == "adapter"
     return ModelCardData(

@@ -7,10 +7,11 @@ from filelock import FileLock
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import MANIFEST, flush_to_disk
+from diagevo.base.files import MANIFEST, flush_to_disk, write_json
 from diagevo.publishing.artifact import assemble
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.rounds import Releasable
+from diagevo.store.records import BEST, read_best
 from diagevo.store.release import KINDS, read_manifest
 from diagevo.store.run_directory import RunDirectory, round_name
 
@@ -24,9 +25,20 @@ def publish_to_folder(source: Releasable, root: Path) -> None:
             _check_owner(source, root)
             for number in source.rounds:
                 say(f"{round_name(number)}: {'written' if _write_round(source, number, root) else 'already written'}")
+            _name_best(source, RunDirectory(root))
     except OSError as error:
         raise InputError(f"{error.filename or root} cannot be written: {error.strerror}.") from None
     say(f"The folders are in {root}.")
+
+
+def _name_best(source: Releasable, folders: RunDirectory) -> None:
+    """Folders have no `main`, so a file names their best round."""
+    earlier, best = read_best(folders), source.best_up_to(max(folders.rounds(), default=0))
+    if best:
+        write_json(folders.root / BEST, best.model_dump())
+    elif earlier:
+        (folders.root / BEST).unlink()
+    say(f"The best is {best}." if best else "No validation file has measured the gain of these rounds.")
 
 
 def _check_owner(source: Releasable, root: Path) -> None:

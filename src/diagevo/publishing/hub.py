@@ -1,27 +1,39 @@
 """Publishes to the Hub. Every attempt starts from what the Hub holds, so any attempt can be cut off and repeated.
 
 An artifact of a round is one commit, which the Hub applies whole or not at all. The tags follow when all are there.
+If the latest round is not the best, one more commit then puts the best back on `main`.
 """
 
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard, constants
+from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import MANIFEST
+from diagevo.base.files import MANIFEST, sha256, write_json, write_text
 from diagevo.publishing.artifact import assemble
-from diagevo.publishing.cards import Sibling
+from diagevo.publishing.cards import Sibling, render_empty_card
 from diagevo.publishing.hub_requests import with_or_without_xet, with_retries
 from diagevo.publishing.rounds import Releasable
-from diagevo.store.release import CARD, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
+from diagevo.store.release import (
+    CARD,
+    Kind,
+    Manifest,
+    path_in_run,
+    read_manifest,
+    recorded_files,
+    repo_id,
+    repo_type,
+    tagged_round,
+)
 from diagevo.store.run_directory import round_name
 
 _SCRATCH = ".publishing"
@@ -38,11 +50,15 @@ class _Repo:
     tags: dict[int, str]
 
     @property
-    def latest(self) -> int:
+    def on_main(self) -> int:
         return self.manifest.round if self.manifest else 0
 
+    @property
+    def latest(self) -> int:
+        return max([self.on_main, *self.tags])
+
     def commit_of(self, number: int) -> str | None:
-        return self.tags.get(number) or (self.head if self.latest == number else None)
+        return self.tags.get(number) or (self.head if self.on_main == number else None)
 
 
 def check_access(source: Releasable) -> None:
@@ -84,8 +100,6 @@ def _open(source: Releasable, api: HfApi) -> list[_Repo]:
             api.create_repo(name, repo_type=repo_type(kind), private=source.settings.private, exist_ok=True)
             repos[kind] = _read(source, api, kind, name)
         api.auth_check(name, repo_type=repo_type(kind), write=True)
-    if source.settings.private and (public := [repo.id for repo in repos.values() if not repo.private]):
-        warn(f"These repositories exist and are public, and stay so: {', '.join(public)}.")
     return [repos[kind] for kind in names]
 
 
@@ -94,29 +108,37 @@ def _read(source: Releasable, api: HfApi, kind: Kind, name: str) -> _Repo:
     sizes = {file.rfilename: file.size for file in info.siblings or []}
     refs = api.list_repo_refs(name, repo_type=repo_type(kind))
     tags = {number: tag.target_commit for tag in refs.tags if (number := tagged_round(tag.name))}
-    manifest, foreign = None, set(sizes) - {".gitattributes"}
+    manifest, last_tagged, foreign = None, None, set(sizes) - {".gitattributes"}
     with tempfile.TemporaryDirectory() as cache:
 
-        def download(file: str) -> Path:
-            return Path(api.hf_hub_download(name, file, repo_type=repo_type(kind), revision=info.sha, cache_dir=cache))
+        def download(file: str, commit: str = info.sha) -> Path:
+            return Path(api.hf_hub_download(name, file, repo_type=repo_type(kind), revision=commit, cache_dir=cache))
 
         if MANIFEST in sizes:
             manifest = read_manifest(download(MANIFEST), name)
         elif foreign == {CARD} and not RepoCard.load(download(CARD), ignore_metadata_errors=True).text.strip():
             foreign = set()  # the blank card of a repository that was made on the website
+        if max(tags, default=0) > (manifest.round if manifest else 0):  # `main` was put back, or holds only a card
+            with suppress(RemoteEntryNotFoundError):
+                last_tagged = read_manifest(download(MANIFEST, tags[max(tags)]), name)
 
     repo = _Repo(kind, name, info.sha, bool(info.private), manifest, set(sizes), tags)
     fault = None
-    if manifest is None and foreign:
+    if manifest is None and last_tagged is None and foreign:
         fault = f"holds files that diagevo did not publish, such as {min(foreign)}"
-    elif manifest and not source.owns(manifest, kind):
-        fault = f"holds round {manifest.round} of another run"
-    elif max(tags, default=0) > repo.latest:
+    elif others := [each for each in (manifest, last_tagged) if each and not source.owns(each, kind)]:
+        fault = f"holds round {others[0].round} of another run"
+    elif repo.latest > max(repo.on_main, last_tagged.round if last_tagged else 0):
         fault = f"has a tag {round_name(max(tags))} that this run did not make"
     elif manifest and repo.latest not in tags and any(sizes.get(n) != f.size for n, f in manifest.files.items()):
         fault = f"was changed before round {manifest.round} could be tagged"
     if fault:
         raise InputError(f"{name} {fault}, so nothing is written to it. Choose another publish.repo or --repo.")
+    if source.settings.private and not repo.private:
+        raise InputError(
+            f"{name} is public, and publish.private is true, so nothing is written to it. Make it private, choose "
+            "another name, or allow that with --public or publish.private=false."
+        )
     return repo
 
 
@@ -124,7 +146,7 @@ def _catch_up(source: Releasable, api: HfApi, scratch: Path) -> None:
     repos = _open(source, api)
     for number in source.rounds:
         tag, on_disk = round_name(number), source.kinds_on_disk(number)
-        # `main` is the latest round, so one that was passed over cannot follow.
+        # The commits are in the order of the rounds, so one that was passed over cannot follow.
         due = [repo for repo in repos if repo.latest < number and repo.kind in on_disk]
         whole = [repo for repo in repos if repo in due or repo.commit_of(number)]
         if left_out := [repo.kind for repo in repos if repo not in whole]:
@@ -132,7 +154,7 @@ def _catch_up(source: Releasable, api: HfApi, scratch: Path) -> None:
         for repo in due:
             siblings = {each.kind: Sibling(each.id, True, each.commit_of(number)) for each in whole}
             shutil.rmtree(scratch, ignore_errors=True)
-            _commit(api, repo, number, assemble(source, number, repo.kind, siblings, scratch))
+            _commit(api, repo, f"Add round {number}", assemble(source, number, repo.kind, siblings, scratch))
         untagged = [repo for repo in whole if number not in repo.tags]
         for repo in untagged:
             assert repo.head
@@ -140,22 +162,63 @@ def _catch_up(source: Releasable, api: HfApi, scratch: Path) -> None:
             repo.tags[number] = repo.head
         say(f"{tag}: {'published' if untagged else 'already published'}")
     for repo in repos:
+        if repo.latest in repo.tags:  # or its head awaits a tag
+            shutil.rmtree(scratch, ignore_errors=True)
+            _put_best_on_main(source, api, repo, scratch)
         prefix = constants.REPO_TYPES_URL_PREFIXES.get(repo_type(repo.kind), "")
         say(f"  {api.endpoint}/{prefix}{repo.id} ({'private' if repo.private else 'public'})")
+    latest = max(repo.latest for repo in repos)
+    best = source.best_up_to(latest)
+    if best:
+        say(
+            f"The best is {best}. "
+            + ("`main` holds it." if best.round in repos[0].tags else "`main` holds only a card.")
+        )
+    else:
+        say(f"`main` holds the last round, {latest}. Its gain is not measured.")
 
 
-def _commit(api: HfApi, repo: _Repo, number: int, files: dict[str, Path]) -> None:
-    stale = (set(repo.manifest.files) & repo.files) - set(files) if repo.manifest else set()
+def _put_best_on_main(source: Releasable, api: HfApi, repo: _Repo, scratch: Path) -> None:
+    best = source.best_up_to(repo.latest)
+    number = best.round if best else repo.latest
+    if number not in repo.tags:
+        if repo.manifest:
+            write_text(scratch / CARD, render_empty_card(repo.kind, number, sorted(repo.tags)))
+            _commit(api, repo, "Leave only a card, as no round here is the best", {CARD: scratch / CARD})
+        return
+    notes = {"round": number, "best": number if best else None, "latest": repo.latest if number < repo.latest else None}
+    if repo.manifest and repo.manifest.model_dump(include=set(notes)) == notes:
+        return
+
+    def download(name: str) -> Path:
+        where: dict[str, Any] = {"repo_type": repo_type(repo.kind), "revision": repo.tags[number]}
+        return Path(api.hf_hub_download(repo.id, name, cache_dir=scratch, **where))
+
+    # The tag's own files go back, and the Hub has their content already. Those that the run has need no download.
+    manifest, own = read_manifest(download(MANIFEST), repo.id), recorded_files(source.run, number, repo.kind)
+    files = {CARD: download(CARD), MANIFEST: scratch / MANIFEST}
+    for name, file in manifest.files.items():
+        path = path_in_run(source.run, number, repo.kind, name)
+        files[name] = (
+            path if own.get(name) == file and path.is_file() and sha256(path) == file.sha256 else download(name)
+        )
+    write_json(files[MANIFEST], manifest.model_copy(update=notes).model_dump(mode="json", exclude_none=True))
+    _commit(api, repo, f"Put round {number} back on main", files)
+
+
+def _commit(api: HfApi, repo: _Repo, message: str, files: dict[str, Path]) -> None:
+    stale = ({*repo.manifest.files, MANIFEST} & repo.files) - set(files) if repo.manifest else set()
 
     def upload() -> str:
         added = [CommitOperationAdd(name, path) for name, path in files.items()]
         return api.create_commit(
             repo.id,
             [*added, *map(CommitOperationDelete, sorted(stale))],
-            commit_message=f"Add round {number}",
+            commit_message=message,
             repo_type=repo_type(repo.kind),
             parent_commit=repo.head,  # the Hub refuses the commit if anyone has written since the repository was read
         ).oid
 
-    repo.head, repo.manifest = with_or_without_xet(upload), read_manifest(files[MANIFEST], repo.id)
+    repo.head = with_or_without_xet(upload)
+    repo.manifest = read_manifest(files[MANIFEST], repo.id) if MANIFEST in files else None
     repo.files = (repo.files - stale) | set(files)

@@ -12,7 +12,7 @@ from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_
 
 from diagevo.base.console import warn
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.publishing.privacy import without_secrets
+from diagevo.publishing.redaction import without_secrets
 
 _ATTEMPTS = 3  # the client repeats most single requests itself, but never a commit or a tag
 _BACKOFF = wait_exponential(exp_base=4)
@@ -31,10 +31,14 @@ class _TransientError(DiagevoError):
         self.retry_after = retry_after
 
 
-def with_retries(attempt: Callable[[], object]) -> None:
-    """Call `attempt`. Raise InputError if the token is at fault, and DiagevoError for any other failure of the Hub."""
+def require_token() -> None:
     if not get_token():
         raise InputError("Publishing needs a Hub token with write access. Run `hf auth login`, or set HF_TOKEN.")
+
+
+def with_retries(attempt: Callable[[], object]) -> None:
+    """Call `attempt`. Raise InputError if the token is at fault, and DiagevoError for any other failure of the Hub."""
+    require_token()
     # The default client waits for ever on a silent server. Its hooks enforce the offline mode, so they are kept.
     hooks = get_session().event_hooks
     set_client_factory(lambda: httpx.Client(event_hooks=hooks, follow_redirects=True, timeout=_TIMEOUT))

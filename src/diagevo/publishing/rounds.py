@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import httpx
 from huggingface_hub import hf_hub_download, metadata_load, try_to_load_from_cache
@@ -14,6 +15,7 @@ from diagevo.base.console import warn
 from diagevo.recipe.models import Pretrained
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
+from diagevo.store.records import BestRound, read_best
 from diagevo.store.release import CARD, KINDS, Kind, Manifest, lineage, path_in_run, recorded_files
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule
@@ -96,6 +98,16 @@ class Releasable:
                 path_in_run(self.run, number, kind, name).exists() for name in recorded_files(self.run, number, kind)
             )
         ]
+
+    @cached_property
+    def started(self) -> dict[str, Any]:
+        """What the run started from, as its `fetch` stage recorded it."""
+        _, record = self.run.fetch_record() or (None, None)
+        return record.stats if record else {}
+
+    def best_up_to(self, last: int) -> BestRound | None:
+        best = read_best(self.run)
+        return best.among_rounds_up_to(last) if best else None
 
     @cached_property
     def lineage(self) -> dict[int, str]:

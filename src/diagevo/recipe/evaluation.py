@@ -12,6 +12,7 @@ from diagevo.recipe.models import EndpointSettings
 MATH = ("math500", "gsm8k", "olympiadbench", "minerva", "amc23")
 GENERAL = ("mmlu_pro", "supergpqa", "gpqa_diamond", "bbeh")
 GROUPS = {"math": MATH, "general": GENERAL, "all": MATH + GENERAL}
+VALIDATION = "validation"  # the task that `stopping.validation` is scored as
 FirstOption = Literal[0, 1, "text"]
 
 
@@ -68,8 +69,8 @@ class Evaluation(Settings):
     """The token limit of a response (`--max-tokens`). Null follows the task's protocol."""
     temperature: NonNegative | None = None
     """The sampling temperature (`--temperature`). Null is greedy for one response, and 1 for several."""
-    prompts: Literal["protocol", "solver"] = "protocol"
-    """`protocol` asks with one fixed sentence, and `solver` asks as the solver is asked in training (`--prompts`)."""
+    prompts: Literal["auto", "protocol", "solver"] = "auto"
+    """`protocol` (the paper's), `solver` (training's) or `auto`: `solver` for your own files alone (`--prompts`)."""
     backend: Literal["transformers", "vllm"] = "transformers"
     """What samples: `transformers` or `vllm` (`--backend`)."""
     judge: Judge | None = None

@@ -32,14 +32,19 @@ Url = Annotated[str, AfterValidator(_is_a_base_url)]
 class EndpointSettings(Settings):
     url: Url
     """The base URL of the server, such as `http://localhost:8000/v1`."""
-    api_key_variable: Annotated[Text, AfterValidator(_names_a_variable)] = "OPENAI_API_KEY"
-    """The name of the environment variable that holds the key."""
+    api_key_variable: Annotated[Text, AfterValidator(_names_a_variable)] | None = None
+    """The environment variable that holds the key. With null, OpenAI gets `OPENAI_API_KEY`, and other hosts no key."""
     concurrency: Count = 8
     """The number of requests that are sent at a time."""
     timeout_seconds: Annotated[float, Field(gt=0)] = 60.0
     """The time limit of one attempt, from its start to the last byte of the reply."""
     retries: Annotated[int, Field(ge=0)] = 3
     """How often a failed call is tried again."""
+
+    @property
+    def is_openai(self) -> bool:
+        parts = urlsplit(self.url)
+        return parts.scheme == "https" and parts.hostname == "api.openai.com"
 
 
 class Pretrained(Settings):

@@ -11,10 +11,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from importlib.util import decode_source, find_spec
+from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
-from symtable import symtable
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
@@ -86,19 +85,6 @@ def source_file(name: str) -> Path | None:
             source = getattr(find_spec(source), "origin", None) or ""
         return path if (path := Path(source).expanduser()).is_file() else None
     return None
-
-
-def check_file(key: str, name: str) -> None:
-    """Raise if the plug-in's file is not Python, or nowhere has its name."""
-    if file := source_file(name):
-        try:
-            symbols = symtable(decode_source(file.read_bytes()), str(file), "exec")
-        except (SyntaxError, ValueError) as error:
-            raise InputError(f"{key} = {name!r} cannot be loaded: {error}") from None
-        if (
-            attribute := name.rpartition(":")[2]
-        ) not in symbols.get_identifiers() and b"import *" not in file.read_bytes():
-            raise InputError(f"{key} = {name!r}: {file} has no function or class {attribute}.")
 
 
 def load(key: str, name: str) -> Any:

@@ -38,6 +38,10 @@ _EARLIER_VALUES: dict[str, Any] = {
 # `cpu-demo` had other values for these before `runtime.cpu_precision` existed.
 _CHANGED_IN_A_RECIPE = ("lora", "challenger.learning_rate", "solver.learning_rate")
 
+_KEY_VARIABLES = [
+    f"{section}.api_key_variable" for section in ("diagnostician.endpoint", "embedder.endpoint", "evaluation.judge")
+]
+
 
 def bundled_names() -> list[str]:
     paths = (path.relative_to(_BUNDLED) for path in _BUNDLED.rglob("*.yaml"))
@@ -77,21 +81,25 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mappi
         recipe = Recipe.model_validate(merged)
     except ValidationError as error:
         raise InputError(explain(error, layers)) from None
-    _refuse_released_plugins(recipe, layers, released)
+    _refuse_what_a_release_names(recipe, layers, released)
     return recipe
 
 
-def _refuse_released_plugins(recipe: Recipe, layers: Layers, released: set[str]) -> None:
-    for key, name in recipe.plugins.items():
-        section, _, field = key.partition(".")
-        set_by = [
-            origin for origin, layer in layers if isinstance(layer.get(section), Mapping) and field in layer[section]
-        ]
-        if set_by and set_by[-1] in released:
+def _refuse_what_a_release_names(recipe: Recipe, layers: Layers, released: set[str]) -> None:
+    settings = recipe.model_dump()
+    for key in (*recipe.plugins, *_KEY_VARIABLES):
+        name, set_by = _value_at(settings, key), [origin for origin, layer in layers if _value_at(layer, key)]
+        if not name or not set_by or set_by[-1] not in released:
+            continue
+        if key in _KEY_VARIABLES:
             raise InputError(
-                f"{set_by[-1]} comes from a release and names the plug-in {name!r}. Code that a release names is never "
-                f"run. If you have that code and trust it, name it yourself: --set {key}=FILE.py:NAME."
+                f"{set_by[-1]} comes from a release and asks for one of your keys. If you trust its endpoint, name "
+                f"the variable yourself: --set {key}=NAME."
             )
+        raise InputError(
+            f"{set_by[-1]} comes from a release and names the plug-in {name!r}. Code that a release names is never "
+            f"run. If you have that code and trust it, name it yourself: --set {key}=FILE.py:NAME."
+        )
 
 
 def is_recipe_of_a_run(path: Path) -> bool:
@@ -100,7 +108,20 @@ def is_recipe_of_a_run(path: Path) -> bool:
 
 def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Complete a stored recipe's settings with what its run did about the keys that were added since."""
-    return _merge(_nested(_EARLIER_VALUES), stored)
+    settings = _merge(_nested(_EARLIER_VALUES), stored)
+    if _value_at(stored, "start.publish_text") is not None:
+        return settings
+    # Until that key was added, OPENAI_API_KEY was written out as a default, and `stopping` needed no validation file.
+    unsafe = [key for key in _KEY_VARIABLES if _value_at(stored, key) == "OPENAI_API_KEY"]
+    if not _value_at(stored, "stopping.validation"):
+        unsafe.append("stopping")
+    return _merge(settings, _nested(dict.fromkeys(unsafe)))
+
+
+def _value_at(settings: Any, key: str) -> Any:
+    for name in key.split("."):
+        settings = settings.get(name) if isinstance(settings, Mapping) else None
+    return settings
 
 
 def values_to_keep(stored_recipe: Path) -> dict[str, Any]:

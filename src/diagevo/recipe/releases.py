@@ -15,7 +15,7 @@ class Publish(Settings):
     repo: Text | None = None
     """`ORG/NAME`, which starts the names of the four repositories (`--repo`). With null, nothing is uploaded."""
     private: bool = True
-    """Whether new repositories are private (`--public` makes them public). Existing ones keep their visibility."""
+    """Whether the repositories must be private. With false (`--public`), new ones are public."""
     license: Text | None = None
     """The licence on the cards (`--license`). Null is the base model's, or `unknown` with a warning."""
     weights: Literal["fp32", "bf16", "adapter"] = "fp32"
@@ -59,7 +59,9 @@ class Start(Settings):
     curriculum: Text | None = None
     """Only train the solver, for one round, on the curriculum of this release, run or file."""
     round: Count | None = None
-    """The round of the source to take. Null is its latest."""
+    """The round of the source to take. Null is its best for `run`, and otherwise its latest."""
+    publish_text: bool = False
+    """Whether releases may hold what is private in the source, such as the questions of a diagnosis."""
 
     @property
     def sources(self) -> dict[StartKind, str]:

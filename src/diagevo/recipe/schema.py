@@ -22,7 +22,7 @@ from diagevo.method.settings import Count, NonNegative, Positive, Settings, Shar
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
 from diagevo.method.voting import MATH, Grader
-from diagevo.recipe.evaluation import Evaluation
+from diagevo.recipe.evaluation import VALIDATION, Evaluation
 from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, Url
 from diagevo.recipe.options import PeftOptions, TrlOptions
 from diagevo.recipe.plugins import BUILT_IN, Plugin, load, names_a_plugin
@@ -224,6 +224,8 @@ class Curriculum(Settings):
     """Voting stops when this many questions are kept. Null is as many as the solver's updates take."""
     reuse_scored_questions: bool = False
     """The questions that trained the challenger enter the pool with their votes. This departs from the paper."""
+    allow_test_questions: bool = False
+    """Test-time training: keep candidates that repeat an evaluation question, but none of validation."""
 
     @property
     def budget(self) -> int:
@@ -252,9 +254,18 @@ class MemorySettings(Settings):
 
 class Stopping(Settings):
     validation: Text | None = None
-    """A file of questions with answers, whose accuracy decides the best round. Null goes by the warnings."""
+    """A file of questions with answers, whose accuracy decides the best round."""
     patience: Count | None = 2
-    """The run stops this many rounds after its best one. Null only names the best round."""
+    """The run stops this many rounds after its best one. With null, it does all its rounds."""
+
+    @model_validator(mode="after")
+    def _has_a_measure(self) -> Self:
+        if self.patience and "patience" in self.model_fields_set and not self.validation:
+            raise ValueError(
+                "stopping.patience needs something to measure on. Set stopping.validation to a file of questions with "
+                "answers, or set stopping to null"
+            )
+        return self
 
 
 class Vllm(Settings):
@@ -353,7 +364,7 @@ class Recipe(Settings):
     memory: MemorySettings = MemorySettings()
     evaluation: Evaluation = Evaluation()
     stopping: Stopping | None = None
-    """Setting any key under it makes the run name its best round, and stop when it no longer improves."""
+    """With `stopping.validation`, the run builds on its best round, hands that over, and stops when it stalls."""
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []
@@ -406,6 +417,17 @@ class Recipe(Settings):
         return self.answers if self.evaluation.prompts == "solver" else Answers()
 
     @property
+    def validation(self) -> Evaluation | None:
+        """How rounds are compared. Never on the benchmarks: a round that is chosen on them flatters its own scores."""
+        if not self.stopping:
+            return None
+        only = {"tasks": [], "data": [f"{VALIDATION}={self.stopping.validation}"], "judge": None}
+        return self.evaluation.model_copy(update=only)
+
+    def with_evaluation(self, **changes: Any) -> "Recipe":
+        return self.model_copy(update={"evaluation": self.evaluation.model_copy(update=changes)})
+
+    @property
     def loaded_models(self) -> dict[str, Pretrained]:
         """The models that the run loads itself, by their keys."""
         helpers = (
@@ -429,6 +451,11 @@ class Recipe(Settings):
             for name, role in roles
             if role.prompts_per_update % role.prompt_multiple(ranks)
         ]
+
+    @field_validator("stopping")
+    @classmethod
+    def _is_off_without_a_file(cls, stopping: Stopping | None) -> Stopping | None:
+        return stopping if stopping and stopping.validation else None
 
     @field_validator("report_to", mode="before")
     @classmethod

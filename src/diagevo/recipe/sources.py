@@ -28,7 +28,7 @@ class Source(Settings):
     subset: Text | None = None
     """The subset of a data set on the Hub."""
     publish_text: bool = False
-    """Whether releases may hold this text."""
+    """Whether releases may hold this text, and the questions and causes that were written from it."""
 
 
 class Questions(Source):

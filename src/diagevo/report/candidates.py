@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from diagevo.base.secrets import token_hider
-from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate, voter_of
+from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate
 from diagevo.report.facts import Facts, Round
 from diagevo.store.candidate_rows import Row, success_in_training
 
@@ -42,7 +42,7 @@ def browser_data(runs: Sequence[Facts]) -> Markup:
     def of_round(each: Round) -> dict[str, Any]:
         return {
             "number": each.number,
-            "voter": voter_of(each.number),
+            "voter": each.voter,
             "success": success_in_training(each.records),
             "isTrained": "train_solver" in each.records,
             "rows": list(map(candidate, each.rows)),

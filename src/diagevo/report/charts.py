@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
-from diagevo.method.glossary import voter_of
 from diagevo.method.records import ALL_MODES
 from diagevo.report import measures
 from diagevo.report.facts import Facts, Round
@@ -76,8 +75,9 @@ class Charts:
                     **{f"{name} average": mean for name, mean in scores.averages.items()},
                 }
                 for name, result in named.items():
+                    judged = [result] if name in scores.tasks else scores.tasks.values()
                     estimates.setdefault(name, {})[number] = result.accuracy
-                    if result.judged_accuracy:
+                    if result.judged_accuracy and not any(task.unjudged_responses for task in judged):
                         estimates.setdefault(f"{name} (judged)", {})[number] = result.judged_accuracy
             series += [_with_intervals(run.name, name, by_round) for name, by_round in estimates.items()]
             agreements: dict[str, dict[int, Any]] = {}
@@ -153,7 +153,7 @@ class Charts:
                     p1s, p2s, counts = zip(*points, strict=True)
                     marker = {"color": colour, "size": [6 + 20 * (count / largest) ** 0.5 for count in counts]}
                     hover = f"%{{customdata:,}} {as_text(fate)} at p1 %{{x:.0%}} and p2 %{{y:.0%}}"
-                    hover += f"<br>Voted by {voter_of(each.number)}<extra></extra>"
+                    hover += f"<br>Voted by {each.voter}<extra></extra>"
                     plot.add_scatter(
                         x=p1s,
                         y=p2s,
@@ -173,7 +173,7 @@ class Charts:
         plot = self._lines("distinct share", {"": lambda each: measures.bigram_diversity(each.questions, size)})
         yield Chart("diversity", "2-gram diversity", f"Distinct word pairs over all, in {size} random questions.", plot)
         plot = self._lines("1 - mean p1", {"": measures.difficulty})
-        yield Chart("difficulty", "Difficulty", "How much the solver of the round before disagrees with itself.", plot)
+        yield Chart("difficulty", "Difficulty", "How much the solver that votes disagrees with itself.", plot)
         shares = {"ill-posed": measures.ill_posed_share, "repeats of earlier rounds": measures.repeated_share}
         caption = "Among the challenger's questions. Ill-posed is the solver's verdict, where the recipe asks for one."
         yield Chart("worth", "Ill-posed and repeated questions", caption, self._lines("share", shares, **_PERCENT))

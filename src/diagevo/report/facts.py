@@ -11,6 +11,7 @@ from diagevo.base.files import MARKER, RECIPE
 from diagevo.evaluation.checkpoints import scored_the_solver
 from diagevo.evaluation.comparison import Difference, compare
 from diagevo.evaluation.scores import Scores, read_scores
+from diagevo.method.glossary import voter_of
 from diagevo.method.memory import Memory
 from diagevo.recipe.changes import flattened, without_endpoints
 from diagevo.recipe.reading import load_recipe
@@ -30,6 +31,7 @@ from diagevo.store.run_directory import (
     CURRICULUM,
     FETCH,
     MEMORY,
+    SOLVER,
     RunDirectory,
     StageRecord,
     round_name,
@@ -40,6 +42,7 @@ from diagevo.store.schedule import Schedule, present_records
 @dataclass
 class Round:
     number: int
+    voter: str
     records: dict[str, StageRecord] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)  # also those that await their vote, or that the run started from
     audits: list[Audit] = field(default_factory=list)
@@ -81,12 +84,21 @@ class Facts:
     memory: Memory | None = None
     diagnosis: DiagnosisRecord | None = None
     scores: dict[int, Scores] = field(default_factory=dict)  # 0 is the untrained model
-    gains: list[Difference] = field(default_factory=list)  # of the latest scored round over the untrained model
+    gains: list[Difference] = field(default_factory=list)  # of `shown_round` over the untrained model
     best: BestRound | None = None
     notes: list[str] = field(default_factory=list)
 
     def scores_folder(self, number: int) -> Path:
-        return RunDirectory(self.root).evaluations / RunDirectory.scores_name(number)
+        return RunDirectory(self.root).scores_folder(number)
+
+    def voter(self, number: int) -> str:
+        """Name the model that cast a round's votes, which is also the one that the round's training started from."""
+        return voter_of(RunDirectory(self.root).round_before(number, SOLVER))
+
+    @property
+    def shown_round(self) -> int:
+        """The round that the run hands over, if that is a scored one, and else the latest that is scored."""
+        return self.best.round if self.best and self.best.round and self.best.round in self.scores else max(self.scores)
 
     @contextmanager
     def noting_faults(self) -> Iterator[None]:
@@ -130,7 +142,7 @@ def _read_run(run: RunDirectory, facts: Facts, with_questions: bool) -> None:
     rounds: dict[int, Round] = {}
     for (number, stage), record in records.items():
         if stage != FETCH:
-            rounds.setdefault(number, Round(number)).records[stage] = record
+            rounds.setdefault(number, Round(number, facts.voter(number))).records[stage] = record
     facts.rounds = list(rounds.values())
     numbers = sorted({0, *(number for number, _ in records)})
     _read_scores(run, numbers, facts)
@@ -144,7 +156,8 @@ def _read_run(run: RunDirectory, facts: Facts, with_questions: bool) -> None:
                 facts.memory = read_memory(run.path(number, MEMORY))
     if 0 in facts.scores and max(facts.scores):
         with facts.noting_faults():
-            facts.gains = compare(facts.scores_folder(0), facts.scores_folder(max(facts.scores)), facts.note)
+            folders = facts.scores_folder(0), facts.scores_folder(facts.shown_round)
+            facts.gains = compare(*folders, facts.note, like_with_like=True)
 
 
 def _take_settings(recipe: Recipe, records: Iterable[StageRecord], facts: Facts) -> None:

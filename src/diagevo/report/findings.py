@@ -4,7 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from diagevo.base.console import counted
+from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.comparison import Difference
+from diagevo.evaluation.scores import AVERAGES
+from diagevo.method.glossary import voter_of
+from diagevo.recipe.evaluation import VALIDATION
 from diagevo.report.causes import Skill, Story
 from diagevo.report.facts import Facts, Round
 
@@ -43,7 +47,10 @@ def _weakness(facts: Facts, skills: Sequence[Skill], stories: Sequence[Story]) -
     if not active:
         return f"{basis}No cause is Active."
     nodes = counted(sum(bool(skill.frequency) for skill in skills), "skill")
-    return f"{basis}The memory has {counted(active, 'Active cause')} in {nodes}. These account for the most failures:"
+    return (
+        f"{basis}The memory has {counted(active, 'Active cause')} in {nodes}. These have the highest frequency, which "
+        "counts a cause's diagnosed failures only since it last passed:"
+    )
 
 
 def _action(each: Round) -> str:
@@ -63,6 +70,10 @@ def _action(each: Round) -> str:
         malformed = vote["dropped"].get("malformed", 0)
         others = vote["candidates"] - vote["kept"] - malformed
         parts.append(f"of the pool, {malformed:,} malformed, {others:,} otherwise dropped and {vote['kept']:,} kept")
+    if repeats := vote.get("dropped", {}).get("test_question"):
+        parts.append(f"{repeats:,} of the dropped ones repeat an evaluation or validation question")
+    if variants := vote.get("test_variants"):
+        parts.append(f"{variants:,} of the kept ones have the wording of a test question, with other numbers")
     if labels := vote.get("given_labels"):
         parts.append(f"{labels['right']:,} of {labels['measured']:,} kept labels equal your file's answers")
     if solver := each.stats("train_solver"):
@@ -70,6 +81,8 @@ def _action(each: Round) -> str:
         of_them = f" ({sum(bool(row['cause_ids']) for row in trained):,} targeted)" if targeted else ""
         questions = counted(len(trained), "question") + of_them if trained else "its curriculum"
         parts.append(f"the solver trained on {questions} in {counted(len(solver['updates']), 'update')}")
+        if each.voter != voter_of(each.number - 1):
+            parts.append(f"it started from {each.voter}, because round {each.number - 1} was clearly worse")
     else:
         parts.append("the solver has not trained yet")
     return f"Round {each.number}: {'; '.join(parts)}."
@@ -82,15 +95,27 @@ def _waiting(stories: Sequence[Story]) -> list[str]:
 
 def _verdicts(facts: Facts) -> list[str]:
     if not facts.gains:
-        lacking = "The untrained model and a solver have not both been scored" if facts.scores else "Nothing is scored"
+        lacking = "The untrained model and a solver have not been scored alike" if facts.scores else "Nothing is scored"
         return [f"Not measured. {lacking}. The command “diagevo eval” adds scores to this page."]
-    averages = [gain for gain in facts.gains if gain.task.endswith(" average")]
-    return [_verdict(gain, max(facts.scores)) for gain in averages or facts.gains]
+    tasks = facts.scores[facts.shown_round].tasks
+    # An average stands for its benchmarks, but must hide neither the user's own task nor one that fell.
+    averaged = {name for group, names in AVERAGES.items() for name in names if _has_average(facts, group)}
+    worse = [gain for gain in facts.gains if gain.b_minus_a.high < 0]
+    others = [gain for gain in facts.gains if gain not in worse and gain.task not in averaged]
+    others.sort(key=lambda gain: gain.task in BENCHMARKS or gain.task not in tasks)
+    verdicts = [_verdict(gain, facts.shown_round, "Better" if worse else "Yes") for gain in (*worse, *others)]
+    return verdicts + [f"{name}: {task.training_note}" for name, task in tasks.items() if task.trained_on]
 
 
-def _verdict(gain: Difference, number: int) -> str:
+def _has_average(facts: Facts, group: str) -> bool:
+    return any(gain.task == f"{group} average" for gain in facts.gains)
+
+
+def _verdict(gain: Difference, number: int, for_a_gain: str) -> str:
     change = gain.b_minus_a
-    word = "Yes" if change.low > 0 else "No, it got worse" if change.high < 0 else "No measurable change"
+    word = for_a_gain if change.low > 0 else "No, it got worse" if change.high < 0 else "No measurable change"
+    if gain.task == VALIDATION and change.low > 0:
+        word = "Better"  # the round was chosen on these questions, so they cannot say yes
     return (
         f"{word} on {gain.task}{' (judged)' * (gain.grader == 'judge')}: {100 * gain.a:.1f} % untrained and "
         f"{100 * gain.b:.1f} % after round {number}, or {100 * change.value:+.1f} points (paired 95 % interval "
@@ -113,7 +138,7 @@ def _signs(stories: Sequence[Story]) -> list[str]:
     return [
         f"Of {counted(len(tested), 'cause')} tested again with new questions: {mastered:,} Mastered, "
         f"{relapsed:,} passed and then failed again, {len(tested) - mastered - relapsed:,} not passed yet.",
-        "A cause passes when the votes on its questions agree. They are cast before the round's training, by the "
-        "solver of the round before, so they say nothing about that training. They can also agree on a wrong answer, "
+        "A cause passes when the votes on its questions agree. They are cast before the round's training, by an "
+        "earlier solver, so they say nothing about that training. They can also agree on a wrong answer, "
         "or on easier questions: scores and a label audit tell these apart.",
     ]

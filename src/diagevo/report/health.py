@@ -19,13 +19,6 @@ _MOST_WITHOUT_SPREAD = 0.5
 _MOST_UNUSABLE = 0.2
 _FEWEST_TO_JUDGE = 5  # with fewer questions or repeats than this, a share is chance
 
-# The warnings that mean that the questions or labels are getting worse, and not that a setting is off.
-DECAY = (LONGER, COLLAPSING, ONE_LABEL, FEW_SURVIVORS) = (
-    "Questions are growing longer",
-    "Diversity is collapsing",
-    "One answer dominates the labels",
-    "Few candidates survive",
-)
 _TOKEN_LIMITS = {
     "train_challenger": "challenger.max_completion_tokens or solver.max_completion_tokens",
     "generate": "challenger.max_completion_tokens",
@@ -74,7 +67,7 @@ def _drift(so_far: Sequence[Round]) -> _Found:
     words_before, words = (mean_words(each.questions) or 0 for each in (first, latest))
     if words >= _LONGER * words_before:
         yield (
-            LONGER,
+            "Questions are growing longer",
             f"They average {words:.0f} words, up from {words_before:.0f} in round {first.number}. Padding can confuse "
             "the solver without asking more of it. Read some, and lower challenger.max_completion_tokens.",
         )
@@ -89,7 +82,7 @@ def _drift(so_far: Sequence[Round]) -> _Found:
         signs.append(f"{repeats:,} of {len(latest.questions):,} questions repeat another or a format example.")
     if signs:
         advice = "Raise challenger.repetition_weight or challenger.temperature, or lower challenger.learning_rate."
-        yield COLLAPSING, " ".join([*signs, advice])
+        yield "Diversity is collapsing", " ".join([*signs, advice])
 
 
 def _one_label(each: Round) -> _Found:
@@ -97,7 +90,7 @@ def _one_label(each: Round) -> _Found:
         label, count = commonest_label(labels)
         if count >= max(_FEWEST_TO_JUDGE, _MOST_FOR_ONE_LABEL * len(labels)):
             yield (
-                ONE_LABEL,
+                "One answer dominates the labels",
                 f"{count:,} of {len(labels):,} pseudo-labels are {label[:80]!r}, so the solver is rewarded for "
                 "guessing it. Read those questions, and check the labels with `diagevo audit`.",
             )
@@ -111,7 +104,7 @@ def _few_survivors(each: Round) -> _Found:
     if dropped and (vote["kept"] < _LEAST_KEPT * judged or vote["kept"] < wanted):
         reason = max(dropped, key=dropped.__getitem__)
         yield (
-            FEW_SURVIVORS,
+            "Few candidates survive",
             f"{vote['kept']:,} of {judged:,} were kept; the commonest reason to drop one was {reason} "
             f"({dropped[reason]:,}). Mend that, or raise curriculum.max_candidates.",
         )

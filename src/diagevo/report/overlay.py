@@ -62,21 +62,26 @@ def _scores(runs: Sequence[Facts]) -> Lines:
     def put(name: str, place: int, text: str) -> None:
         lines.setdefault(name, [_NONE] * len(runs))[place] = text
 
-    scored = [(place, run, max(run.scores)) for place, run in enumerate(runs) if run.scores]
-    for place, run, number in scored:
-        for task, scores in run.scores[number].tasks.items():
-            put(f"{task}, %", place, f"{100 * scores.accuracy.value:.1f} after round {number}")
-    for place, run, number in scored[1:]:
-        _, first, its_number = scored[0]
+    # Runs are compared after the same number of rounds, as a difference would otherwise be one of training time.
+    scored = [(place, run) for place, run in enumerate(runs) if set(run.scores) - {0}]
+    common = set.intersection(*(set(run.scores) - {0} for _, run in scored)) if scored else set()
+    for place, run in enumerate(runs):
+        if run.scores:
+            number = max(common.intersection(run.scores) or run.scores)
+            for task, scores in run.scores[number].tasks.items():
+                trained_on = " (test-time training)" * bool(scores.trained_on)
+                put(f"{task}, %", place, f"{100 * scores.accuracy.value:.1f} after round {number}{trained_on}")
+    for place, run in scored[1:]:
+        _, first = scored[0]
+        if not common:
+            run.note(f"Its scores are not compared with those of {first.name}: no round is scored in all runs.")
+            continue
         try:
-            changes = compare(first.scores_folder(its_number), run.scores_folder(number), run.note)
+            changes = compare(first.scores_folder(max(common)), run.scores_folder(max(common)), run.note)
         except InputError:
             run.note(f"Its scores are not compared with those of {first.name}: they share no question.")
             continue
         for change in (change for change in changes if change.grader == "rules"):
-            put(
-                f"{change.task} minus {first.name}, with its paired 95 % interval",
-                place,
-                percent(change.b_minus_a, "+"),
-            )
+            name = f"{change.task} minus {first.name} after round {max(common)}, with its paired 95 % interval"
+            put(name, place, percent(change.b_minus_a, "+"))
     return lines

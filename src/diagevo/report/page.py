@@ -16,7 +16,7 @@ from plotly.offline import get_plotlyjs
 from diagevo.base.console import counted, duration, warn
 from diagevo.base.files import output_file, write_text
 from diagevo.base.secrets import token_hider
-from diagevo.method.glossary import MODE_MEANINGS, voter_of
+from diagevo.method.glossary import MODE_MEANINGS
 from diagevo.report.candidates import browser_data, fates_in
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import Charts
@@ -84,9 +84,7 @@ def render(runs: Sequence[Facts]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        counted=counted, duration=duration, percent=_percent, voter=voter_of, number="{:,}".format
-    )
+    environment.filters.update(counted=counted, duration=duration, percent=_percent, number="{:,}".format)
     return environment.get_template("report.html.jinja").render(
         views=views,
         sections=sections,

@@ -5,9 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from diagevo.base.console import warn
-from diagevo.recipe.schema import Recipe
 from diagevo.run.runner import Runner
-from diagevo.store.run_directory import RunDirectory
 
 
 @dataclass
@@ -23,10 +21,10 @@ class Callback:
 
     is_on = True  # False when the recipe does not ask for it
 
-    def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        self._recipe, self._run = recipe, run
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._recipe, self._run = runner, runner.recipe, runner.directory
 
-    def on_start(self, runner: Runner) -> None:
+    def on_start(self) -> None:
         """Called before the first round."""
 
     def on_round_end(self, end: RoundEnd) -> None:
@@ -38,9 +36,9 @@ class Callback:
 
 @contextmanager
 def started(kinds: Sequence[type[Callback]], runner: Runner) -> Iterator[list[Callback]]:
-    callbacks = [callback for kind in kinds if (callback := kind(runner.recipe, runner.directory)).is_on]
+    callbacks = [callback for kind in kinds if (callback := kind(runner)).is_on]
     for callback in callbacks:
-        callback.on_start(runner)
+        callback.on_start()
     try:
         yield callbacks
     except Exception:

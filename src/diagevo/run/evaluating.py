@@ -13,11 +13,13 @@ from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.models.processes.distributed import local_size
 from diagevo.models.vllm.use import vllm_obstacle
+from diagevo.recipe.evaluation import Evaluation
 from diagevo.recipe.schema import Recipe
 from diagevo.run.callbacks import Callback, RoundEnd
 from diagevo.run.runner import Runner
 from diagevo.store.progress import recording
-from diagevo.store.run_directory import SOLVER, RunDirectory, round_name
+from diagevo.store.run_directory import CURRICULUM, SOLVER, RunDirectory, round_name
+from diagevo.store.tables import read_table
 
 
 def score_round(
@@ -28,9 +30,16 @@ def score_round(
     name, revision = (str(run.path(number, SOLVER)), None) if number else (recipe.model.name, recipe.model.revision)
     label = f"{round_name(number)} solver" if number else "untrained model"
     folder = into / run.scores_name(number)
-    scores = score_checkpoint(find_checkpoint(name, revision), label, tasks, _as_it_samples(recipe), folder, engines)
+    checkpoint, trained_on = find_checkpoint(name, revision), training_questions(run, number)
+    scores = score_checkpoint(checkpoint, label, tasks, _as_it_samples(recipe), folder, engines, trained_on)
     say(describe_scores(scores))
     return scores
+
+
+def training_questions(run: RunDirectory, number: int) -> list[str]:
+    """Return the questions of this run's curricula that went into a round's solver."""
+    paths = [path for each in run.solver_rounds(number) if (path := run.path(each, CURRICULUM)).is_file()]
+    return [question for path in paths for question in read_table(path, ["question"])[0].to_pylist()]
 
 
 def _as_it_samples(recipe: Recipe) -> Recipe:
@@ -40,23 +49,23 @@ def _as_it_samples(recipe: Recipe) -> Recipe:
 
         if obstacle := vllm_obstacle(device(recipe.runtime)):
             warn(f"The evaluation samples with transformers, which is far slower on a GPU, because {obstacle}.")
-            evaluation = recipe.evaluation.model_copy(update={"backend": "transformers"})
-            return recipe.model_copy(update={"evaluation": evaluation})
+            return recipe.with_evaluation(backend="transformers")
     return recipe
 
 
 class Evaluator(Callback):
     """Evaluation during a run, where a failure is reported and training goes on."""
 
-    def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        super().__init__(recipe, run)
-        self.is_on = recipe.evaluation.is_wanted
+    def __init__(self, runner: Runner, settings: Evaluation | None = None) -> None:
+        super().__init__(runner)
+        self._recipe = self._recipe.model_copy(update={"evaluation": settings or self._recipe.evaluation})
+        self.is_on = self._recipe.evaluation.is_wanted
         self.faults: list[str] = []
         self._scored: set[int] = set()
         self._lacks_a_task = False
 
-    def on_start(self, runner: Runner) -> None:
-        runner.check()  # a misspelt model must not wait for an evaluation
+    def on_start(self) -> None:
+        self._runner.check()  # a misspelt model must not wait for an evaluation
         self.score(0)
 
     def on_round_end(self, end: RoundEnd) -> None:
@@ -87,7 +96,7 @@ class Evaluator(Callback):
         if (
             number
             and not self._run.path(number, SOLVER).is_dir()
-            and (self._run.evaluations / self._run.scores_name(number) / SCORES).is_file()
+            and (self._run.scores_folder(number) / SCORES).is_file()
         ):
             self._scored.add(number)
             return  # scored, and then deleted to save disk

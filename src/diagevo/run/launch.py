@@ -14,9 +14,11 @@ from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import progress_expected, watchdog
 from diagevo.recipe.reading import RecipeSource, is_recipe_of_a_run, load_recipe, locate, values_to_keep
 from diagevo.recipe.schema import Recipe
-from diagevo.run.callbacks import Reporter, RoundEnd
+from diagevo.run.callbacks import Reporter, RoundEnd, started
 from diagevo.run.loop import run_rounds
+from diagevo.run.result import ResultKeeper
 from diagevo.run.runner import open_run
+from diagevo.run.stopping import StopRule
 from diagevo.store.run_directory import RunDirectory, seed_folder
 
 OutputDir = str | os.PathLike[str] | None
@@ -78,9 +80,15 @@ def run_stage(recipe: Recipe, root: Path, number: int, name: str) -> None:
 
     def stage() -> None:
         with open_run(recipe, root, one_stage=True) as runner:
-            runner.run(number, name)
-            if name == runner.schedule.stages(number)[-1]:
-                Reporter(recipe, runner.directory).on_round_end(RoundEnd(number, is_last=False, is_new=True))
+            stages = runner.schedule.stages(number)
+            if name not in (*stages[:1], *stages[-1:]):
+                return runner.run(number, name)
+            with started((StopRule, Reporter, ResultKeeper), runner) as callbacks:
+                runner.run(number, name)
+                if name == stages[-1]:
+                    end = RoundEnd(number, is_last=number == runner.schedule.steps(recipe.rounds)[-1][0], is_new=True)
+                    for callback in callbacks:
+                        callback.on_round_end(end)
 
     _lead_or_follow(recipe, root, stage)
 

@@ -5,12 +5,14 @@ from diagevo.run.callbacks import Reporter, RoundEnd, started
 from diagevo.run.evaluating import Evaluator
 from diagevo.run.pruning import Pruner
 from diagevo.run.publishing import Publisher
+from diagevo.run.result import ResultKeeper, describe_result
 from diagevo.run.runner import Runner
 from diagevo.run.stopping import StopRule
 from diagevo.store.round_summary import round_summary
+from diagevo.store.run_directory import REPORT
 
-# What happens after each round, in this order. No later round depends on any of it.
-CALLBACKS = (Evaluator, StopRule, Reporter, Publisher, Pruner)
+# What happens after each round, in this order. Only the stop rule bears on later rounds.
+CALLBACKS = (Evaluator, StopRule, Reporter, Publisher, Pruner, ResultKeeper)
 
 
 def run_rounds(runner: Runner) -> None:
@@ -27,3 +29,6 @@ def run_rounds(runner: Runner) -> None:
                 callback.on_round_end(end)
             if end.is_last:
                 break
+    runner.store_recipe()  # `diagevo publish` reads it, and settings may change when no stage is left to run
+    say(f"Finished. The run is in {runner.directory.root}, and its report in {runner.directory.root / REPORT}.")
+    say(describe_result(runner))

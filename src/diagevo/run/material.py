@@ -4,18 +4,16 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import bundled_folder, write_text
+from diagevo.base.files import bundled_folder
 from diagevo.base.limits import MAX_SOURCE_BYTES, MAX_SOURCE_ITEMS
 from diagevo.evaluation.marking import solver_question
 from diagevo.evaluation.options import Options
 from diagevo.evaluation.questions import Columns, read_question
-from diagevo.evaluation.tasks import Task, resolve
 from diagevo.method.programs.running import label_of
 from diagevo.method.questions import duplicate_key
 from diagevo.recipe.schema import Recipe
@@ -27,7 +25,6 @@ from diagevo.store.user_files.documents import is_plain_text, read_passages, rea
 from diagevo.store.user_files.rows import Row, clean_text
 from diagevo.store.user_files.sources import check_size, is_hub_id
 
-_OVERLAP_THRESHOLD, _QUESTIONS_PER_COMPARISON = 0.5, 20_000
 _PROGRAMS_TRIED = 200  # before the run, to say how many give no label
 # The readers' messages name the flags of `diagevo eval`.
 _KEYS_FOR_FLAGS = {
@@ -41,30 +38,34 @@ _KEYS_FOR_FLAGS = {
 
 def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, str]:
     """Bring `sources/` up to date, and return the hash of each section's text."""
-    used = {key: value for step in complete if (record := run.record(*step)) for key, value in record.sources.items()}
-    material, hashes = Material(run.sources), {}
-    for section, source in recipe.sources.items():
-        try:
-            items = read_source(recipe, section)
-        except InputError as error:
-            if section not in used or not material.path(section).exists():
-                raise
-            if _hash(items := material.items(section)) != used[section]:
-                raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
-            warn(f"{error} The run goes on with its copy, {material.path(section)}.")
-        hashes[section] = _hash(items)
-        if used.get(section, hashes[section]) != hashes[section]:
-            raise InputError(
-                f"{section}.data = {source.data!r} has changed since this run began. To resume with the run's own "
-                f"copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, with "
-                f"--set start.run={run.root} to keep this run's whole rounds."
-            )
-        material.write(section, items)
+    hashes = {}
+    for section in recipe.sources:
+        items = checked_source(run, recipe, section, complete)
+        Material(run.sources).write(section, items)
         say(f"{section}.data: {describe(recipe, section, items)}")
-        if section == "questions" and (rows := report_overlap(recipe, items, on_hub_too=True)):
-            write_text(run.sources / "overlap.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
-            say(f"The overlapping questions are listed in {run.sources / 'overlap.jsonl'}.")
+        hashes[section] = _hash(items)
     return hashes
+
+
+def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Sequence[Step]) -> list[Item]:
+    """Read the section's text, or else the run's copy of it. It must be the text that the complete stages used."""
+    used = {key: value for step in complete if (record := run.record(*step)) for key, value in record.sources.items()}
+    material = Material(run.sources)
+    try:
+        items = read_source(recipe, section)
+    except InputError as error:
+        if section not in used or not material.path(section).exists():
+            raise
+        if _hash(items := material.items(section)) != used[section]:
+            raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
+        warn(f"{error} The run goes on with its copy, {material.path(section)}.")
+    if section in used and used[section] != _hash(items):
+        raise InputError(
+            f"{section}.data = {recipe.sources[section].data!r} has changed since this run began. To resume with the "
+            f"run's own copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, "
+            f"with {run.continuing_flag} to keep this run's whole rounds."
+        )
+    return items
 
 
 def _hash(items: Iterable[Item]) -> str:
@@ -186,42 +187,3 @@ def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
     count = f"{len(items):,} distinct {'question' if section == 'questions' else 'passage'}{'s' * (len(items) > 1)}"
     measured = f"; {answers:,} with an answer, which only measures the labels" if answers else ""
     return f"{count} from {recipe.sources[section].data}{measured}"
-
-
-def report_overlap(recipe: Recipe, items: Sequence[Item], on_hub_too: bool) -> list[dict[str, object]]:
-    """Say how many of the user's questions each evaluation task shares, and return them."""
-    validation = [f"validation={recipe.stopping.validation}"] if recipe.stopping and recipe.stopping.validation else []
-    tasks: list[Task] = []
-    for settings in (recipe.evaluation, recipe.evaluation.model_copy(update={"tasks": [], "data": validation})):
-        with suppress(InputError):  # the evaluation reports it
-            tasks += [task for task in resolve(settings) if on_hub_too or (task.file and not is_hub_id(task.file))]
-    rows: list[dict[str, object]] = []
-    for task in tasks:
-        from diagevo.evaluation.contamination import overlaps  # slow to import
-
-        try:
-            theirs = [question.text for question in task.questions]
-        except InputError as error:
-            warn(f"Overlap with {task.name} was not checked: {error}")
-            continue
-        found = [
-            {
-                "question": part[match.position],
-                "task": task.name,
-                "evaluation_question": theirs[match.benchmark_position],
-                "same_numbers": match.same_numbers,
-            }
-            for start in range(0, len(items), _QUESTIONS_PER_COMPARISON)
-            if (part := [item.text for item in items[start : start + _QUESTIONS_PER_COMPARISON]])
-            for match in overlaps(part, theirs, _OVERLAP_THRESHOLD)
-        ]
-        if found:
-            same = sum(bool(row["same_numbers"]) for row in found)
-            warn(
-                f"{len(found):,} of your {len(items):,} questions overlap the evaluation data {task.name}, {same:,} "
-                "of them with the same numbers. Its scores are then not those of unseen questions."
-            )
-        else:
-            say(f"None of your questions overlaps the evaluation data {task.name}.")
-        rows += found
-    return rows

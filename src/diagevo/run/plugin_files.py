@@ -15,7 +15,9 @@ from diagevo.store.schedule import Schedule, Step
 from diagevo.store.unfinished import Unfinished
 
 
-def copy_plugins(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, Path]:
+def copy_plugins(
+    run: RunDirectory, recipe: Recipe, complete: Sequence[Step], only_check: bool = False
+) -> dict[str, Path]:
     """Return the run's copy of each plug-in, by its key. A copy lies in a folder that is named after its hash."""
     used = {step: record.plugins for step in complete if (record := run.record(*step))}
     for step in Schedule.of(run).steps(max(run.rounds(), default=0))[len(complete) : len(complete) + 1]:
@@ -34,15 +36,16 @@ def copy_plugins(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) ->
                 raise InputError(
                     f"The plug-in {name} ({key}) has changed since round {number} {stage} used it. To resume, restore "
                     f"{original} from {copy}. To go on with the new code, choose another --output-dir, with "
-                    f"--set start.run={run.root} to keep this run's whole rounds."
+                    f"{run.continuing_flag} to keep this run's whole rounds."
                 )
         if earlier and copies[key] not in earlier:
             warn(
                 f"{original} has changed since a plug-in in it failed. "
                 f"The work that {key} has done keeps the results of the old code."
             )
-        with replacing(copies[key]) as partial:
-            partial.write_bytes(code)
+        if not only_check:
+            with replacing(copies[key]) as partial:
+                partial.write_bytes(code)
     return copies
 
 

@@ -3,11 +3,11 @@
 import random
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
+from diagevo.base.files import MARKER, write_json
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.prompts import place_schema
 from diagevo.method.programs.running import run_program
@@ -15,38 +15,50 @@ from diagevo.method.records import Usage
 from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors, model_file
 from diagevo.models.embedding import load_embedder
 from diagevo.models.hosting import release_memory, start_asleep
-from diagevo.models.loading import device, load_format, quiet_loading, usable_context
+from diagevo.models.loading import (
+    check_base_model,
+    device,
+    load_format,
+    quiet_loading,
+    usable_context,
+    weights_fingerprint,
+)
 from diagevo.models.processes import distributed
 from diagevo.models.sizes import known_shape
 from diagevo.models.vllm.hand_over import hand_over_fault
+from diagevo.models.vllm.limits import check_vllm_limits
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle, vllm_use
-from diagevo.recipe.plugins import load
 from diagevo.recipe.schema import Recipe
+from diagevo.run.checks import check_model, check_settings
 from diagevo.run.plan.work import solver_lengths, tokens_shown_to_challenger
 from diagevo.store.run_directory import RunDirectory
-from diagevo.training.options import check_passed_options
 
 
 def check(recipe: Recipe) -> None:
     quiet_loading()
     device(recipe.runtime)
-    for tracker in recipe.report_to:
-        if find_spec(tracker) is None:
-            raise InputError(f"report_to names {tracker}, which is not installed. Run: pip install {tracker}")
+    check_settings(recipe)
+    if not vllm_obstacle(device(recipe.runtime)):
+        check_vllm_limits(recipe, on_gpu=device(recipe.runtime) == "cuda")
     if uneven := recipe.uneven_batches(distributed.world_size()):
         raise InputError(uneven[0])
-    check_language_model("model.name", recipe.model)
+    check_model(recipe)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         model_file(recipe.model, "README.md")
-    for key, name in recipe.plugins.items():
-        load(key, name)
-    check_passed_options(recipe)
     if recipe.diagnoses_with_models:
         check_diagnosis(recipe)
     elif recipe.searches_passages:
         _check_embedder(recipe)
     if recipe.labels.rule in ("execute", "expression"):
         run_program("", "0")  # raises if the sandbox does not start
+
+
+def bind_base_model(recipe: Recipe, run: RunDirectory) -> None:
+    """Note the weights that a LoRA run begins on, and refuse others from then on."""
+    if recipe.lora and run.base_model and run.rounds():
+        check_base_model(recipe.model, run.base_model, run.root)
+    else:
+        write_json(run.root / MARKER, {"base_model": weights_fingerprint(recipe.model)} if recipe.lora else {})
 
 
 def fetch_shapes(recipe: Recipe) -> None:

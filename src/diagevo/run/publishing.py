@@ -28,9 +28,9 @@ _JOB_FORMAT = TypeAdapter(_Job)
 
 
 class Publisher(Callback):
-    def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        super().__init__(recipe, run)
-        self.is_on = bool(recipe.publish.repo)
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        self.is_on = bool(self._recipe.publish.repo)
         self._upload: threading.Thread | None = None
         self._wanted, self._published = 0, 0
         if self.is_on:
@@ -43,9 +43,6 @@ class Publisher(Callback):
             raise InputError(f"{error} To train without publishing, add --set publish.repo=null.") from None
         except DiagevoError as error:
             warn(f"Training goes on, but write access to {self._recipe.publish.repo} was not checked. {error}")
-
-    def on_start(self, runner: Runner) -> None:
-        runner.store_recipe()  # `diagevo publish` needs it, also when no stage is left to run
 
     def on_round_end(self, end: RoundEnd) -> None:
         """Start an upload. It waits for the one before, and takes along any round that this left behind."""

@@ -37,7 +37,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
         raise InputError(
             f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
             f"Resume with the settings in {run.root / RECIPE}, or choose another --output-dir. "
-            f"There, --set start.run={run.root} goes on from this run's last whole round."
+            f"There, {run.continuing_flag} goes on from this run's best or last whole round."
         )
     for index, names in enumerate(missing):
         if names := [name for name in names if index >= done or not _is_pruned(run, name)]:
@@ -53,7 +53,18 @@ def complete_rounds(run: RunDirectory, recipe: Recipe) -> list[int]:
     return [number for number in trained if (number, schedule.stages(number)[-1]) in complete]
 
 
-def check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
+def steps_to_resume_after(run: RunDirectory, recipe: Recipe) -> list[Step]:
+    """Return the complete steps, if the run can go on from them with this recipe."""
+    complete, was_fetched = completed_steps(run, recipe), Schedule.of(run).fetched_into is not None
+    _check_unfinished(run, recipe, len(complete))
+    if complete and recipe.start.sources and not was_fetched:
+        raise InputError(f"{run.root} began without a `start` section. Choose another --output-dir.")
+    if was_fetched and not recipe.start.sources:
+        raise InputError(f"{run.root} began with a `start` section. Resume with the settings in {run.root / RECIPE}.")
+    return complete
+
+
+def _check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
     """Refuse settings under which the interrupted stage, the one after `complete` steps, would start again."""
     for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0))[complete : complete + 1]:
         unfinished = Unfinished(run.unfinished(number, stage))
@@ -113,9 +124,10 @@ def _missing_outputs(run: RunDirectory, record: StageRecord) -> list[str]:
 def verified_inputs(run: RunDirectory, number: int, stage: str) -> dict[str, StoredFile]:
     """Return the files that a stage is about to read, after checking that each is what an earlier stage wrote."""
     wanted = [f"{round_name(number)}/{name}" for name in declaration(stage).reads]
-    wanted += [f"{round_name(number - 1)}/{name}" for name in declaration(stage).reads_previous]
+    before = {name: run.round_before(number, name) for name in declaration(stage).reads_previous}
+    wanted += [f"{round_name(earlier)}/{name}" for name, earlier in before.items()]
     steps = Schedule.of(run).steps(number)
-    records = [run.record(earlier, made_by) for earlier, made_by in steps if earlier >= number - 1]
+    records = [run.record(earlier, made_by) for earlier, made_by in steps if earlier in (number, *before.values())]
     inputs = {
         name: file
         for record in records

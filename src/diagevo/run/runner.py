@@ -18,11 +18,13 @@ from diagevo.models.processes import distributed
 from diagevo.recipe.plugins import use_copies
 from diagevo.recipe.reading import dump_recipe
 from diagevo.recipe.schema import Recipe
+from diagevo.run.held_out import copy_test_questions
 from diagevo.run.plugin_files import copy_plugins, used_by
-from diagevo.run.resume import check_unfinished, completed_steps, settings_to_bind, verified_inputs
+from diagevo.run.resume import settings_to_bind, steps_to_resume_after, verified_inputs
 from diagevo.stages import Context, declaration, settings_of
+from diagevo.store.material import Material
 from diagevo.store.progress import read_progress, recording
-from diagevo.store.run_directory import FETCH, METRICS, RunDirectory, StoredFile
+from diagevo.store.run_directory import CURRICULUM, FETCH, METRICS, RunDirectory, StoredFile
 from diagevo.store.schedule import STAGES, Schedule, Step
 from diagevo.store.unfinished import Unfinished
 
@@ -57,31 +59,32 @@ def open_run(recipe: Recipe, root: Path, one_stage: bool = False) -> Iterator["R
 class Runner:
     def __init__(self, recipe: Recipe, run: RunDirectory, one_stage: bool = False) -> None:
         self.recipe, self.directory, self._one_stage = recipe, run, one_stage
-        self._complete = completed_steps(run, recipe)
-        check_unfinished(run, recipe, len(self._complete))
+        self._complete = steps_to_resume_after(run, recipe)
         self.plugin_copies = copy_plugins(run, recipe, self._complete)
         self._sources: dict[str, str] = {}
         self._checked = self._vllm_reloads = self.may_have_servers = False
         self.last_round_worked_on: int | None = None
         self.schedule = Schedule.of(run)
 
+    @property
+    def rounds_with_solver(self) -> list[int]:
+        """The complete rounds, and the one that a continued run started from."""
+        stages = self.schedule.stages
+        return [number for number, stage in self._complete if number and stage == stages(number)[-1]]
+
     def fetch_start(self) -> None:
         """Bring in what the recipe starts from, unless the run has it."""
         start, run, earlier = self.recipe.start, self.directory, self.schedule.fetched_into
-        if earlier is None and start.sources and self._complete:
-            raise InputError(f"{run.root} began without a `start` section. Choose another --output-dir.")
-        if earlier is not None and not start.sources:
-            raise InputError(
-                f"{run.root} began with a `start` section. Resume with the settings in {run.root / RECIPE}."
-            )
         if not start.sources or self._complete:
             return
-        from diagevo.stages.fetch import plan
+        from diagevo.stages.fetch import drop_test_questions, plan
 
         record = None if earlier is None else run.record(earlier, FETCH)  # its files were deleted
         started, fetch = time.monotonic(), plan(self.recipe, record.stats["round"] if record else start.round)
         self.check(Schedule(fetch.into, solver_only=bool(start.curriculum)))  # the models cannot change afterwards
-        fetch.write(run.begin(fetch.into, FETCH))
+        fetch.write(folder := run.begin(fetch.into, FETCH))
+        if start.curriculum:
+            fetch.stats.update(drop_test_questions(folder / CURRICULUM, Material(run.sources)))
         stats = {"seconds": round(time.monotonic() - started, 2), "usage": asdict(Usage()), "warnings": []}
         self._commit(fetch.into, FETCH, {}, stats | fetch.stats)
 
@@ -131,11 +134,11 @@ class Runner:
             planned = self.recipe
             if self.recipe.sources:
                 from diagevo.run.material import copy_material, with_real_lengths
-                from diagevo.store.material import Material
 
                 self._sources = copy_material(self.directory, self.recipe, self._complete)
                 if "questions" in self._sources:
                     planned = with_real_lengths(self.recipe, Material(self.directory.sources).questions)
+            copy_test_questions(self.directory, self.recipe)
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")
             from diagevo.run import preflight  # the first import of torch: a finished run never needs it
 
@@ -143,6 +146,7 @@ class Runner:
             steps = steps[: 1 if self._one_stage else None]
             self._check_memory(planned, steps)  # before the weights are downloaded
             preflight.check(self.recipe)
+            preflight.bind_base_model(self.recipe, self.directory)
             self._check_disk(steps)  # now that the model is here, and its size is known
             self.may_have_servers = self.recipe.runtime.backend == "vllm"
             with explained("The check of vLLM", "train_solver", self.directory.root):

@@ -1,96 +1,95 @@
-"""When to stop, and which round is best: by a validation file, or else by the warnings of the report."""
-
-from collections.abc import Mapping, Sequence
+"""Scores each round on the validation file: which round is best, which is not built on, and when to stop."""
 
 from diagevo.base.console import say
-from diagevo.base.errors import InputError
 from diagevo.base.files import write_json
+from diagevo.evaluation.comparison import change, is_comparable
+from diagevo.evaluation.display import points
 from diagevo.evaluation.scores import read_scores
-from diagevo.evaluation.tasks import resolve
-from diagevo.recipe.schema import Recipe, Stopping
-from diagevo.report.facts import read_facts
-from diagevo.report.health import DECAY, symptoms
+from diagevo.evaluation.statistics import Estimate
+from diagevo.method.glossary import voter_of
+from diagevo.recipe.evaluation import VALIDATION
 from diagevo.run.callbacks import Callback, RoundEnd
 from diagevo.run.evaluating import Evaluator
-from diagevo.store.records import BEST, BestRound
-from diagevo.store.run_directory import RunDirectory
-
-_TASK = "validation"
-
-
-def best_by_validation(accuracies: Mapping[int, float]) -> tuple[int, int]:
-    """Return the best round, the earliest among equals, and how many scored rounds came after it."""
-    best = max(sorted(accuracies), key=accuracies.__getitem__)
-    return best, sum(number > best for number in accuracies)
-
-
-def best_by_signals(decay: Mapping[int, Sequence[str]]) -> tuple[int, int]:
-    """Return the last round without a sign of decay that the first lacked, and how many came after it.
-
-    What the first round already shows is a matter of the recipe, and no reason to think that later rounds do harm.
-    """
-    from_the_start = set(decay[min(decay)])
-    best = max(number for number, signs in decay.items() if from_the_start.issuperset(signs))
-    return best, sum(number > best for number in decay)
+from diagevo.run.runner import Runner
+from diagevo.store.records import BEST, BestRound, best_of
+from diagevo.store.run_directory import SET_ASIDE
 
 
 class StopRule(Callback):
-    def __init__(self, recipe: Recipe, run: RunDirectory) -> None:
-        super().__init__(recipe, run)
-        (run.root / BEST).unlink(missing_ok=True)  # it is decided anew, by this recipe
-        self.is_on, self._settings = recipe.stopping is not None, recipe.stopping or Stopping()
-        self._best: int | None = None
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        recipe, run = self._recipe, self._run
+        self.is_on = recipe.stopping is not None
+        self._evaluator = Evaluator(runner, recipe.validation)
         self._accuracies: dict[int, float] = {}
-        self._judged: set[int] = set()
-        self._evaluator = None
-        if self._settings.validation:
-            # Never the benchmarks: a round that is chosen on them would flatter its own scores.
-            only = {"tasks": [], "data": [f"{_TASK}={self._settings.validation}"], "judge": None}
-            evaluation = recipe.evaluation.model_copy(update=only)
-            try:
-                resolve(evaluation)[0].describe()
-            except InputError as error:
-                raise InputError(f"stopping.validation: {error}") from None
-            self._evaluator = Evaluator(recipe.model_copy(update={"evaluation": evaluation}), run)
+        self._best: BestRound | None = None
+        if not self.is_on:
+            (run.root / BEST).unlink(missing_ok=True)
+
+    def on_start(self) -> None:
+        self._runner.check()  # a misspelt model must not wait for an evaluation
+        if rounds := self._runner.rounds_with_solver:  # the next round must know whether to build on the last
+            self._judge(rounds[-1])
 
     def on_round_end(self, end: RoundEnd) -> None:
-        end.is_last |= self.says_stop(end.number)
-        end.needed_models.update(n for n in range(end.number + 1) if n not in self._judged or n == self._best)
+        """All complete rounds are judged together, so that a resumed run never returns to an earlier verdict."""
+        latest = self._runner.rounds_with_solver[-1]
+        if end.is_new:
+            self._judge(latest)
+        best = self._best
+        if best and best.has_stopped and end.number == latest and not end.is_last:
+            say(f"Stopping after round {latest}, as it no longer improves. Raise stopping.patience to go on.")
+            end.is_last = True
+        end.needed_models.update(number for number in range(1, end.number + 1) if number not in self._accuracies)
 
-    def says_stop(self, number: int) -> bool:
-        """Judge a complete round, and return whether it is the last. A round without a score counts neither way."""
-        by = "validation" if self._evaluator else "signals"
-        if (found := self._by_validation(number) if self._evaluator else self._by_signals(number)) is None:
-            return False
-        self._best, rounds_since, reason = found
-        stops = self._settings.patience is not None and rounds_since >= self._settings.patience
-        best = BestRound(round=self._best, by=by, reason=reason, judged_up_to=number, has_stopped=stops)  # type: ignore[arg-type]
-        write_json(self._run.root / BEST, best.model_dump())
-        say(f"Best so far: {best}.")
-        if stops:
-            say(f"Stopping after round {number}, {rounds_since} past the best. Raise stopping.patience to go on.")
-        return stops
+    def on_end(self) -> None:
+        self._evaluator.on_end()
 
-    def _by_validation(self, number: int) -> tuple[int, int, str] | None:
-        assert self._evaluator
-        for each in (0, number):
-            if each not in self._accuracies:
-                self._evaluator.score(each)
-                folder = self._run.evaluations / self._run.scores_name(each)
-                scores = read_scores(folder) if self._evaluator.has_scored(each) else None
-                if scores and _TASK in scores.tasks:
-                    self._accuracies[each] = scores.tasks[_TASK].accuracy.value
-                    self._judged.add(each)
-        if number not in self._accuracies:
-            return None
-        best, since = best_by_validation(self._accuracies)
-        return best, since, f"with {self._accuracies[best]:.1%} on the validation file"
+    def _judge(self, latest: int) -> None:
+        """Write down the best round. One without a score counts neither way."""
+        for number in (0, *self._runner.rounds_with_solver):
+            if number not in self._accuracies:
+                self._score(number)
+        if len(self._accuracies) < 2:
+            return
+        best = best_of(self._accuracies)
+        trained = self._runner.schedule.trained_rounds(latest)
+        since = sum(number > best and number in trained for number in self._accuracies)
+        assert self._recipe.stopping
+        patience = self._recipe.stopping.patience
+        gain = f", or {points(self._change(0, best))} over the untrained model" if best else ""
+        self._best = BestRound(
+            round=best,
+            reason=f"with {self._accuracies[best]:.1%} on the validation file{gain}",
+            judged_up_to=latest,
+            has_stopped=patience is not None and since >= patience,
+            accuracies=self._accuracies,
+        )
+        write_json(self._run.root / BEST, self._best.model_dump())
+        say(f"Best so far: {self._best}.")
+        if (
+            latest in self._accuracies and latest + 1 not in self._run.rounds()
+        ):  # a round that has begun keeps its start
+            self._choose_next_start(latest, best)
 
-    def _by_signals(self, number: int) -> tuple[int, int, str]:
-        facts = read_facts(self._run.root)
-        decay: dict[int, list[str]] = {each.number: [] for each in facts.rounds if each.number <= number}
-        for symptom in symptoms(facts):
-            if symptom.round in decay and symptom.title in DECAY:
-                decay[symptom.round].append(symptom.title)
-        self._judged.update(decay)
-        return *best_by_signals(decay), "the last without a new sign of decay"
+    def _score(self, number: int) -> None:
+        self._evaluator.score(number)
+        if not self._evaluator.has_scored(number) or (number and 0 not in self._accuracies):
+            return
+        # A round whose model is deleted has only its stored scores, which may be those of another file.
+        untrained, folder = self._run.scores_folder(0), self._run.scores_folder(number)
+        if (scores := read_scores(folder)) and is_comparable(untrained, folder, VALIDATION):
+            self._accuracies[number] = scores.tasks[VALIDATION].accuracy.value
+
+    def _change(self, before: int, after: int) -> Estimate:
+        return change(self._run.scores_folder(before), self._run.scores_folder(after), VALIDATION).b_minus_a
+
+    def _choose_next_start(self, latest: int, best: int) -> None:
+        if (loss := self._change(best, latest)).high >= 0:
+            self._run.path(latest, SET_ASIDE).unlink(missing_ok=True)
+            return
+        write_json(self._run.path(latest, SET_ASIDE), {"best": best})
+        say(
+            f"Round {latest} is clearly worse than the best, by {points(loss)}. "
+            f"A next round starts from {voter_of(best)}, and keeps the memory."
+        )

@@ -25,7 +25,7 @@ from diagevo.recipe.models import LanguageModel
 from diagevo.recipe.rules import Rules
 from diagevo.recipe.schema import Recipe
 from diagevo.store.journal import JournaledSampler
-from diagevo.store.material import Material
+from diagevo.store.material import TEST_QUESTIONS, Material
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import CURRICULUM, MEMORY, RunDirectory, round_name
 from diagevo.store.schedule import Schedule
@@ -33,6 +33,7 @@ from diagevo.store.tables import read_table
 from diagevo.store.unfinished import Unfinished
 
 if TYPE_CHECKING:
+    from diagevo.evaluation.contamination import QuestionIndex
     from diagevo.models.endpoint import Endpoint
     from diagevo.models.prompt_format import PromptFormat
     from diagevo.models.sampler import ModelSampler
@@ -56,7 +57,7 @@ class Stage:
 
     settings: tuple[str, ...]  # recipe keys that decide its result; they cannot change once it is complete
     reads: tuple[str, ...] = ()  # files of its own round
-    reads_previous: tuple[str, ...] = ()  # files of the round before, if there is one
+    reads_previous: tuple[str, ...] = ()  # files of the round that it builds on, if there is one
     writes: tuple[str, ...] = ()
     may_write: tuple[str, ...] = ()  # only under some settings
     may_use: Callable[[Recipe], tuple[str, ...]] = lambda recipe: ()  # keys that decide it only under some settings
@@ -69,7 +70,8 @@ def declaration(stage: str) -> Stage:
 def settings_of(recipe: Recipe, stage: str) -> dict[str, Any]:
     """Return the values, by dotted key, of the settings that decide the stage's result."""
     everything = without_endpoints(recipe.model_dump(mode="json"))
-    for section in filter(everything.get, ("questions", "documents")):  # the text counts, and not where it is or goes
+    # The text counts, and not where it is or goes.
+    for section in filter(everything.get, ("questions", "documents", "start")):
         everything[section] = {k: v for k, v in everything[section].items() if k not in ("data", "publish_text")}
     keys = (*declaration(stage).settings, *declaration(stage).may_use(recipe))
     return {key: reduce(getitem, key.split("."), everything) for key in keys}
@@ -101,8 +103,9 @@ class Context:
         return self.run.path(self.round, name)
 
     def previous(self, name: str) -> Path | None:
-        exists = self.round > 1 or (name == MEMORY and self.recipe.start.memory is not None)
-        return self.run.path(self.round - 1, name) if exists else None
+        number = self.run.round_before(self.round, name)
+        exists = number > 0 or (name == MEMORY and self.recipe.start.memory is not None)
+        return self.run.path(number, name) if exists else None
 
     @cached_property
     def memory(self) -> Memory:
@@ -113,6 +116,13 @@ class Context:
     @cached_property
     def material(self) -> Material:
         return Material(self.run.sources)
+
+    @cached_property
+    def test_questions(self) -> "QuestionIndex":
+        """The evaluation and validation questions that must not be trained on."""
+        from diagevo.evaluation.contamination import QuestionIndex
+
+        return QuestionIndex([item.text for item in self.material.items(TEST_QUESTIONS, may_lack=True)])
 
     def passage_of(self, target: Target) -> str | None:
         return self.material.passages[target.document_id] if target.document_id else None

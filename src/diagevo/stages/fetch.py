@@ -2,26 +2,33 @@
 
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from diagevo.base.console import warn
+from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import FORMAT_VERSION, RECIPE, check_version
+from diagevo.evaluation.contamination import QuestionIndex
+from diagevo.method.glossary import FATES
 from diagevo.method.memory import Memory
 from diagevo.models.sizes import INDEX, shard_names
 from diagevo.recipe.changes import differences, without_endpoints
-from diagevo.recipe.reading import read_settings, with_earlier_values
+from diagevo.recipe.models import Pretrained
+from diagevo.recipe.reading import load_recipe, read_settings, with_earlier_values
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import Stage, settings_of
 from diagevo.store.given_curriculum import read_given_curriculum
-from diagevo.store.records import read_memory
+from diagevo.store.material import TEST_QUESTIONS, Item, Material
+from diagevo.store.provenance import INHERITED_TEXT, Inherited, Provenance
+from diagevo.store.records import read_best, read_memory
 from diagevo.store.release import ADAPTER, IN_ROUND, LOCAL_NAME, Kind
-from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SOLVER
+from diagevo.store.run_directory import CHALLENGER, CURRICULUM, MEMORY, SOLVER, RunDirectory
 from diagevo.store.schedule import STAGES
-from diagevo.store.sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, rounds_with
+from diagevo.store.sources import Artifact, chosen_round, find_artifact, local_folder, lone_file, on_main, rounds_with
+from diagevo.store.tables import read_table, write_table
 
 STAGE = Stage(settings=("start", "model", "lora"))  # what it writes depends on what the run starts from
 
@@ -37,23 +44,75 @@ class Fetch:
     stats: dict[str, Any]
 
 
-def plan(recipe: Recipe, number: int | None) -> Fetch:
+def plan(recipe: Recipe, number: int | None, offline: bool = False) -> Fetch:
     """Find the source's round, and make the checks that need no large download."""
     [(start, source)] = recipe.start.sources.items()
     if start == "run":
-        return _continued(recipe, source, number)
+        return _continued(recipe, source, number, offline)
     found, path = None, lone_file(source, start, number)
     if path is None:
         found = find_artifact(source, start, number)
         path = found.verified(IN_ROUND[start])
-    stats: dict[str, Any] = {"start": start, "repo": None, "round": None, "lineage": {}}
+    private, texts = _private_in(found, source, with_weights=False)
+    stats: dict[str, Any] = {
+        "start": start,
+        "repo": None,
+        "round": None,
+        "lineage": {},
+        "private": private.model_dump(),
+    }
     if found:
         stats.update(repo=found.repo, round=found.round)
-    if start == "memory":
-        memory = _ending_at_round_zero(read_memory(path))
-        return Fetch(0, lambda folder: memory.save(folder / MEMORY), stats)
-    save = read_given_curriculum(path, source)
-    return Fetch(1, lambda folder: save(folder / CURRICULUM), stats)
+    if start == "curriculum":
+        save = read_given_curriculum(path, source)
+        return Fetch(1, lambda folder: save(folder / CURRICULUM), stats)
+    memory = _ending_at_round_zero(read_memory(path))
+
+    def write(folder: Path) -> None:
+        memory.save(folder / MEMORY)
+        _write_private_text(folder, texts)
+
+    return Fetch(0, write, stats)
+
+
+def _private_in(artifact: Artifact | None, source: str, with_weights: bool) -> tuple[Inherited, Iterable[str]]:
+    """Return what is private in the source, and the private text itself if the source has that."""
+    if artifact is None:  # a user's file, or a diagnosis of one
+        return Inherited(), ()
+    if artifact.manifest is None:
+        run = RunDirectory(Path(source).expanduser())
+        provenance = Provenance(run, load_recipe(run.root / RECIPE))
+        _, causes = provenance.private_up_to(artifact.round)
+        return Inherited(kinds=provenance.kinds, causes=sorted(causes)), provenance.texts()
+    if artifact.manifest.private is not None:  # what was private is withheld, but the weights learned from it
+        if artifact.manifest.withheld:
+            warn(
+                f"{artifact.origin} lacks {artifact.manifest.withheld:,} private entries, which its run directory has."
+            )
+        return Inherited(kinds=artifact.manifest.private if with_weights else [], causes=[]), ()
+    # An earlier release let derived text through, so only one that used nothing private is known to be clean.
+    theirs = read_settings(artifact.verified(RECIPE))
+    sections = [theirs.get(name) for name in ("questions", "documents", "start")]
+    used = [each for each in sections if isinstance(each, dict) and any(each.values()) and not each.get("publish_text")]
+    return Inherited() if used else Inherited(kinds=[]), ()
+
+
+def _write_private_text(folder: Path, texts: Iterable[str]) -> None:
+    if items := [Item("", text) for text in texts]:
+        Material(folder).write(INHERITED_TEXT, items)
+
+
+def drop_test_questions(path: Path, material: Material) -> dict[str, Any]:
+    """Take the repeats of test questions out of a fetched curriculum, and return the counts that a vote would."""
+    tests, table = material.items(TEST_QUESTIONS, may_lack=True), read_table(path)
+    index = QuestionIndex([item.text for item in tests])
+    rows = [row for row in table.to_pylist() if not index.repeats(row["question"])]
+    if not rows:
+        raise InputError(f"Every question of start.curriculum is a test question: {FATES['test_question'].advice}.")
+    if len(rows) < len(table):
+        write_table(path, dict(zip(table.column_names, table.schema.types, strict=True)), rows)
+    variants = sum(bool(index.nearest(row["question"])) for row in rows)
+    return {"dropped": {"test_question": len(table) - len(rows)}, "test_variants": variants}
 
 
 def _ending_at_round_zero(memory: Memory) -> Memory:
@@ -65,10 +124,29 @@ def _ending_at_round_zero(memory: Memory) -> Memory:
     return Memory.model_validate({**content, "round": 0})
 
 
-def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
-    if number is None:
-        whole = set.intersection(*(set(rounds_with(source, kind)) for kind in _CONTINUED))
-        number = chosen_round(source, "challenger, a solver and a memory", None, sorted(whole))
+def _default_round(source: str) -> int:
+    """Return the source's best round, or its last if nothing has measured them."""
+    whole = sorted(set.intersection(*(set(rounds_with(source, kind)) for kind in _CONTINUED)))
+    last, folder = chosen_round(source, "challenger, a solver and a memory", None, whole), local_folder(source)
+    if folder:
+        best = read_best(RunDirectory(folder))
+        number = best.round if best else None
+    elif main := on_main(source, "solver"):
+        number = main.manifest.best if main.manifest else None
+    else:
+        number = 0
+    if number is not None and number not in whole:
+        fault = (
+            f"lacks its best round, {number}" if number else "has no round that beats its untrained or starting model"
+        )
+        raise InputError(f"{source} {fault}. To go on from a round all the same, set start.round to one of {whole}.")
+    which = "its best" if number else "its last, whose gain is not measured"
+    say(f"The run continues from round {number or last} of {source}, {which}.")
+    return number or last
+
+
+def _continued(recipe: Recipe, source: str, number: int | None, offline: bool) -> Fetch:
+    number = number or _default_round(source)
     if recipe.rounds <= number:
         raise InputError(
             f"This run would continue after round {number} of {source}, but rounds is {recipe.rounds}. "
@@ -80,7 +158,11 @@ def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
     stored = memory.verified(RECIPE) if RECIPE in memory.files else (local_folder(source) or Path()) / RECIPE
     theirs = read_settings(stored)
     check_version(theirs.get("format_version", FORMAT_VERSION), stored)
-    _compare_settings(recipe, with_earlier_values(theirs), source)
+    theirs = with_earlier_values(theirs)
+    _compare_settings(recipe, theirs, source)
+    if recipe.lora and (Path(recipe.model.name).is_dir() or not offline):
+        _compare_base_models(recipe, solver, theirs, source)
+    private, texts = _private_in(memory, source, with_weights=True)
 
     def write(folder: Path) -> None:
         shutil.copyfile(memory.verified(MEMORY), folder / MEMORY)
@@ -88,8 +170,25 @@ def _continued(recipe: Recipe, source: str, number: int | None) -> Fetch:
             raise InputError(f"The memory in {memory.origin} is not that of round {number}.")
         _copy_model(challenger, folder / CHALLENGER, recipe)
         _copy_model(solver, folder / SOLVER, recipe)
+        _write_private_text(folder, texts)
 
-    return Fetch(number, write, {"start": "run", "repo": solver.repo, "round": number, "lineage": solver.lineage})
+    stats = {"start": "run", "repo": solver.repo, "round": number, "lineage": solver.lineage}
+    return Fetch(number, write, stats | {"private": private.model_dump()})
+
+
+def _compare_base_models(recipe: Recipe, solver: Artifact, theirs: dict[str, Any], source: str) -> None:
+    from diagevo.models.checks import explaining_load_errors
+    from diagevo.models.loading import check_base_model, weights_fingerprint
+
+    fingerprint = solver.base_model
+    if not fingerprint:  # an earlier release noted only the base model's name
+        named = Pretrained(name=theirs["model"]["name"], revision=theirs["model"].get("revision"))
+        with suppress(InputError), explaining_load_errors("model.name", named):
+            fingerprint = weights_fingerprint(named) if named.name != LOCAL_NAME else None
+    if not fingerprint:
+        warn(f"{source} does not say which weights its adapters belong to. Make sure that model.name is that model.")
+    with explaining_load_errors("model.name", recipe.model):
+        check_base_model(recipe.model, fingerprint, source)
 
 
 def _compare_settings(recipe: Recipe, theirs: dict[str, Any], source: str) -> None:

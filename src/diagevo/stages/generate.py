@@ -85,6 +85,7 @@ def request_for(
     if context and recipe.questions:
         given = context.material.questions
         shown = rng.sample(given, min(recipe.questions.examples_per_prompt, len(given)))
+        shown = [question for question in shown if not context.test_questions.repeats(question)]
     if context and recipe.documents:
         passage = context.passage_of(target) or ""
         return recipe.documents.challenger_prompt(prompts, recipe.subject, rng, texts, passage, shown)

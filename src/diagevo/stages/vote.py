@@ -87,6 +87,7 @@ def run(context: Context) -> dict[str, Any]:
         "candidates_by_mode": _by_mode(candidates),
         "kept_by_mode": _by_mode(kept),
         "repeated_share": _repeated_share(context, candidates),
+        "test_variants": sum(bool(context.test_questions.nearest(each.proposal.question or "")) for each in kept),
         **_label_accuracy(context, candidates),
     }
 
@@ -154,6 +155,8 @@ class Voter:
 
     def screen(self, proposal: Proposal) -> str | None:
         """Return why a proposal is dropped without a vote, or None."""
+        if self._context.test_questions.repeats(proposal.question or ""):
+            return "test_question"
         is_copy = not proposal.target.is_given and duplicate_key(proposal.question or "") in self._examples
         return "copied_example" if is_copy else self.fault_of(proposal)
 

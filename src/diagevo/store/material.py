@@ -11,6 +11,7 @@ from diagevo.base.files import replacing
 from diagevo.method.questions import duplicate_key
 from diagevo.store.tables import read_table, stream_table
 
+TEST_QUESTIONS = "test_questions"  # stored like a section; the id of each is its task
 _COLUMNS = dict.fromkeys(("id", "text", "answer"), pa.string())
 
 
@@ -33,7 +34,9 @@ class Material:
         with replacing(self.path(section)) as partial:
             stream_table(partial, _COLUMNS, (item._asdict() for item in items), lambda row: len(row["text"]))
 
-    def items(self, section: str) -> list[Item]:
+    def items(self, section: str, may_lack: bool = False) -> list[Item]:
+        if may_lack and not self.path(section).exists():
+            return []
         return list(map(Item, *(column.to_pylist() for column in read_table(self.path(section)).columns)))
 
     def _column(self, section: str, name: str) -> Any:

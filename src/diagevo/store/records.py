@@ -1,12 +1,16 @@
 """The small JSON files that stand alone: a memory, a run's best round, and the record of `diagevo diagnose`."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from diagevo.base.files import read_record, require_record, write_json
+from diagevo.base.errors import InputError
+from diagevo.base.files import read_json, read_record, require_record, write_json
 from diagevo.method.memory import Memory
+from diagevo.recipe.evaluation import VALIDATION
 from diagevo.store.run_directory import RunDirectory
 
 BEST, DIAGNOSIS = "best.json", "diagnosis.json"
@@ -17,22 +21,43 @@ def read_memory(path: Path) -> Memory:
 
 
 class BestRound(BaseModel):
-    """The round whose solver to use, in a run with a `stopping` section."""
+    """The round whose solver to use, in a run with a validation file."""
 
     round: int  # 0 is the untrained model
-    by: Literal["validation", "signals"]
+    by: Literal["validation", "signals"] = "validation"
     reason: str
     judged_up_to: int
     has_stopped: bool
+    accuracies: dict[int, float] = {}
 
     def __str__(self) -> str:
         name = f"round {self.round}" if self.round else "the untrained model"
         return f"{name}, {self.reason}"
 
+    def among_rounds_up_to(self, last: int) -> "BestRound":
+        if self.round <= last:
+            return self
+        accuracies = {number: value for number, value in self.accuracies.items() if number <= last}
+        best = best_of(accuracies or {0: 0})
+        return BestRound(round=best, reason=f"of the rounds up to {last}", judged_up_to=last, has_stopped=False)
+
+
+def best_of(accuracies: Mapping[int, float]) -> int:
+    """Return the best round, and the earliest among equals."""
+    return max(sorted(accuracies), key=accuracies.__getitem__)
+
 
 def read_best(run: RunDirectory) -> BestRound | None:
     fault = "does not name a best round. Delete it, and the run writes it again."
-    return read_record(run.root / BEST, BestRound, fault)
+    best = read_record(run.root / BEST, BestRound, fault)
+    if best is None or best.by == "signals":  # an earlier release's guess from the report's warnings
+        return None
+    if not best.accuracies:  # an earlier release kept them only with the scores
+        for number in range(best.judged_up_to + 1):
+            with suppress(InputError, KeyError):
+                scores = read_json(run.scores_folder(number) / "scores.json")
+                best.accuracies[number] = scores["tasks"][VALIDATION]["accuracy"]["value"]
+    return best
 
 
 def last_round(run: RunDirectory, planned: int) -> int:

@@ -26,6 +26,11 @@ class Manifest(BaseModel):
     round: int = Field(ge=1)
     lineage: dict[int, str]  # the fingerprint of this round and of each that it was built on
     files: dict[_FileName, StoredFile]
+    private: list[str] | None = None  # the kinds of private material that the run used. None: the release does not say
+    withheld: int = 0  # the questions or causes that are left out as private
+    base_model: str | None = None  # the fingerprint of the weights that a LoRA adapter belongs to
+    best: int | None = None  # the best round so far, if a validation file has measured them; 0 is the untrained model
+    latest: int | None = None  # only on a `main` that holds an earlier round, because that is the best
 
     @property
     def fingerprint(self) -> str | None:

@@ -27,15 +27,24 @@ def _given_labels(vote: Mapping[str, Any]) -> dict[str, str]:
     return {"labels": f"{labels['right']:,} of {labels['measured']:,} kept given questions have their file's answer"}
 
 
+def _test_variants(stats: Mapping[str, Any]) -> dict[str, str]:
+    if not (count := stats.get("test_variants")):
+        return {}
+    return {"like a test": f"{count:,} kept with the wording of a test question, and other numbers"}
+
+
 def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
     if "vote" not in stages:  # a run on a released curriculum
-        return {"solver": _training(stages["train_solver"])}
+        fetched = stages.get("fetch", {})
+        dropped = {"dropped": _counts(fetched["dropped"])} if "dropped" in fetched else {}
+        return {**dropped, **_test_variants(fetched), "solver": _training(stages["train_solver"])}
     vote, diagnose = stages["vote"], stages["diagnose"]
     return {
         "epsilon": f"{stages['generate']['epsilon']:.2f}",
         "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); top-up {vote['topped_up']:,}",
         "kept": f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})",
         "dropped": _counts(vote["dropped"]),
+        **_test_variants(vote),
         **_given_labels(vote),
         "challenger": _training(stages["train_challenger"]),
         "solver": _training(stages["train_solver"]),

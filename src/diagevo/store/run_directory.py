@@ -1,6 +1,7 @@
 """The run directory: where each file lies, and the records that say which stages are complete."""
 
 import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ SCORED = "scored.parquet"  # the questions that trained the challenger, with the
 MEMORY, METRICS = "memory.json", "metrics.json"
 REPORT = "report.html"
 PRUNED = "pruned.json"  # says that a round's models are gone on purpose
+SET_ASIDE = "set_aside.json"  # says that a round's solver is not built on, and names the round whose solver is
+MODEL = "model"  # the run's result
 FETCH = "fetch"  # the record of what a run started from
 
 _LOCK = ".lock"
@@ -40,6 +43,10 @@ class StageRecord(BaseModel):
     sources: dict[str, str] = {}  # by recipe section, the hash of the user's material in `sources/`
     versions: dict[str, str]
     stats: dict[str, Any]
+
+
+class _SetAside(BaseModel):
+    best: int
 
 
 def round_name(number: int) -> str:
@@ -88,6 +95,21 @@ class RunDirectory:
     def path(self, number: int, name: str) -> Path:
         return self.root / round_name(number) / name
 
+    def round_before(self, number: int, name: str) -> int:
+        """Return the round whose challenger, solver or memory this round starts from. 0 is the untrained model."""
+        if name == SOLVER and (note := read_record(self.path(number - 1, SET_ASIDE), _SetAside, "names no round.")):
+            return note.best
+        return number - 1
+
+    def solver_rounds(self, number: int) -> list[int]:
+        """Return the rounds whose training went into this round's solver."""
+        return [*self.solver_rounds(self.round_before(number, SOLVER)), number] if number > 0 else []
+
+    @property
+    def base_model(self) -> str | None:
+        """The fingerprint of the weights that the run's LoRA adapters belong to."""
+        return read_json(self.root / MARKER).get("base_model") if self.exists() else None
+
     def exists(self) -> bool:
         return (self.root / MARKER).is_file()
 
@@ -100,6 +122,10 @@ class RunDirectory:
             raise InputError(f"{source} is not a run directory: it has no {MARKER}.")
         read_json(run.root / MARKER)
         return run
+
+    @property
+    def continuing_flag(self) -> str:
+        return "--set " + shlex.quote(f"start.run={self.root}")
 
     @property
     def audits(self) -> Path:
@@ -126,6 +152,9 @@ class RunDirectory:
         """Return the name of the folder with a round's scores. Round 0 is the untrained model."""
         return round_name(number) if number else "untrained"
 
+    def scores_folder(self, number: int) -> Path:
+        return self.evaluations / self.scores_name(number)
+
     def rounds(self) -> list[int]:
         names = (re.fullmatch(r"round-([0-9]+)", path.name) for path in self.root.glob("round-*"))
         return sorted(int(name[1]) for name in names if name)
@@ -140,20 +169,24 @@ class RunDirectory:
         """Return the round that received what the run started from, and the record of that."""
         return next(((each, record) for each in self.rounds() if (record := self.record(each, FETCH))), None)
 
-    @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Make or open the directory, and keep other runs out of it."""
-        marker = self.root / MARKER
-        if marker.exists():
-            read_json(marker)
+    def check_usable(self) -> None:
+        if self.exists():
+            read_json(self.root / MARKER)
+        elif self.root.is_file():
+            raise InputError(f"{self.root} cannot be used as the output directory: it is a file.")
         elif (self.root / RECIPE).exists() or self.rounds():
             raise InputError(
                 f"{self.root} is not a run directory (it has no {MARKER}), and a run would overwrite its "
                 f"{RECIPE} or round folders. Choose another --output-dir."
             )
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Make or open the directory, and keep other runs out of it."""
+        self.check_usable()
         with exclusive(self.root):
-            if not marker.exists():
-                write_json(marker, {})
+            if not self.exists():
+                write_json(self.root / MARKER, {})
             self._sweep()
             yield
 

@@ -15,6 +15,7 @@ from diagevo.store.release import (
     IN_ROUND,
     KINDS,
     Kind,
+    Manifest,
     lineage,
     path_in_run,
     read_manifest,
@@ -36,6 +37,8 @@ class Artifact:
     files: Mapping[str, StoredFile]
     locate: Callable[[str], Path]  # downloads the file, if it is on the Hub
     repo: str | None = None
+    base_model: str | None = None
+    manifest: Manifest | None = None  # None in a run directory
 
     def verified(self, name: str) -> Path:
         if name not in self.files:
@@ -88,7 +91,9 @@ def find_artifact(source: Source, kind: Kind, number: int | None) -> Artifact:
         return _released(str(run.path(number, kind)), kind, number, run.path(number, kind).joinpath)
     earlier = {each: fingerprint for each, fingerprint in lineage(run).items() if each <= number}
     files, origin = recorded_files(run, number, kind), str(folder / round_name(number))
-    return Artifact(origin, number, earlier, files, lambda name: path_in_run(run, number, kind, name))
+    return Artifact(
+        origin, number, earlier, files, lambda name: path_in_run(run, number, kind, name), None, run.base_model
+    )
 
 
 def rounds_with(source: Source, kind: Kind) -> list[int]:
@@ -118,7 +123,9 @@ def _released(
     if manifest.kind != kind or number not in (None, manifest.round):
         wanted = f"a {kind}" if number is None else f"the {kind} of round {number}"
         raise InputError(f"{origin} holds the {manifest.kind} of round {manifest.round}, not {wanted}.")
-    return Artifact(origin, manifest.round, manifest.lineage, manifest.files, locate, repo)
+    return Artifact(
+        origin, manifest.round, manifest.lineage, manifest.files, locate, repo, manifest.base_model, manifest
+    )
 
 
 def _repo_of(source: str, kind: Kind) -> str:
@@ -128,6 +135,29 @@ def _repo_of(source: str, kind: Kind) -> str:
 
 
 def _on_hub(source: str, kind: Kind, number: int | None) -> Artifact:
+    if number is None:
+        main = on_main(source, kind)
+        if main and main.manifest and not main.manifest.latest:
+            return main
+        number = main.manifest.latest if main and main.manifest else max(rounds_with(source, kind))
+    return _at_revision(source, kind, number)
+
+
+class _NoRoundError(InputError):
+    pass
+
+
+def on_main(source: str, kind: Kind) -> Artifact | None:
+    """Return the round on the Hub's `main`, or None if that holds only a card because none of its tags is the best."""
+    try:
+        return _at_revision(source, kind, None)
+    except _NoRoundError:
+        if not rounds_with(source, kind):
+            raise
+        return None
+
+
+def _at_revision(source: str, kind: Kind, number: int | None) -> Artifact:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RevisionNotFoundError
 
@@ -161,7 +191,7 @@ def _explained(source: str, repo: str) -> Iterator[None]:
             "If it is private, log in with `hf auth login`."
         ) from None
     except RemoteEntryNotFoundError:
-        raise InputError(f"{repo} holds no round that diagevo published, or lacks one of its files.") from None
+        raise _NoRoundError(f"{repo} holds no round that diagevo published, or lacks one of its files.") from None
     except (OSError, httpx.HTTPError) as error:
         raise InputError(f"{source} is not a directory, and {repo} cannot be read from the Hub: {error}") from None
 

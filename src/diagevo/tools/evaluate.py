@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from diagevo.base.console import say
+from diagevo.base.console import say, warn
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.evaluation.checkpoints import find_checkpoint
+from diagevo.evaluation.checkpoints import find_checkpoint, scored_the_solver
+from diagevo.evaluation.details import read_details
 from diagevo.evaluation.display import describe_scores
-from diagevo.evaluation.scores import SCORES, Scores
+from diagevo.evaluation.scores import SCORES, Scores, read_scores
 from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
-from diagevo.recipe.evaluation import Evaluation
+from diagevo.recipe.evaluation import VALIDATION, Evaluation
 from diagevo.recipe.schema import Recipe
 from diagevo.report.page import refresh_report
 from diagevo.run.evaluating import score_round
+from diagevo.run.held_out import check_apart, questions_of
+from diagevo.store.material import Item
 from diagevo.store.run_directory import CURRICULUM, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
 
@@ -49,10 +52,26 @@ def score_run(recipe: Recipe, run: RunDirectory, number: int | None, folder: Pat
         raise InputError(f"{run.root} has no solver of round {number}. It has {available}, where 0 is untrained.")
     tasks = _load_tasks(recipe.evaluation)
     folder = folder or run.evaluations
+    if folder == run.evaluations:  # the report and the cards would show these as test scores
+        validation = [Item(VALIDATION, question) for question in _validated_on(run)] if recipe.stopping else []
+        check_apart(validation, [item for task in tasks for item in questions_of(task)])
+    if run.base_model:
+        from diagevo.models.checks import explaining_load_errors
+        from diagevo.models.loading import check_base_model
+
+        with explaining_load_errors("model.name", recipe.model):
+            check_base_model(recipe.model, run.base_model, run.root)
     scores = [score_round(recipe, run, each, tasks, folder) for each in (available if number is None else [number])]
     if folder == run.evaluations:
         refresh_report(run.root)
     _finish(scores, tasks, folder)
+
+
+def _validated_on(run: RunDirectory) -> list[str]:
+    scores = read_scores(run.scores_folder(0))
+    if not scores or VALIDATION not in scores.tasks:
+        return []
+    return [detail.question for detail in read_details(run.scores_folder(0) / scores.tasks[VALIDATION].details)]
 
 
 def _finish(scores: list[Scores], tasks: list[Task], folder: Path) -> None:
@@ -61,16 +80,39 @@ def _finish(scores: list[Scores], tasks: list[Task], folder: Path) -> None:
         raise DiagevoError(f"The judge gave no verdict on {unjudged:,} responses. The rule-only scores are complete.")
 
 
-def scores_folder(source: str) -> Path:
-    """Find the scores of a folder of scores, a run, a round, a solver or a model."""
+def folders_to_compare(a: str, b: str) -> tuple[Path, Path]:
+    """A run stands for its latest scored round, and two runs for the latest that both have scored."""
+    scored = {source: _scored_rounds(source) for source in (a, b) if RunDirectory(Path(source).expanduser()).exists()}
+    common = set.intersection(*scored.values()) if scored else set()
+    if scored and not common:
+        raise InputError(f"{a} and {b} have no scored round in common. Name a round of each, such as RUN/round-001.")
+    first, second = (
+        RunDirectory(Path(source).expanduser()).scores_folder(max(common))
+        if source in scored
+        else _scores_folder(source)
+        for source in (a, b)
+    )
+    if a != b and first.resolve() == second.resolve():
+        raise InputError(f"{a} and {b} are both the scores in {first}, so there is nothing to compare.")
+    if len({scores.checkpoint for folder in (first, second) if (scores := read_scores(folder))}) == 1:
+        warn("A and B are scores of the same model.")
+    return first, second
+
+
+def _scored_rounds(source: str) -> set[int]:
+    run = RunDirectory(Path(source).expanduser())
+    found = {number: read_scores(run.scores_folder(number)) for number in run.rounds() if number}
+    if rounds := {n for n, scores in found.items() if scores and scored_the_solver(scores.checkpoint, run, n)}:
+        return rounds
+    raise InputError(f"{source} has no scores of a trained round. Run `diagevo eval` on it.")
+
+
+def _scores_folder(source: str) -> Path:
+    """Find the scores of a folder of scores, a round, a solver or a model."""
     path = Path(source).expanduser()
     path = path.parent if path.name == SCORES else path
-    candidates = [path, default_folder(source)]
-    if RunDirectory(path).exists():  # its latest scores
-        candidates += sorted(RunDirectory(path).evaluations.glob("round-*"), reverse=True)
-        candidates.append(RunDirectory(path).evaluations / RunDirectory.scores_name(0))
     round_folder = path.parent if path.name == SOLVER else path
-    candidates.append(RunDirectory(round_folder.parent).evaluations / round_folder.name)
+    candidates = [path, default_folder(source), RunDirectory(round_folder.parent).evaluations / round_folder.name]
     if found := next((folder for folder in candidates if (folder / SCORES).is_file()), None):
         return found
     raise InputError(f"{source} has no scores. Run `diagevo eval` on it, or give the folder that holds its {SCORES}.")

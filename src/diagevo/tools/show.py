@@ -16,7 +16,7 @@ from diagevo.method.memory import Cause, Memory
 from diagevo.recipe.schema import Answers
 from diagevo.store.candidate_rows import Row, add_training, candidate_rows, success_in_training
 from diagevo.store.records import read_memory
-from diagevo.store.run_directory import MEMORY, RunDirectory, StageRecord
+from diagevo.store.run_directory import MEMORY, SOLVER, RunDirectory, StageRecord
 from diagevo.store.schedule import present_records
 
 _BRIEF_CHARACTERS = 100
@@ -77,7 +77,10 @@ class Listing:
             if self._selection.round in (None, number):
                 rows = list(filter(self._selection.takes, candidate_rows(self._run, number, stages, with_responses)))
                 add_training(rows, self._run.path(number, ""), stages if rows else (), with_responses)
-                yield from ({**row, "voted_by": voter_of(number) if row["votes"] else None} for row in rows)
+                yield from ({**row, "voted_by": self._voter(number) if row["votes"] else None} for row in rows)
+
+    def _voter(self, number: int) -> str:
+        return voter_of(self._run.round_before(number, SOLVER))
 
     def as_json(self, brief: bool) -> Iterator[str]:
         """Yield the lines of one JSON object, with a candidate on each."""
@@ -110,7 +113,7 @@ class Listing:
             tested = ""
             if each.accuracy is not None:
                 tested = (
-                    f"; {voter_of(each.round)} had a mean p1 of {each.accuracy:.0%} on {each.candidates:,} targeted"
+                    f"; {self._voter(each.round)} had a mean p1 of {each.accuracy:.0%} on {each.candidates:,} targeted"
                 )
             yield f"  Round {each.round}: {counted(each.failures, 'failure')}{tested}; then {each.state.capitalize()}"
         for example in () if brief else cause.evidence:
@@ -126,7 +129,7 @@ class Listing:
         for name in row["cause_ids"]:
             yield f"  Targets {name}: {self._described(name)}"
         if row["votes"] is not None:
-            yield f"  Votes of {voter_of(row['round'])}, before this round's training: {describe_votes(row)}"
+            yield f"  Votes of {self._voter(row['round'])}, before this round's training: {describe_votes(row)}"
         for place, response in enumerate(row["responses"] or (), 1):
             yield from block(f"Vote {place}{self._mark(row, response)}", response)
         if rewards := [attempt["reward"] for attempt in row["training"]]:

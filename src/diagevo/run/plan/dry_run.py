@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,13 @@ from diagevo.base.errors import InputError
 from diagevo.evaluation.tasks import resolve
 from diagevo.models.machine import Machine, named_machine, whole_machine
 from diagevo.models.sizes import Shape, count_parameters, shape_of, weight_names
+from diagevo.models.vllm.limits import check_vllm_limits
 from diagevo.recipe.models import Pretrained
-from diagevo.recipe.plugins import check_file, source_file
+from diagevo.recipe.plugins import source_file, use_copies
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
+from diagevo.run.checks import check_model, check_settings
+from diagevo.run.held_out import check_apart, questions_of, validation_questions
 from diagevo.run.plan.memory import Peak, peaks, shortages
 from diagevo.run.plan.time import round_duration
 from diagevo.run.plan.work import (
@@ -29,6 +33,10 @@ from diagevo.run.plan.work import (
     temporary_bytes,
     written_bytes,
 )
+from diagevo.run.plugin_files import copy_plugins
+from diagevo.run.resume import steps_to_resume_after
+from diagevo.store.run_directory import RunDirectory
+from diagevo.store.schedule import Step
 from diagevo.store.sources import local_folder
 from diagevo.store.user_files.sources import format_of, is_hub_id
 
@@ -36,9 +44,11 @@ _FREE_HUB_BYTES = 100e9  # of private storage
 
 
 def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
-    _check_named_files(recipe)
-    recipe, material = _material(recipe)
+    run = RunDirectory(root)
+    recipe, material = _material(recipe, run, _check(recipe, run))
     machine, which = _machine(recipe, gpus)
+    if machine.gpu or find_spec("vllm"):
+        check_vllm_limits(recipe, on_gpu=bool(machine.gpu))
     counted, checkpoint = count_parameters(recipe.model), model_bytes(recipe)
     rows: list[tuple[Any, ...]] = [
         (work.label, work.prompts, work.completions, work.updates, work.tokens, work.disk(checkpoint))
@@ -83,48 +93,73 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     )
 
 
-def _check_named_files(recipe: Recipe) -> None:
-    """Raise if the recipe names a file or folder that this machine lacks. What is on the Hub is not checked."""
+def _check(recipe: Recipe, run: RunDirectory) -> list[Step]:
+    """Refuse what the run would, as far as that needs no network. Return the steps that the run has done."""
+    run.check_usable()
+    complete = steps_to_resume_after(run, recipe)
+    copies = copy_plugins(run, recipe, complete, only_check=True)
+    # The run would go on with its copy of a plug-in that is gone.
+    use_copies({name: copies[key] for key, name in recipe.plugins.items() if not source_file(name)})
+    try:
+        check_settings(recipe)
+        _check_models(recipe, run)
+    finally:
+        use_copies({})
+    if not complete:
+        _check_start(recipe)
+    local = [task for task in resolve(recipe.evaluation) if task.file and not is_hub_id(task.file)]
+    tests = [item for task in local for item in questions_of(task)]
+    if recipe.stopping and not is_hub_id(Path(recipe.stopping.validation or "")):
+        check_apart(validation_questions(recipe), tests)
+    if recipe.publish.repo:
+        from diagevo.publishing.hub_requests import require_token
+
+        require_token()
+    return complete
+
+
+def _check_models(recipe: Recipe, run: RunDirectory) -> None:
     for key, model in recipe.loaded_models.items():
         if fault := _model_fault(model, needs_weights=key != "embedder"):
             raise InputError(f"{key}.name = {model.name!r} cannot be loaded: {fault}.")
-    for key, name in recipe.plugins.items():
-        if ".py:" in name:  # a dry run reads the file, and does not run it
-            check_file(key, name)
+    if Path(recipe.model.name).is_dir():
+        from diagevo.models.loading import check_base_model
+
+        check_model(recipe)
+        if run.rounds():
+            check_base_model(recipe.model, run.base_model, run.root)
+    if "diagnostician" in recipe.loaded_models and Path(recipe.diagnostician.name).is_dir():
+        from diagevo.models.checks import check_language_model
+
+        check_language_model("diagnostician.name", recipe.diagnostician)
+
+
+def _check_start(recipe: Recipe) -> None:
     for kind, source in recipe.start.sources.items():
         path = Path(source).expanduser()
+        if path.exists():
+            from diagevo.stages.fetch import plan  # slow to import
+
+            plan(recipe, recipe.start.round, offline=True)
         # `local_folder` refuses what is no repository's name. `runs/old` is one, but hardly beside a folder `runs`.
-        if not path.exists() and (format_of(path) or path.parent.is_dir() or local_folder(source)):
+        elif format_of(path) or path.parent.is_dir() or local_folder(source):
             raise InputError(f"start.{kind} = {source!r} does not exist.")
-        if kind == "curriculum" and path.is_file():
-            from diagevo.store.given_curriculum import read_given_curriculum  # slow to import
-
-            read_given_curriculum(path, source)
-    validation = [f"validation={recipe.stopping.validation}"] if recipe.stopping and recipe.stopping.validation else []
-    for settings in (recipe.evaluation, recipe.evaluation.model_copy(update={"tasks": [], "data": validation})):
-        for task in resolve(settings):
-            if task.file and not is_hub_id(task.file):
-                task.describe()
-    for key, name in recipe.plugins.items():
-        if source_file(name) is None:
-            raise InputError(f"{key} = {name!r} cannot be loaded: {name.rpartition(':')[0]} does not exist.")
 
 
-def _material(recipe: Recipe) -> tuple[Recipe, list[str]]:
+def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[Recipe, list[str]]:
     """Read the user's material. Return the recipe to estimate with, and the lines that describe the material."""
     lines = ["  labels         from running each question's program"] * (recipe.labels.rule == "execute")
     for section, source in recipe.sources.items():
         from diagevo.run import material
 
-        if not source.data:
+        if not source.data and not complete:
             lines.append(f"  {section:<15}not named yet; a run needs --set {section}.data=FILE")
-        elif is_hub_id(material.locate_source(source.data)):
+        elif source.data and is_hub_id(material.locate_source(source.data)):
             lines.append(f"  {section:<15}{source.data}, taken for a data set on the Hub and not checked")
         else:
-            items = material.read_source(recipe, section)
+            items = material.checked_source(run, recipe, section, complete)
             lines.append(f"  {section:<15}{material.describe(recipe, section, items)}")
             if section == "questions":
-                material.report_overlap(recipe, items, on_hub_too=False)
                 recipe = material.with_real_lengths(recipe, (item.text for item in items))
     return recipe, lines
 

@@ -216,7 +216,10 @@ def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) ->
     each_model, models = model_bytes(recipe), sum(work.stores_model for work in works)
     if recipe.runtime.keep_checkpoints:
         models = min(models, max(max_stored_models(recipe) - stored_models, 1))
-    return sum(work.disk(0) for work in works) + models * each_model + temporary_bytes(recipe, works, each_model)
+    # The result is a link to a round's weights, unless an adapter must be merged. By then no checkpoint is left.
+    merged = _BYTES_PER_WEIGHT * shape.parameters if recipe.lora and (shape := shape_of(recipe.model)) else 0
+    passing = max(temporary_bytes(recipe, works, each_model), merged)
+    return sum(work.disk(0) for work in works) + models * each_model + passing
 
 
 def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None:

@@ -59,7 +59,9 @@ def tabulate(rows: Sequence[Row], against: str | None) -> Table:
             warn(f"The intervals of {row.name} leave out the spread between runs of a row that has only one seed.")
         rounds = ", ".join(map(str, sorted({each.round for each in row.seeds})))
         cells = [scorer.cell(row, other, column) for column in columns]
-        lines.append(Line(row.name, len(row.seeds), rounds, fmean(each.tokens for each in row.seeds), cells))
+        trained_on = any(task.trained_on for each in row.seeds for task in each.scores.tasks.values())
+        name = row.name + " (test-time training)" * trained_on
+        lines.append(Line(name, len(row.seeds), rounds, fmean(each.tokens for each in row.seeds), cells))
     for text in dict.fromkeys(scorer.warnings):
         warn(text)
     return Table([column.name for column in columns], lines, base.name if base else "the row's untrained model")

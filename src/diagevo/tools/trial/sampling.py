@@ -18,6 +18,7 @@ from diagevo.recipe.plugins import PluginError
 from diagevo.recipe.schema import Recipe
 from diagevo.run import preflight
 from diagevo.run.execution import execute
+from diagevo.run.held_out import copy_test_questions
 from diagevo.run.material import copy_material
 from diagevo.stages import Context, fetch
 from diagevo.stages.diagnose import file_failures, with_passages
@@ -53,6 +54,7 @@ def sample_a_round(recipe: Recipe, count: int) -> Trial:
         run, number = RunDirectory(Path(folder)), 1
         start = fetch.plan(recipe, recipe.start.round) if recipe.start.sources else None
         copy_material(run, recipe, ())
+        copy_test_questions(run, recipe)
         say("Checking the recipe's models. Nothing is trained or stored.")
         preflight.check(recipe)
         if start:

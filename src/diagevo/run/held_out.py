@@ -1,0 +1,59 @@
+"""Reads the evaluation and validation questions, which the stages keep out of training."""
+
+from diagevo.base.console import warn
+from diagevo.base.errors import InputError
+from diagevo.evaluation.contamination import tokens_of
+from diagevo.evaluation.tasks import Task, resolve
+from diagevo.recipe.evaluation import VALIDATION
+from diagevo.recipe.schema import Recipe
+from diagevo.store.material import TEST_QUESTIONS, Item, Material
+from diagevo.store.run_directory import RunDirectory
+
+
+def copy_test_questions(run: RunDirectory, recipe: Recipe) -> None:
+    """Bring the run's copy up to date. An evaluation that cannot be read stops no run, and keeps its old copy."""
+    material, tests, unread = Material(run.sources), list[Item](), set[str]()
+    validation = validation_questions(recipe)
+    stored = [item for item in material.items(TEST_QUESTIONS, may_lack=True) if item.id != VALIDATION]
+    try:
+        tasks = resolve(recipe.evaluation)
+    except InputError:  # the evaluation reports it
+        tasks, unread = [], {item.id for item in stored}
+    for task in tasks:
+        try:
+            tests += questions_of(task)
+        except InputError as error:
+            unread.add(task.name)
+            if not any(item.id == task.name for item in stored):
+                warn(f"The questions of {task.name} cannot be kept out of training: {error}")
+    tests += (item for item in stored if item.id in unread)
+    check_apart(validation, tests)
+    items = validation if recipe.curriculum.allow_test_questions else validation + tests
+    if items or material.path(TEST_QUESTIONS).exists():
+        material.write(TEST_QUESTIONS, items)
+
+
+def questions_of(task: Task) -> list[Item]:
+    return [Item(task.name, question.asked) for question in task.questions]
+
+
+def validation_questions(recipe: Recipe) -> list[Item]:
+    try:
+        return questions_of(resolve(recipe.validation)[0]) if recipe.validation else []
+    except InputError as error:
+        raise InputError(f"stopping.validation: {error}") from None
+
+
+def check_apart(validation: list[Item], tests: list[Item]) -> None:
+    """A round that is chosen on some questions flatters its own score on them."""
+    if not validation:
+        return
+    if any(item.id == VALIDATION for item in tests):
+        raise InputError(f"The task name {VALIDATION!r} is taken by stopping.validation. Give the data as NAME=FILE.")
+    known = {tokens_of(item.text) for item in validation}
+    if shared := [item for item in tests if tokens_of(item.text) in known]:
+        raise InputError(
+            f"stopping.validation and the evaluation data {shared[0].id} have the same questions ({len(shared):,} in "
+            f"all), such as {shared[0].text[:200]!r}. The best round is chosen on the first, so the second would be no "
+            "fair test. Take them out of one of the two."
+        )
