@@ -117,7 +117,7 @@ def test_tokens_paths_and_file_names_are_in_no_released_file(stored_material):
     folder, text = release(root)
     assert [secret for secret in secrets if secret in text] == []
     assert "See [token] local-folder local-folder" in str(diagevo.load_curriculum(folder / "curriculum")[0]["prompt"])
-    assert "| own-questions-1 |" in text
+    assert "| own-test-1 |" in text
 
 
 def test_a_card_says_what_the_run_did():

@@ -47,6 +47,9 @@ def test_a_clearly_worse_round_is_neither_built_on_nor_handed_over(marks, capsys
     assert main(["show", "run", "--round", "3"]) == 0
     assert "Votes of the solver of round 1," in capsys.readouterr().out
 
+    assert main(["compare", "run/eval/untrained", "run"]) == 0
+    assert "B: run/eval/round-001" in capsys.readouterr().out
+
     assert run("run", *VALIDATED, "rounds=3") == 0  # round 2 is judged by its stored scores
     assert last_line(capsys) == line
     assert main(["publish", "run", "--to-dir", "out", "--license", "mit"]) == 0
@@ -61,7 +64,7 @@ def test_a_run_that_only_does_harm_has_no_model_and_cannot_be_continued_by_defau
     """Nothing is scripted here. The learning rate wrecks the solver."""
     harmful = ["stopping.validation=held-out.jsonl", "evaluation.max_completion_tokens=16", "solver.learning_rate=1"]
     assert run("run", *harmful, "stopping.patience=2", "rounds=5") == 0
-    assert "No round helped: the best is the untrained model" in last_line(capsys)
+    assert "No round of this run helped: the best is the untrained model" in last_line(capsys)
     assert (RunDirectory(Path("run")).rounds(), Path("run/model").exists()) == ([1, 2], False)
     assert not any("solver" in name for name in RunDirectory(Path("run")).record(2, "train_solver").inputs)
     assert main(["status", "run"]) == main(["publish", "run", "--to-dir", "out", "--license", "mit"]) == 0
@@ -76,9 +79,11 @@ def test_a_model_is_withdrawn_when_validation_shows_that_it_is_worse(marks, caps
     assert main(["run", "v1/recipe.yaml"]) == 0
     assert "last round, 2. Its gain is not measured" in last_line(capsys)
     assert sha256(Path("v1/model", WEIGHTS)) == sha256(Path("v1/round-002/solver", WEIGHTS))
-    marks.update({0: 0.6})
+    marks.update({0: 0.9})
     assert main(["run", "v1/recipe.yaml", "--set", *VALIDATED]) == 0
-    assert not Path("v1/model").exists()
+    assert (Path("v1/model").exists(), RunDirectory(Path("v1")).round_before(3, "solver")) == (False, 0)
+    assert main(["run", "v1/recipe.yaml", "--set", "stopping=null"]) == 0
+    assert (Path("v1/model").exists(), RunDirectory(Path("v1")).round_before(3, "solver")) == (True, 2)
 
 
 def test_a_folder_of_the_users_is_not_taken_for_the_result(marks, capsys):

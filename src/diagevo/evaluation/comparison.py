@@ -42,6 +42,8 @@ def compare(
         pairs = _paired(name, read_details(folder_a / task_a.details), read_details(folder_b / task_b.details), warn)
         if changed := differing([task_a.protocol, task_b.protocol]):
             warn(f"{name}: the two were scored with different settings: {', '.join(changed)}.")
+        if not like_with_like and (note := task_b.training_note or task_a.training_note):  # the report has its own
+            warn(f"{name}: {note}")
         if like_with_like and not _NO_OTHER_TASK.issuperset(changed):
             continue
         rows.append(_difference(name, pairs, judged=False))

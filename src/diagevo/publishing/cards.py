@@ -147,7 +147,7 @@ def _scores(source: Releasable, number: int) -> tuple[dict[str, TaskScores], dic
         scores = read_scores(folder)
         tasks = scores.tasks if scores and scored_the_solver(scores.checkpoint, source.run, number) else {}
         own = [task for task in tasks if task not in (*BENCHMARKS, VALIDATION)]
-        names = {task: f"own-questions-{own.index(task) + 1}" if task in own else task for task in tasks}
+        names = {task: f"own-test-{own.index(task) + 1}" if task in own else task for task in tasks}
         paired = [task for task in tasks if read_scores(untrained) and is_comparable(untrained, folder, task)]
         return {names[t]: tasks[t] for t in tasks}, {names[t]: change(untrained, folder, t) for t in paired}
     except InputError as error:

@@ -24,7 +24,8 @@ def publish_to_folder(source: Releasable, root: Path) -> None:
         with FileLock(root / ".publishing.lock"):
             _check_owner(source, root)
             for number in source.rounds:
-                say(f"{round_name(number)}: {'written' if _write_round(source, number, root) else 'already written'}")
+                is_new = _write_round(source, number, root)
+                say(f"{round_name(number)}: {'written' if is_new else 'already written, and left as it is'}")
             _name_best(source, RunDirectory(root))
     except OSError as error:
         raise InputError(f"{error.filename or root} cannot be written: {error.strerror}.") from None

@@ -53,7 +53,7 @@ def check_apart(validation: list[Item], tests: list[Item]) -> None:
     known = {tokens_of(item.text) for item in validation}
     if shared := [item for item in tests if tokens_of(item.text) in known]:
         raise InputError(
-            f"stopping.validation and the evaluation data {shared[0].id} have the same questions ({len(shared):,} in "
+            f"stopping.validation and the evaluation task {shared[0].id!r} have the same questions ({len(shared):,} in "
             f"all), such as {shared[0].text[:200]!r}. The best round is chosen on the first, so the second would be no "
             "fair test. Take them out of one of the two."
         )

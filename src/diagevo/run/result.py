@@ -68,7 +68,7 @@ def _link_or_copy(path: Path, destination: Path) -> None:
 def describe_result(runner: Runner) -> str:
     run, best, number = runner.directory, read_best(runner.directory), _result(runner)
     if best and not number:
-        return f"No round helped: the best is {best}. So there is no {run.root / MODEL}."
+        return f"No round of this run helped: the best is {best}. So there is no {run.root / MODEL}."
     if _origin(run):
         place = f"Its model is in {run.root / MODEL}"
     elif run.path(number, SOLVER).is_dir():

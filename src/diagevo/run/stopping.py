@@ -23,8 +23,11 @@ class StopRule(Callback):
         self._evaluator = Evaluator(runner, recipe.validation)
         self._accuracies: dict[int, float] = {}
         self._best: BestRound | None = None
-        if not self.is_on:
+        rounds = runner.rounds_with_solver
+        if not self.is_on or not rounds:
             (run.root / BEST).unlink(missing_ok=True)
+        if not self.is_on and rounds and self._decides_next_start(rounds[-1]):
+            run.path(rounds[-1], SET_ASIDE).unlink(missing_ok=True)
 
     def on_start(self) -> None:
         self._runner.check()  # a misspelt model must not wait for an evaluation
@@ -38,7 +41,7 @@ class StopRule(Callback):
             self._judge(latest)
         best = self._best
         if best and best.has_stopped and end.number == latest and not end.is_last:
-            say(f"Stopping after round {latest}, as it no longer improves. Raise stopping.patience to go on.")
+            say(f"Stopping after round {latest}, as the best is not being beaten. Raise stopping.patience to go on.")
             end.is_last = True
         end.needed_models.update(number for number in range(1, end.number + 1) if number not in self._accuracies)
 
@@ -58,6 +61,9 @@ class StopRule(Callback):
         assert self._recipe.stopping
         patience = self._recipe.stopping.patience
         gain = f", or {points(self._change(0, best))} over the untrained model" if best else ""
+        scores = read_scores(self._run.scores_folder(best))
+        if scores and (seen := scores.tasks[VALIDATION].trained_on):  # the file was named after the training
+            gain += f", though it trained on {seen:,} of those questions"
         self._best = BestRound(
             round=best,
             reason=f"with {self._accuracies[best]:.1%} on the validation file{gain}",
@@ -67,9 +73,7 @@ class StopRule(Callback):
         )
         write_json(self._run.root / BEST, self._best.model_dump())
         say(f"Best so far: {self._best}.")
-        if (
-            latest in self._accuracies and latest + 1 not in self._run.rounds()
-        ):  # a round that has begun keeps its start
+        if latest in self._accuracies and self._decides_next_start(latest):
             self._choose_next_start(latest, best)
 
     def _score(self, number: int) -> None:
@@ -84,12 +88,16 @@ class StopRule(Callback):
     def _change(self, before: int, after: int) -> Estimate:
         return change(self._run.scores_folder(before), self._run.scores_folder(after), VALIDATION).b_minus_a
 
+    def _decides_next_start(self, latest: int) -> bool:
+        """A round that has begun keeps the solver that it began with."""
+        return latest + 1 not in self._run.rounds()
+
     def _choose_next_start(self, latest: int, best: int) -> None:
         if (loss := self._change(best, latest)).high >= 0:
             self._run.path(latest, SET_ASIDE).unlink(missing_ok=True)
             return
         write_json(self._run.path(latest, SET_ASIDE), {"best": best})
         say(
-            f"Round {latest} is clearly worse than the best, by {points(loss)}. "
-            f"A next round starts from {voter_of(best)}, and keeps the memory."
+            f"Round {latest} is clearly worse than the best: {points(loss)}. "
+            f"Any next round starts from {voter_of(best)}, and keeps the memory."
         )

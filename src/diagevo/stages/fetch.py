@@ -54,13 +54,8 @@ def plan(recipe: Recipe, number: int | None, offline: bool = False) -> Fetch:
         found = find_artifact(source, start, number)
         path = found.verified(IN_ROUND[start])
     private, texts = _private_in(found, source, with_weights=False)
-    stats: dict[str, Any] = {
-        "start": start,
-        "repo": None,
-        "round": None,
-        "lineage": {},
-        "private": private.model_dump(),
-    }
+    stats: dict[str, Any] = {"start": start, "repo": None, "round": None, "lineage": {}}
+    stats["private"] = private.model_dump()
     if found:
         stats.update(repo=found.repo, round=found.round)
     if start == "curriculum":
@@ -85,10 +80,8 @@ def _private_in(artifact: Artifact | None, source: str, with_weights: bool) -> t
         _, causes = provenance.private_up_to(artifact.round)
         return Inherited(kinds=provenance.kinds, causes=sorted(causes)), provenance.texts()
     if artifact.manifest.private is not None:  # what was private is withheld, but the weights learned from it
-        if artifact.manifest.withheld:
-            warn(
-                f"{artifact.origin} lacks {artifact.manifest.withheld:,} private entries, which its run directory has."
-            )
+        if withheld := artifact.manifest.withheld:
+            warn(f"{artifact.origin} lacks {withheld:,} private entries, which its run directory has.")
         return Inherited(kinds=artifact.manifest.private if with_weights else [], causes=[]), ()
     # An earlier release let derived text through, so only one that used nothing private is known to be clean.
     theirs = read_settings(artifact.verified(RECIPE))

@@ -132,6 +132,8 @@ def warn_of_unusable_checks(context: Context, count: int) -> None:
 def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> str:
     counts = sorted(drop_counts(candidates).items(), key=lambda item: -item[1])
     in_place = "curriculum.max_candidates and the filter" if context.round == 1 else "curriculum.max_candidates"
+    if dict(counts)["test_question"]:
+        in_place = f"curriculum.allow_test_questions, the evaluation, {in_place}"
     return "\n".join(
         [
             f"Round {context.round} has nothing to train on: none of its {len(candidates)} candidates was kept.",

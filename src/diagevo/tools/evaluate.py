@@ -19,6 +19,7 @@ from diagevo.report.page import refresh_report
 from diagevo.run.evaluating import score_round
 from diagevo.run.held_out import check_apart, questions_of
 from diagevo.store.material import Item
+from diagevo.store.records import read_best
 from diagevo.store.run_directory import CURRICULUM, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
 
@@ -81,11 +82,13 @@ def _finish(scores: list[Scores], tasks: list[Task], folder: Path) -> None:
 
 
 def folders_to_compare(a: str, b: str) -> tuple[Path, Path]:
-    """A run stands for its latest scored round, and two runs for the latest that both have scored."""
+    """A run stands for its best or else its latest scored round, and two runs for the latest that both have."""
     scored = {source: _scored_rounds(source) for source in (a, b) if RunDirectory(Path(source).expanduser()).exists()}
     common = set.intersection(*scored.values()) if scored else set()
     if scored and not common:
         raise InputError(f"{a} and {b} have no scored round in common. Name a round of each, such as RUN/round-001.")
+    if len(scored) == 1 and (best := read_best(RunDirectory(Path(*scored).expanduser()))) and best.round in common:
+        common = {best.round}
     first, second = (
         RunDirectory(Path(source).expanduser()).scores_folder(max(common))
         if source in scored

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from diagevo.base.console import say
 from diagevo.base.errors import InputError
 from diagevo.base.files import MARKER, RECIPE
 from diagevo.recipe.reading import load_recipe
@@ -23,11 +24,14 @@ def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int
     from diagevo.publishing.folders import publish_to_folder
     from diagevo.publishing.hub import publish_to_hub
     from diagevo.publishing.rounds import Releasable
+    from diagevo.store.provenance import Provenance
 
     rounds = [number for number in complete_rounds(run, recipe) if number <= (up_to or number)]
     source = Releasable(run, recipe, settings, rounds, patient=folder is None)
     if not source.rounds or up_to not in (None, *source.rounds):
         raise InputError(f"{run.root} has no complete round{'' if up_to is None else f' {up_to}'} to publish.")
+    if private := Provenance(run, recipe).kinds:
+        say(f"What comes from private material ({', '.join(private)}) is withheld. Its publish_text would release it.")
     if folder is None:
         publish_to_hub(source)
     else:
