@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import torch
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors
 from safetensors import SafetensorError, safe_open
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 from transformers.utils import find_adapter_config_file
 
 from diagevo.base.errors import DiagevoError, InputError, causes_of
-from diagevo.models.loading import load_config, load_format, unsharded, with_new_adapter
-from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
+from diagevo.models.loading import load_config, load_format, model_file, unsharded, weight_files, with_new_adapter
 from diagevo.recipe.models import LanguageModel, Pretrained
 from diagevo.recipe.schema import Recipe
 
@@ -72,26 +70,9 @@ def check_adapter_fits(recipe: Recipe) -> None:
         with_new_adapter(model, recipe, init_lora_weights=False)
 
 
-def model_file(model: Pretrained, name: str) -> Path | None:
-    """Return the file's path, or None if the model has no such file. Raise if the model cannot be reached."""
-    if Path(model.name).is_dir():
-        return path if (path := Path(model.name, name)).is_file() else None
-    try:
-        return Path(hf_hub_download(model.name, name, revision=model.revision))
-    except errors.RemoteEntryNotFoundError:
-        return None
-
-
 def check_weights(model: Pretrained) -> None:
     """Download and open the weights now, because a diagnostician is first needed hours into the run."""
-    try:
-        index = model_file(model, INDEX)
-    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError):
-        index = None  # the cache may hold unsharded weights. If it does not, asking for them raises the same error.
-    names = shard_names(index) if index else []
-    for name in names or [UNSHARDED]:
-        if (path := model_file(model, name)) is None:
-            raise ValueError(f"its shard {name} is missing" if names else "no weights in safetensors format were found")
+    for path in weight_files(model):
         try:
             with safe_open(path, framework="numpy"):
                 pass

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import errors, hf_hub_download
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors import safe_open
 from torch.nn.utils.parametrize import register_parametrization
@@ -19,7 +19,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from diagevo.base.errors import InputError
 from diagevo.models.prompt_format import PromptFormat
-from diagevo.models.sizes import weight_names
+from diagevo.models.sizes import INDEX, UNSHARDED, shard_names
 from diagevo.recipe.models import LanguageModel, Pretrained
 from diagevo.recipe.schema import Recipe, Runtime
 
@@ -97,11 +97,30 @@ def unsharded() -> Iterator[None]:
             os.environ[_FSDP_LOADING] = setting
 
 
-def weights_folder(settings: Pretrained) -> Path:
-    if Path(settings.name).is_dir():
-        return Path(settings.name)
-    patterns: dict[str, Any] = {"allow_patterns": ["*.safetensors", "*.json"], "ignore_patterns": ["*/*"]}
-    return Path(snapshot_download(settings.name, revision=settings.revision, **patterns))
+def model_file(model: Pretrained, name: str) -> Path | None:
+    """Return the file's path, or None if the model has no such file. Raise if the model cannot be reached."""
+    if Path(model.name).is_dir():
+        return path if (path := Path(model.name, name)).is_file() else None
+    try:
+        return Path(hf_hub_download(model.name, name, revision=model.revision))
+    except errors.RemoteEntryNotFoundError:
+        return None
+
+
+def weight_files(model: Pretrained) -> list[Path]:
+    """Fetch the weights' files one by one, since a snapshot is refused offline if it lacks any other file."""
+    try:
+        index = model_file(model, INDEX)
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError):
+        index = None  # the cache may hold unsharded weights. If it does not, asking for them raises the same error.
+    names = shard_names(index) if index else []
+    paths = []
+    for name in names or [UNSHARDED]:
+        path = model_file(model, name)
+        if path is None:
+            raise ValueError(f"its shard {name} is missing" if names else "no weights in safetensors format were found")
+        paths.append(path)
+    return paths
 
 
 def load_config(settings: Pretrained) -> Any:
@@ -123,9 +142,9 @@ def declared_end_tokens(settings: Pretrained) -> int | list[int] | None:
 
 def weights_fingerprint(settings: Pretrained) -> str:
     """Hash the weights' values, so that a copy with another name, other shards or a wider type is the same model."""
-    folder, digests = weights_folder(settings), {}
-    for file in weight_names(folder):
-        with safe_open(folder / file, framework="pt") as weights:
+    digests = {}
+    for file in weight_files(settings):
+        with safe_open(file, framework="pt") as weights:
             for name in weights.keys():  # noqa: SIM118
                 digests[name] = hashlib.sha256(weights.get_tensor(name).float().flatten().numpy()).hexdigest()
     return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()
@@ -136,7 +155,7 @@ def check_base_model(settings: Pretrained, fingerprint: str | None, adapters: ob
     if fingerprint and fingerprint != weights_fingerprint(settings):
         raise InputError(
             f"The LoRA adapters of {adapters} were trained on another base model: the weights of {settings.name} "
-            "differ. Name the original as model.name, or put it back."
+            "differ. Put the original back, or name it as model.name in a new run."
         )
 
 

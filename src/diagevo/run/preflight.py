@@ -12,13 +12,14 @@ from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.prompts import place_schema
 from diagevo.method.programs.running import run_program
 from diagevo.method.records import Usage
-from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors, model_file
+from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors
 from diagevo.models.embedding import load_embedder
 from diagevo.models.hosting import release_memory, start_asleep
 from diagevo.models.loading import (
     check_base_model,
     device,
     load_format,
+    model_file,
     quiet_loading,
     usable_context,
     weights_fingerprint,
@@ -55,10 +56,12 @@ def check(recipe: Recipe) -> None:
 
 def bind_base_model(recipe: Recipe, run: RunDirectory) -> None:
     """Note the weights that a LoRA run begins on, and refuse others from then on."""
-    if recipe.lora and run.base_model and run.rounds():
-        check_base_model(recipe.model, run.base_model, run.root)
-    else:
-        write_json(run.root / MARKER, {"base_model": weights_fingerprint(recipe.model)} if recipe.lora else {})
+    with explaining_load_errors("model.name", recipe.model):
+        if recipe.lora and run.base_model and run.rounds():
+            check_base_model(recipe.model, run.base_model, run.root)
+            return
+        marker = {"base_model": weights_fingerprint(recipe.model)} if recipe.lora else {}
+    write_json(run.root / MARKER, marker)
 
 
 def fetch_shapes(recipe: Recipe) -> None:

@@ -22,7 +22,7 @@ from tenacity import (
 
 from diagevo.base.console import say
 from diagevo.base.errors import DiagevoError
-from diagevo.models.loading import is_adapter, weights_folder
+from diagevo.models.loading import is_adapter, weight_files
 from diagevo.models.processes import distributed
 from diagevo.models.vllm.server import LocalServer
 from diagevo.models.vllm.use import VllmUse, is_cpu_build
@@ -54,7 +54,7 @@ class VllmClient:
 
     @cached_property
     def _base_weights(self) -> Path:
-        return weights_folder(self.model)
+        return weight_files(self.model)[0].parent
 
     def start(self, checkpoint: Path | None) -> None:
         """Start our own server if need be. This returns at once, so that several servers can load side by side."""
