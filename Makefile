@@ -33,10 +33,10 @@ test-slow-main: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow --ignore tests/models/real_vllm -k "not zero3"
 
 test-slow-vllm: $(VLLM_VENV)/.deepspeed
-	$(VLLM_VENV)/bin/python -m pytest --numprocesses 1 -m slow -k "real_vllm or zero3" tests/models/real_vllm tests/run/test_many_processes.py
+	$(VLLM_VENV)/bin/python -m pytest --numprocesses 1 -m slow -k "real_vllm or zero3" tests/models/real_vllm tests/runner/test_many_processes.py
 
 chaos: $(READY)
-	$(BIN)/python tests/run/chaos/campaign.py
+	$(BIN)/python tests/runner/chaos/campaign.py
 
 bench: $(READY)
 	for case in $(CASES); do $(BIN)/python benchmarks/$$case.py $(DATA) || exit; done

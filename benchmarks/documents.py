@@ -11,7 +11,7 @@ from common import data_file, peak_gigabytes, report, timed
 
 from diagevo.evaluation.display import percent
 from diagevo.evaluation.statistics import share
-from diagevo.method.passages import needs_passage
+from diagevo.tasks.passages import needs_passage
 from diagevo.method.records import Usage
 from diagevo.method.voting import count_votes
 from diagevo.models.embedding import load_embedder

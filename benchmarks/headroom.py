@@ -13,7 +13,7 @@ from statistics import fmean
 
 from common import mawps_parts, report
 
-from diagevo.method.expressions import plausible_majority
+from diagevo.tasks.expressions import plausible_majority
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler
 from diagevo.models.loading import quiet_loading

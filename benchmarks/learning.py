@@ -20,7 +20,7 @@ from diagevo.evaluation.details import Detail
 from diagevo.evaluation.display import percent
 from diagevo.evaluation.scores import question_scores
 from diagevo.evaluation.statistics import over_seeds, paired_difference
-from diagevo.method.expressions import is_plausible
+from diagevo.tasks.expressions import is_plausible
 from diagevo.recipe.reading import load_recipe
 from diagevo.store.run_directory import SOLVER, RunDirectory
 

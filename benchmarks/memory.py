@@ -8,7 +8,7 @@ from common import by_stage, report
 
 from diagevo.models.machine import whole_machine
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.plan.memory import peaks
+from diagevo.runner.plan.memory import peaks
 
 FEW = ["curriculum.candidates=12", "curriculum.min_questions=1"]  # enough to fill a sampling batch
 RUNS = {

@@ -8,7 +8,7 @@ import math_verify
 from common import real_responses, report, timed
 
 from diagevo import answers_equal, extract_answer, tally
-from diagevo.method.grading import equality, spelling
+from diagevo.tasks.grading import equality, spelling
 
 QUESTIONS, VOTES, TIMED_QUESTIONS = 8000, 12, 400
 

@@ -12,7 +12,7 @@ from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.records import Target
 from diagevo.method.voting import tally
 from diagevo.recipe.reading import dump_recipe, load_recipe
-from diagevo.run.resume import verified_inputs
+from diagevo.runner.resume import verified_inputs
 from diagevo.stages import settings_of
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule

@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from diagevo.base.errors import DiagevoError as DiagevoError
     from diagevo.base.errors import InputError as InputError
     from diagevo.evaluation import METRIC_PATH as METRIC_PATH
-    from diagevo.method.grading.equality import answers_equal as answers_equal
-    from diagevo.method.grading.extraction import extract_answer as extract_answer
+    from diagevo.tasks.grading.equality import answers_equal as answers_equal
+    from diagevo.tasks.grading.extraction import extract_answer as extract_answer
     from diagevo.method.memory import Memory as Memory
-    from diagevo.method.programs.running import run_program as run_program
+    from diagevo.tasks.programs.running import run_program as run_program
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
     from diagevo.method.voting import tally as tally
@@ -24,32 +24,28 @@ if TYPE_CHECKING:
     from diagevo.recipe.built_in import majority_label as majority_label
     from diagevo.recipe.built_in import r_zero_reward as r_zero_reward
     from diagevo.recipe.built_in import solver_reward as solver_reward
-    from diagevo.run.launch import run as run
+    from diagevo.runner.launch import run as run
     from diagevo.store.sources import load_curriculum as load_curriculum
     from diagevo.store.sources import load_memory as load_memory
-    from diagevo.tools.challenger_prompts import challenger_prompts as challenger_prompts
-    from diagevo.tools.diagnose import diagnose as diagnose
-    from diagevo.tools.filter import filter_samples as filter_samples
+    from diagevo.commands.challenger_prompts import challenger_prompts as challenger_prompts
+    from diagevo.commands.diagnose import diagnose as diagnose
+    from diagevo.commands.filter import filter_samples as filter_samples
     from diagevo.training.rewards import ChallengerReward as ChallengerReward
 
 __version__ = "0.1.0"
 
-# `diagevo.run` is the function. Python binds a subpackage's name when it first imports it, so that is done and undone.
-_import_module("diagevo.run")
-del globals()["run"]
-
 # Resolved on first use, so that `import diagevo` loads no heavy library.
 _HOMES = {
-    "run": "run.launch",
+    "run": "runner.launch",
     "load_curriculum": "store.sources",
     "load_memory": "store.sources",
     "Memory": "method.memory",
-    "extract_answer": "method.grading.extraction",
-    "answers_equal": "method.grading.equality",
+    "extract_answer": "tasks.grading.extraction",
+    "answers_equal": "tasks.grading.equality",
     "tally": "method.voting",
     "Tally": "method.voting",
     "repetition_shares": "method.repetition",
-    "run_program": "method.programs.running",
+    "run_program": "tasks.programs.running",
     "majority_label": "recipe.built_in",
     "confidence_filter": "recipe.built_in",
     "frequency_targeting": "recipe.built_in",
@@ -57,9 +53,9 @@ _HOMES = {
     "r_zero_reward": "recipe.built_in",
     "solver_reward": "recipe.built_in",
     "ChallengerReward": "training.rewards",
-    "filter_samples": "tools.filter",
-    "diagnose": "tools.diagnose",
-    "challenger_prompts": "tools.challenger_prompts",
+    "filter_samples": "commands.filter",
+    "diagnose": "commands.diagnose",
+    "challenger_prompts": "commands.challenger_prompts",
     "METRIC_PATH": "evaluation",
     "DiagevoError": "base.errors",
     "InputError": "base.errors",

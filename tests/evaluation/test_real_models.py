@@ -16,7 +16,7 @@ from diagevo import InputError
 from diagevo.cli import main
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.store.user_files.sources import Rows
-from diagevo.tools.sample_columns import Reading
+from diagevo.commands.sample_columns import Reading
 
 pytestmark = pytest.mark.models
 

@@ -27,8 +27,8 @@ from diagevo.models.embedding import load_embedder
 from diagevo.models.endpoint import Endpoint, EndpointSampler
 from diagevo.recipe.models import EmbeddingModel, EndpointSettings
 from diagevo.recipe.reading import load_recipe
-from diagevo.run import preflight
-from diagevo.run.execution import execute
+from diagevo.runner import preflight
+from diagevo.runner.execution import execute
 from diagevo.stages import Context
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import RunDirectory

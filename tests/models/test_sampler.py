@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from diagevo import InputError
 from diagevo.method.diagnosis import prompts as schemas
-from diagevo.method.grading.extraction import extract_answer
+from diagevo.tasks.grading.extraction import extract_answer
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.models.embedding import load_embedder

@@ -20,7 +20,7 @@ from diagevo.models.vllm.engine import VllmEngine
 from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import VllmUse, vllm_obstacle
 from diagevo.recipe.reading import load_recipe
-from diagevo.run import preflight
+from diagevo.runner import preflight
 from diagevo.store.run_directory import RunDirectory
 
 MODEL = STORED / "tiny-model"

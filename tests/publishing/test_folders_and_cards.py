@@ -21,7 +21,7 @@ from diagevo.evaluation.scores import add_scores, summarise
 from diagevo.models.loading import load_format
 from diagevo.publishing.cards import as_text
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.runner import open_run
+from diagevo.runner.runner import open_run
 
 pytestmark = pytest.mark.models
 MARKDOWN = MarkdownIt("gfm-like")

@@ -18,7 +18,7 @@ import diagevo
 from diagevo.base.files import sha256
 from diagevo.cli import main
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.runner import open_run
+from diagevo.runner.runner import open_run
 from diagevo.stages import Context
 from diagevo.store.unfinished import Unfinished
 
@@ -30,7 +30,7 @@ from pathlib import Path
 import diagevo
 from datasets import load_dataset
 from diagevo.recipe.reading import load_recipe
-from diagevo.run.runner import open_run
+from diagevo.runner.runner import open_run
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 

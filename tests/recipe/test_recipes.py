@@ -10,7 +10,7 @@ from diagevo import InputError
 from diagevo.method.batching import solver_updates
 from diagevo.recipe.messages import valid_keys
 from diagevo.recipe.reading import bundled_names, dump_recipe, load_recipe
-from diagevo.run.plan.work import round_plan
+from diagevo.runner.plan.work import round_plan
 from diagevo.stages import declaration
 from diagevo.store.run_directory import FETCH
 from diagevo.store.schedule import STAGES

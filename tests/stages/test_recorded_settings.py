@@ -6,7 +6,7 @@ import pytest
 
 import diagevo
 from diagevo.method.settings import Settings
-from diagevo.run import execution
+from diagevo.runner import execution
 from diagevo.stages import declaration
 from diagevo.store.run_directory import FETCH
 from diagevo.store.schedule import STAGES

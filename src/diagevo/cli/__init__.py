@@ -19,11 +19,11 @@ from diagevo.base.secrets import for_logs, without_tokens
 from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
-from diagevo.method.grading.sandbox import reporting_abandoned
+from diagevo.tasks.grading.sandbox import reporting_abandoned
 from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import STAGES
-from diagevo.tools.gpu_check import PARTS, check_gpu
+from diagevo.commands.gpu_check import PARTS, check_gpu
 
 _STAGES = [*STAGES, "evaluate", "publish"]
 
@@ -82,7 +82,7 @@ def _train(arguments: argparse.Namespace) -> None:
     load_recipe(arguments.recipe, arguments.overrides)
     if getattr(arguments, "gpus", None) is not None and not arguments.dry_run:
         raise InputError("--gpus is for --dry-run. A run takes its GPUs from `accelerate launch --num_processes`.")
-    from diagevo.run import launch
+    from diagevo.runner import launch
 
     root = launch.run_root(arguments.recipe, arguments.output_dir)
     if getattr(arguments, "seeds", None):
@@ -91,17 +91,17 @@ def _train(arguments: argparse.Namespace) -> None:
         recipes = {root: launch.recipe_for(root, arguments.recipe, arguments.overrides)}
     recipe, *others = recipes.values()
     if arguments.command == "stage" and arguments.name == "evaluate":
-        from diagevo.tools.evaluate import score_run
+        from diagevo.commands.evaluate import score_run
 
         score_run(recipe, RunDirectory(root), arguments.round, None)
     elif arguments.command == "stage" and arguments.name == "publish":
-        from diagevo.tools.publish import publish_run
+        from diagevo.commands.publish import publish_run
 
         publish_run(RunDirectory(root), recipe, recipe.publish, arguments.round, None)
     elif arguments.command == "stage":
         launch.run_stage(recipe, root, arguments.round, arguments.name)
     elif arguments.dry_run:
-        from diagevo.run.plan.dry_run import describe_plan
+        from diagevo.runner.plan.dry_run import describe_plan
 
         plans = [describe_plan(each, folder, arguments.gpus) for folder, each in recipes.items()]  # each is checked
         print(plans[0])
@@ -114,7 +114,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _init(arguments: argparse.Namespace) -> None:
-    from diagevo.tools.init import init
+    from diagevo.commands.init import init
 
     init(arguments.recipe, arguments.dir.expanduser())
 
@@ -125,8 +125,8 @@ def _try(arguments: argparse.Namespace) -> None:
         raise InputError(f"--count must be from 1 to {MAX_TRIAL_CANDIDATES:,}.")
     count = arguments.count or min(recipe.curriculum.candidates, 128 if recipe.runtime.backend == "vllm" else 32)
     with redirect_stdout(sys.stderr):  # standard output holds the result alone
-        from diagevo.tools.trial.sampling import sample_a_round
-        from diagevo.tools.trial.summary import describe, summarise
+        from diagevo.commands.trial.sampling import sample_a_round
+        from diagevo.commands.trial.summary import describe, summarise
 
         summary = summarise(sample_a_round(recipe, count))
     print(without_tokens(json.dumps(summary, indent=2)) if arguments.json else describe(summary))

@@ -128,7 +128,7 @@ def _score_one(arguments: argparse.Namespace, run: RunDirectory, folder: Path | 
     if not run.exists() and arguments.round is not None:
         raise InputError(f"--round is for a run directory, and {arguments.source} is none.")
     recipe = _recipe(arguments, run if run.exists() else None)
-    from diagevo.tools import evaluate
+    from diagevo.commands import evaluate
 
     if run.exists():
         evaluate.score_run(recipe, run, arguments.round, folder)
@@ -139,7 +139,7 @@ def _score_one(arguments: argparse.Namespace, run: RunDirectory, folder: Path | 
 def _compare(arguments: argparse.Namespace) -> None:
     from diagevo.evaluation.comparison import compare
     from diagevo.evaluation.display import describe_differences
-    from diagevo.tools.evaluate import folders_to_compare
+    from diagevo.commands.evaluate import folders_to_compare
 
     a, b = folders_to_compare(arguments.a, arguments.b)
     differences = compare(a, b)
@@ -150,9 +150,9 @@ def _compare(arguments: argparse.Namespace) -> None:
 
 
 def _table(arguments: argparse.Namespace) -> None:
-    from diagevo.tools.table.formats import FORMATS
-    from diagevo.tools.table.rows import read_rows
-    from diagevo.tools.table.scores import tabulate
+    from diagevo.commands.table.formats import FORMATS
+    from diagevo.commands.table.rows import read_rows
+    from diagevo.commands.table.scores import tabulate
 
     print(FORMATS[arguments.format](tabulate(read_rows(arguments.runs, arguments.round), arguments.against)))
 
@@ -162,7 +162,7 @@ def _check_contamination(arguments: argparse.Namespace) -> None:
     if not 0 < arguments.threshold <= 1:
         raise InputError("--threshold must be above 0 and at most 1.")
     settings = _recipe(arguments, run).evaluation
-    from diagevo.tools.evaluate import contaminated
+    from diagevo.commands.evaluate import contaminated
 
     rows = list(contaminated(run, arguments.round, settings, arguments.threshold))
     for row in rows:  # repr keeps a model's control characters off the terminal

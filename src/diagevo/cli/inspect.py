@@ -66,7 +66,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _status(arguments: argparse.Namespace) -> None:
-    from diagevo.run.status import describe_status, read_status
+    from diagevo.runner.status import describe_status, read_status
 
     if arguments.json:
         print(json.dumps(asdict(read_status(RunDirectory.existing(arguments.run))), indent=2))
@@ -76,7 +76,7 @@ def _status(arguments: argparse.Namespace) -> None:
 
 def _show(arguments: argparse.Namespace) -> None:
     run = RunDirectory.existing(arguments.run)
-    from diagevo.tools.show import Listing, Selection
+    from diagevo.commands.show import Listing, Selection
 
     listing = Listing(run, Selection(**{each.name: getattr(arguments, each.name) for each in fields(Selection)}))
     for text in (listing.as_json if arguments.json else listing.as_text)(arguments.brief):
@@ -101,7 +101,7 @@ def _report(arguments: argparse.Namespace) -> None:
 def _audit(arguments: argparse.Namespace) -> None:
     given = {flag: (key, getattr(arguments, f"oracle.{key}")) for flag, (key, _) in _ORACLE_FLAGS.items()}
     oracle, run = validated(Oracle, {}, given), RunDirectory.existing(arguments.run)
-    from diagevo.tools.audit import audit_run, check_calls, describe_audits
+    from diagevo.commands.audit import audit_run, check_calls, describe_audits
 
     audits = audit_run(run, oracle, arguments.round)
     print(

@@ -32,7 +32,7 @@ def add_command(commands: Any) -> None:
 
 
 def _publish(arguments: argparse.Namespace) -> None:
-    from diagevo.tools.publish import publish_run, stored_recipe
+    from diagevo.commands.publish import publish_run, stored_recipe
 
     run = RunDirectory(Path(arguments.run).expanduser())
     recipe = stored_recipe(run)

@@ -73,7 +73,7 @@ def _filter(arguments: argparse.Namespace) -> None:
         raise InputError(f"--output {output} is the file that is read, and would lose its dropped rows. Name another.")
     if output.resolve().is_relative_to(source.resolve()) and not (source / "scores.json").exists():
         raise InputError(f"--output {output} lies in the folder that is read, and would become a shard. Name another.")
-    from diagevo.tools.filter import FilterOptions, filter_file
+    from diagevo.commands.filter import FilterOptions, filter_file
 
     filter_file(source, validated(FilterOptions, {}, _flags(arguments, FilterOptions)), output)
 
@@ -85,8 +85,8 @@ def _diagnose(arguments: argparse.Namespace) -> None:
         "--max-failures": ("diagnosis.max_failures", arguments.max_failures),
     }
     recipe = validated(Recipe, recipe_without_training(arguments.recipe, arguments.overrides).model_dump(), flags)
-    from diagevo.tools.diagnose import diagnose_file
-    from diagevo.tools.sample_columns import Reading
+    from diagevo.commands.diagnose import diagnose_file
+    from diagevo.commands.sample_columns import Reading
 
     reading = validated(Reading, {}, _flags(arguments, Reading))
     diagnose_file(arguments.file.expanduser(), reading, recipe, arguments.output.expanduser())

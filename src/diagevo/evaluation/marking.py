@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from diagevo.evaluation.questions import Kind, Question
-from diagevo.method.grading.statements import chosen_letter, stated_text
-from diagevo.method.grading.text import same_text
-from diagevo.method.grading.turns import first_answer, own_turn
-from diagevo.method.programs.values import python_answer, same_value
+from diagevo.tasks.grading.statements import chosen_letter, stated_text
+from diagevo.tasks.grading.text import same_text
+from diagevo.tasks.grading.turns import first_answer, own_turn
+from diagevo.tasks.programs.values import python_answer, same_value
 from diagevo.method.voting import MATH, Grader, count_votes
 
 _INSTRUCTIONS: dict[Kind, str] = {

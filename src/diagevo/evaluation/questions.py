@@ -8,10 +8,10 @@ from typing import Literal
 
 from diagevo.base.errors import InputError
 from diagevo.evaluation.options import Options
-from diagevo.method.grading.extraction import final_box
-from diagevo.method.grading.spelling import MAX_CHARACTERS
-from diagevo.method.programs.questions import Program
-from diagevo.method.programs.values import NO_VALUE, literal
+from diagevo.tasks.grading.extraction import final_box
+from diagevo.tasks.grading.spelling import MAX_CHARACTERS
+from diagevo.tasks.programs.questions import Program
+from diagevo.tasks.programs.values import NO_VALUE, literal
 from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
 from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key, text_in
 

@@ -23,7 +23,7 @@ from diagevo.evaluation.benchmarks import BENCHMARKS, PROTOCOL_VERSION, Benchmar
 from diagevo.evaluation.marking import mark, protocol_prompt
 from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.evaluation.tasks import resolve
-from diagevo.method.grading.turns import NEXT_TURN
+from diagevo.tasks.grading.turns import NEXT_TURN
 from diagevo.recipe.evaluation import GENERAL, MATH, Evaluation
 from diagevo.recipe.schema import Answers
 from diagevo.store.user_files.rows import Row

@@ -18,7 +18,7 @@ from diagevo.evaluation.details import Detail, write_details
 from diagevo.evaluation.sampler_model import SamplerModel
 from diagevo.evaluation.scoring import JOB_FORMAT, Assignment, Job
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
-from diagevo.method.grading.sandbox import reporting_abandoned
+from diagevo.tasks.grading.sandbox import reporting_abandoned
 from diagevo.models.hosting import release_memory
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from diagevo.method.grading.extraction import stated_answer
+from diagevo.tasks.grading.extraction import stated_answer
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
 
 _SECOND_LABEL = re.compile(r"\bB\s*[:.)]")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from diagevo.method.grading.equality import answers_equal
-from diagevo.method.grading.extraction import extract_answer
+from diagevo.tasks.grading.equality import answers_equal
+from diagevo.tasks.grading.extraction import extract_answer
 
 Equal = Callable[[str, str], bool]
 

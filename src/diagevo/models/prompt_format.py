@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from diagevo.base.errors import InputError
-from diagevo.method.grading.turns import NEXT_TURN, opened_reasoning
+from diagevo.tasks.grading.turns import NEXT_TURN, opened_reasoning
 from diagevo.method.protocols import Message, Prompt
 from diagevo.recipe.models import LanguageModel
 

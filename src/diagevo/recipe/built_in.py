@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from diagevo.method.expressions import plausible_majority
+from diagevo.tasks.expressions import plausible_majority
 from diagevo.method.memory import Memory
-from diagevo.method.programs.running import label_of
+from diagevo.tasks.programs.running import label_of
 from diagevo.method.protocols import Message, seed_from
 from diagevo.method.repetition import repetition_shares
 from diagevo.method.rewards import challenger_scores, solver_score, uncertainty

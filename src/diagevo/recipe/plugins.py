@@ -28,8 +28,8 @@ T = TypeVar("T")
 BUILT_IN = {
     "answers.equality": {
         "math": "diagevo:answers_equal",
-        "text": "diagevo.method.grading.text:same_text",
-        "python": "diagevo.method.programs.values:same_value",
+        "text": "diagevo.tasks.grading.text:same_text",
+        "python": "diagevo.tasks.programs.values:same_value",
     },
     "labels.rule": {
         "majority": "diagevo:majority_label",

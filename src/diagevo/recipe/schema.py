@@ -14,8 +14,8 @@ from pydantic import Field, field_validator, model_validator
 from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
-from diagevo.method.grading.extraction import answer_pattern, marked_answer
-from diagevo.method.programs.values import python_answer
+from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
+from diagevo.tasks.programs.values import python_answer
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from statistics import fmean
 
-from diagevo.method.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
+from diagevo.tasks.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
 from diagevo.report.facts import Round
 
 _LARGEST_SAMPLE = 200

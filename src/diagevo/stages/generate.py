@@ -11,7 +11,7 @@ from typing import Any
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.given import given_at, given_order
 from diagevo.method.memory import Memory
-from diagevo.method.programs.questions import find_program
+from diagevo.tasks.programs.questions import find_program
 from diagevo.method.protocols import Prompt, Sampler
 from diagevo.method.questions import extract_question
 from diagevo.method.records import Target

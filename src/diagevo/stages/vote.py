@@ -14,9 +14,9 @@ from diagevo.method.candidates import Candidate, Proposal, drop_counts, top_up_s
 from diagevo.method.contested import contested_causes, without_contested
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.glossary import fate
-from diagevo.method.passages import needs_passage
+from diagevo.tasks.passages import needs_passage
 from diagevo.method.pool import Request
-from diagevo.method.programs.running import label_of
+from diagevo.tasks.programs.running import label_of
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
 from diagevo.method.protocols import Completion, Prompt, StreamingSampler, seed_from
 from diagevo.method.questions import duplicate_key

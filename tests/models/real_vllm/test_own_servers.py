@@ -19,7 +19,7 @@ from diagevo.models.vllm import limits
 from diagevo.models.vllm.server import SERVER_VARIABLES
 from diagevo.models.vllm.use import VllmUse, is_cpu_build
 from diagevo.recipe.reading import load_recipe
-from diagevo.run import preflight
+from diagevo.runner import preflight
 from diagevo.store.run_directory import RunDirectory
 from diagevo.training import grpo
 from diagevo.training.job import Training

@@ -17,7 +17,7 @@ from diagevo.models.hosting import load_sampler
 from diagevo.models.vllm.client import VllmClient
 from diagevo.models.vllm.use import VllmUse
 from diagevo.recipe.reading import load_recipe
-from diagevo.run import preflight
+from diagevo.runner import preflight
 from diagevo.store.run_directory import RunDirectory
 from diagevo.training import grpo
 from diagevo.training.job import Training

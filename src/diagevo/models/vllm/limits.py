@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from diagevo.base.errors import InputError
-from diagevo.method.grading.turns import NEXT_TURN
+from diagevo.tasks.grading.turns import NEXT_TURN
 from diagevo.recipe.schema import Recipe, Role, Vllm
 
 _MOST_STOPS, _HIGHEST_TEMPERATURE = 4, 2

@@ -1,0 +1,223 @@
+"""Reads samples into one record for each question, whatever the shape of their file."""
+
+import hashlib
+import json
+import os
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from diagevo.base.console import say, warn
+from diagevo.base.errors import DiagevoError, InputError
+from diagevo.base.files import MARKER
+from diagevo.evaluation.details import is_details, read_details
+from diagevo.evaluation.marking import answer_in, equality
+from diagevo.evaluation.questions import Question, read_question
+from diagevo.evaluation.scores import SCORES, read_scores
+from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
+from diagevo.tasks.grading.turns import opened_reasoning
+from diagevo.method.voting import MATH, Grader, Tally, count_votes
+from diagevo.store.user_files.rows import Row, as_list, clean_text
+from diagevo.store.user_files.sources import Rows
+from diagevo.commands.sample_columns import Layout, Reading
+
+Samples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+
+@dataclass
+class Sample:
+    id: str
+    question: Question  # its answer is empty where there is no gold one
+    solution: str | None = None  # the gold one, worked
+    responses: list[str] = field(default_factory=list)
+    answers: list[str | None] = field(default_factory=list)
+    marks: list[bool] | None = None  # as `diagevo eval` gave them, with its judge's
+    grader: Grader = MATH
+    cause_ids: tuple[str, ...] = ()  # the causes that the question targets
+
+    @cached_property
+    def tally(self) -> Tally:
+        return count_votes(self.answers, equality(self.question.kind, self.grader))
+
+    def is_same(self, answer: str | None, other: str) -> bool:
+        return answer is not None and equality(self.question.kind, self.grader)(answer, other)
+
+
+def read_samples(source: Samples, reading: Reading, grader: Grader = MATH) -> list[Sample]:
+    return list(stream_samples(source, reading, grader)[0])
+
+
+def stream_samples(source: Samples, reading: Reading, grader: Grader = MATH) -> tuple[Iterator[Sample], bool]:
+    """Return the samples, one question at a time, and whether any has a gold answer.
+
+    The source is rows, a user's data, or the details or the folder of scores that `diagevo eval` wrote.
+    """
+    patterns = answer_patterns(reading.answer_marker, reading.answer_pattern)
+    given = Path(source).expanduser() if isinstance(source, str | os.PathLike) else _given_rows(source)
+    if isinstance(given, Path) and (evaluated := _evaluation(given, reading)):
+        return _answered(evaluated[0], str(given), evaluated[1], patterns, grader), not reading.ignore_gold
+    requests = Path(reading.requests).expanduser() if reading.requests else None
+    rows = Rows(given, reading.is_header, reading.split, reading.subset, requests)
+    layout = reading.layout_of(rows)
+    rows.warn_of_left_out()
+    described = (f"{rows.tool}; " if rows.tool else "") + layout.describe()
+    return _answered(_grouped(rows, layout, grader), str(rows), described, patterns, grader), bool(
+        layout.columns.answer
+    )
+
+
+def _answered(
+    samples: Iterable[Sample], source: str, layout: str, patterns: Sequence[re.Pattern[str]], grader: Grader
+) -> Iterator[Sample]:
+    """Find each response's answer. At the end, say how many have none."""
+    questions = responses = lacking = 0
+    for sample in samples:
+        sample.grader = grader
+        if patterns or sample.marks is None:
+            sample.marks = None
+            sample.answers = [
+                marked_answer(text, patterns) if patterns else answer_in(sample.question, text, grader)
+                for text in sample.responses
+            ]
+        questions, responses = questions + 1, responses + len(sample.answers)
+        lacking += sample.answers.count(None)
+        yield sample
+    say(f"{source}: {questions:,} questions, {responses:,} responses ({layout})")
+    advice = (
+        "Check --answer-marker and --answer-pattern."
+        if patterns
+        else "If answers are not in \\boxed{}, say where they are with --answer-marker or --answer-pattern."
+    )
+    if lacking == responses:
+        raise InputError(f"No response in {source} has a final answer. {advice}")
+    if lacking:
+        text = f"{lacking:,} of {responses:,} responses have no final answer."
+        warn(f"{text} {advice}") if lacking > responses / 5 else say(text)
+
+
+def _given_rows(source: Iterable[Mapping[str, Any]]) -> list[Row]:
+    rows = list(source) if isinstance(source, Iterable) else []
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        raise InputError("`samples` must be a path, a Dataset (one split) or a list of dicts, with at least one row.")
+    return [Row.of(f"`samples`, row {number}", row) for number, row in enumerate(rows, 1)]
+
+
+def _evaluation(source: Path, reading: Reading) -> tuple[list[Sample], str] | None:
+    """Return the samples that `diagevo eval` wrote and their description, or None if the source is something else."""
+    folder = source.parent if source.name == SCORES else source
+    if folder.is_dir() and (scores := read_scores(folder)):
+        files = {name: folder / task.details for name, task in scores.tasks.items()}
+        samples = [sample for name, path in files.items() for sample in _evaluated(path, f"{name}-", reading)]
+        return samples, f"evaluation of {', '.join(files)}"
+    if (source / MARKER).exists() or any(source.glob(f"*/{SCORES}")):
+        raise InputError(f"{source} has no {SCORES}. Give a file, or a folder such as RUN/eval/round-001.")
+    return (_evaluated(source, "", reading), "details of an evaluation") if is_details(source) else None
+
+
+def _evaluated(path: Path, prefix: str, reading: Reading) -> list[Sample]:
+    samples = []
+    for detail in read_details(path):
+        question = Question(detail.question, "" if reading.ignore_gold else detail.answer, detail.kind)  # type: ignore[arg-type]
+        judged = detail.judged_correct or detail.correct
+        marks = [by_rule or bool(by_judge) for by_rule, by_judge in zip(detail.correct, judged, strict=True)]
+        samples.append(Sample(f"{prefix}{detail.id}", question, None, detail.responses, detail.extracted, marks))
+    return samples
+
+
+def _grouped(rows: Rows, layout: Layout, grader: Grader) -> Iterator[Sample]:
+    """Join the rows of each question. They may lie anywhere in the source, so they are sorted on disk."""
+    try:
+        with closing(sqlite3.connect("")) as scratch:  # a temporary file, which SQLite deletes
+            scratch.executescript(
+                "CREATE TABLE questions (key BLOB UNIQUE); CREATE TABLE parts (question INTEGER, part TEXT);"
+                "CREATE INDEX by_question ON parts (question)"
+            )
+            for row in rows:
+                name, part = _part(row, layout)
+                key = hashlib.sha256(name.encode()).digest()
+                scratch.execute("INSERT OR IGNORE INTO questions VALUES (?)", [key])
+                scratch.execute(
+                    "INSERT INTO parts SELECT rowid, ? FROM questions WHERE key = ?", [json.dumps(part), key]
+                )
+            stored = scratch.execute("SELECT question, part FROM parts ORDER BY question, rowid")
+            for number, parts in groupby(stored, itemgetter(0)):
+                yield _joined(number, (json.loads(part) for _, part in parts), layout, grader)
+    except sqlite3.OperationalError as error:
+        raise DiagevoError(f"The samples cannot be sorted in a temporary file: {error}. Set TMPDIR.") from None
+
+
+def _part(row: Row, layout: Layout) -> tuple[str, dict[str, Any]]:
+    """Return what tells the row's question from the others, and all that the row says about it."""
+    question = read_question(row, layout.columns, needs_answer=False)
+    if layout.id and layout.id not in row.cells:
+        raise InputError(f"{row.place}: {layout.id!r} is empty.")
+    name = clean_text(row.cells[layout.id]) if layout.id else None
+    opened = opened_reasoning(question.text)
+    return name or " ".join(question.asked.split()), {
+        "id": name,
+        "place": row.place,
+        "question": vars(question),
+        "solution": _solution(row, layout),
+        "responses": [opened + text for text in layout.responses_of(row)],
+        "cause_ids": list(map(str, as_list(row.cells.get("cause_ids")) or ())),
+    }
+
+
+def _joined(number: int, parts: Iterable[dict[str, Any]], layout: Layout, grader: Grader) -> Sample:
+    sample, first = None, ""
+    for part in parts:
+        question, place = Question(**part["question"] | {"options": tuple(part["question"]["options"])}), part["place"]
+        sample, first = sample or Sample(part["id"] or f"q{number:05d}", question, grader=grader), first or place
+        known = sample.question
+        if known.asked.split() != question.asked.split():
+            raise InputError(f"{place}: its {layout.id!r} is that of {first}, but its question is another.")
+        if question.answer and not known.answer:
+            sample.question, first = question, place
+        elif question.answer not in ("", known.answer) and not sample.is_same(question.answer, known.answer):
+            raise InputError(
+                f"{place}: {layout.columns.answer!r} is {question.answer!r}, but {first} has {known.answer!r} for the "
+                "same question. If that column is not the gold answer, name the right one with --answer-column, or use "
+                "--ignore-gold. If the questions differ, tell them apart with --id-column."
+            )
+        sample.solution = sample.solution or part["solution"]
+        sample.responses += part["responses"]
+        sample.cause_ids = tuple(dict.fromkeys([*sample.cause_ids, *part["cause_ids"]]))
+    assert sample
+    return sample
+
+
+def _solution(row: Row, layout: Layout) -> str | None:
+    """Return the row's worked solution. GSM8K keeps it in its answers, and MATH beside them."""
+    if (gold := layout.columns.answer) is None or gold not in row.cells:
+        return None
+    cells = (row.cells.get(column) for column in (gold, "solution") if column not in layout.responses)
+    worked = (cell for cell in cells if isinstance(cell, str) and len(cell.split()) > 5)
+    return next((clean_text(cell) for cell in worked if re.search(r"####|\\boxed", cell)), None)
+
+
+def answer_patterns(markers: Sequence[str], pattern: str | None) -> list[re.Pattern[str]]:
+    """A marker is followed by the answer, up to the end of the line."""
+    if not all(marker.strip() for marker in markers):
+        raise InputError("--answer-marker is empty.")
+    patterns = [_after(marker.strip()) for marker in markers]
+    if pattern is not None:
+        try:
+            patterns.append(answer_pattern(pattern))
+        except ValueError as error:
+            raise InputError(f"--answer-pattern: {error}.") from None
+    return patterns
+
+
+def _after(marker: str) -> re.Pattern[str]:
+    # "A:" is neither the end of "DNA:" nor the variable in "a: 3", but "The answer is" may also stand mid-sentence.
+    edges = [r"\b" * bool(re.match(r"[A-Za-z0-9]", letter)) for letter in (marker[0], marker[-1])]
+    flags = re.IGNORECASE if sum(map(str.isalpha, marker)) > 1 else re.NOFLAG
+    # Looking ahead, so that a later marker on the same line is found too.
+    return re.compile(rf"{edges[0]}{re.escape(marker)}{edges[1]}(?=[\s:*]{{0,20}}(.{{0,1001}}))", flags)

@@ -1,0 +1,189 @@
+"""Reads the user's questions and documents, copies them into the run, and refuses ones that have since changed."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from diagevo.base.console import say, warn
+from diagevo.base.errors import InputError
+from diagevo.base.files import bundled_folder
+from diagevo.base.limits import MAX_SOURCE_BYTES, MAX_SOURCE_ITEMS
+from diagevo.evaluation.marking import solver_question
+from diagevo.evaluation.options import Options
+from diagevo.evaluation.questions import Columns, read_question
+from diagevo.tasks.programs.running import label_of
+from diagevo.method.questions import duplicate_key
+from diagevo.recipe.schema import Recipe
+from diagevo.recipe.sources import Documents, Questions
+from diagevo.store.material import Item, Material
+from diagevo.store.run_directory import RunDirectory
+from diagevo.store.schedule import Step
+from diagevo.store.user_files.documents import is_plain_text, read_passages, read_text, source_rows
+from diagevo.store.user_files.rows import Row, clean_text
+from diagevo.store.user_files.sources import check_size, is_hub_id
+
+_PROGRAMS_TRIED = 200  # before the run, to say how many give no label
+# The readers' messages name the flags of `diagevo eval`.
+_KEYS_FOR_FLAGS = {
+    "--question-column": "question_columns",
+    "--answer-column": "answer_column",
+    "--first-option": "first_option",
+    "--split": "split",
+    "--subset": "subset",
+}
+
+
+def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, str]:
+    """Bring `sources/` up to date, and return the hash of each section's text."""
+    hashes = {}
+    for section in recipe.sources:
+        items = checked_source(run, recipe, section, complete)
+        Material(run.sources).write(section, items)
+        say(f"{section}.data: {describe(recipe, section, items)}")
+        hashes[section] = _hash(items)
+    return hashes
+
+
+def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Sequence[Step]) -> list[Item]:
+    """Read the section's text, or else the run's copy of it. It must be the text that the complete stages used."""
+    used = {key: value for step in complete if (record := run.record(*step)) for key, value in record.sources.items()}
+    material = Material(run.sources)
+    try:
+        items = read_source(recipe, section)
+    except InputError as error:
+        if section not in used or not material.path(section).exists():
+            raise
+        if _hash(items := material.items(section)) != used[section]:
+            raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
+        warn(f"{error} The run goes on with its copy, {material.path(section)}.")
+    if section in used and used[section] != _hash(items):
+        raise InputError(
+            f"{section}.data = {recipe.sources[section].data!r} has changed since this run began. To resume with the "
+            f"run's own copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, "
+            f"with {run.continuing_flag} to keep this run's whole rounds."
+        )
+    return items
+
+
+def _hash(items: Iterable[Item]) -> str:
+    """Hash the ids and the texts. The answers decide no result."""
+    hashed = hashlib.sha256()
+    for item in items:
+        hashed.update(json.dumps(item[:2]).encode())
+    return hashed.hexdigest()[:32]
+
+
+def with_real_lengths(recipe: Recipe, questions: Iterable[str]) -> Recipe:
+    """Return the recipe to estimate with. Its limit on a given question's length is that of the longest one."""
+    assert recipe.questions
+    settings = recipe.questions.model_copy(update={"max_characters": max(map(len, questions))})
+    return recipe.model_copy(update={"questions": settings})
+
+
+def locate_source(data: str) -> Path:
+    """Return the user's file, or else the bundled sample of that name."""
+    path = Path(data).expanduser()
+    samples = (file for file in bundled_folder("recipes").glob("samples/*") if file.stem == data)
+    return path if path.exists() else next(samples, path)
+
+
+def read_source(recipe: Recipe, section: str) -> list[Item]:
+    """Return the distinct questions or passages."""
+    source = recipe.sources[section]
+    if not source.data:
+        raise InputError(f"{section}.data is not set. Name your {section} with --set {section}.data=FILE.")
+    path, items, characters = locate_source(source.data), dict[str, Item](), 0
+    try:
+        if isinstance(source, Documents):
+            found: Iterable[Item] = (Item(*passage) for passage in read_passages(path, source))
+        else:
+            assert isinstance(source, Questions)
+            found = _questions(path, source)
+        for count, item in enumerate(found, 1):
+            _check_count(path, count)
+            check_size(path, characters := characters + len(item.text), MAX_SOURCE_BYTES)
+            text = item.text.replace("\N{NO-BREAK SPACE}", " ")  # web pages and PDFs are full of them
+            items.setdefault(duplicate_key(text), item._replace(text=text))
+        if not items:
+            raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
+        if section == "questions" and recipe.labels.rule == "execute":
+            _check_programs(path, [item.text for item in items.values()])
+    except InputError as error:
+        message = str(error)
+        for flag, key in _KEYS_FOR_FLAGS.items():
+            message = message.replace(flag, f"{section}.{key}")
+        raise InputError(f"{section}.data: {message}") from None
+    return list(items.values())
+
+
+def _check_programs(path: Path, questions: Sequence[str]) -> None:
+    tried = questions[:_PROGRAMS_TRIED]
+    reasons = Counter(reason for text in tried if (reason := label_of(text).reason))
+    counts = ", ".join(f"{reason} {count}" for reason, count in reasons.items())
+    if not any(label_of(text).value for text in questions):
+        raise InputError(f"labels.rule is execute, but no question in {path} holds a program with a value: {counts}.")
+    if reasons:
+        warn(f"{path}: of the first {len(tried)} questions, {reasons.total()} will get no label: {counts}.")
+
+
+def _check_count(path: Path, count: int) -> None:
+    if count > MAX_SOURCE_ITEMS:
+        raise InputError(
+            f"{path} has more than the limit of {MAX_SOURCE_ITEMS:,} questions or passages. Give a part of it."
+        )
+
+
+def _questions(path: Path, settings: Questions) -> Iterator[Item]:
+    left_out: Counter[str] = Counter()
+    if is_plain_text(path):
+        lines = [line for line in read_text(path).split("\n") if line.strip()]
+        _check_count(path, len(lines))
+        found: Iterable[tuple[str, str | None]] = ((clean_text(line), None) for line in lines)
+    else:
+        found = _table_questions(path, settings, left_out)
+    for text, answer in found:
+        if len(text) > settings.max_characters:
+            left_out[f"questions are left out for passing questions.max_characters, {settings.max_characters:,}"] += 1
+        elif any(map(str.isalnum, text)):
+            yield Item("", text, answer)
+    for what, count in left_out.items():
+        warn(f"{path}: {count:,} {what}.")
+
+
+def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) -> Iterator[tuple[str, str | None]]:
+    if not path.exists() and not is_hub_id(path):
+        raise InputError(f"{path} is neither a file, a folder nor the id of a data set on the Hub.")
+    named = Columns(settings.question_columns, settings.answer_column, Options(settings.first_option))
+    source = source_rows(path, settings, lambda keys: bool(named.question_in(keys)))
+    rows: list[Row] = []
+    characters = 0
+    for row in source:
+        rows.append(row)
+        _check_count(path, len(rows))
+        check_size(path, characters := characters + len(str(row.cells)), 2 * MAX_SOURCE_BYTES)
+    source.warn_of_left_out()
+    keys = list(dict.fromkeys(key for row in rows for key in row.cells))
+    if not named.question and not named.question_in(keys):
+        named = replace(named, question=[key for key in keys if key in ("text", "questions")][:1])
+    columns = named.found_in(rows, str(path), needs_answer=False)
+    for row in rows:
+        if columns.question[-1] not in row.cells and columns.question[0] != "code":  # a function may take no input
+            left_out["rows have no question, and are left out"] += 1
+            continue
+        # The question is read without its answer, so that an answer can change nothing but the measurement.
+        question, answer = read_question(row, replace(columns, answer=None), needs_answer=False), None
+        try:
+            answer = read_question(row, columns, needs_answer=False).answer or None
+        except InputError:
+            left_out["answers cannot be read, and measure nothing"] += 1
+        yield solver_question(question), answer
+
+
+def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
+    answers = sum(item.answer is not None for item in items)
+    count = f"{len(items):,} distinct {'question' if section == 'questions' else 'passage'}{'s' * (len(items) > 1)}"
+    measured = f"; {answers:,} with an answer, which only measures the labels" if answers else ""
+    return f"{count} from {recipe.sources[section].data}{measured}"

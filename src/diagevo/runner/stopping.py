@@ -1,0 +1,103 @@
+"""Scores each round on the validation file: which round is best, which is not built on, and when to stop."""
+
+from diagevo.base.console import say
+from diagevo.base.files import write_json
+from diagevo.evaluation.comparison import change, is_comparable
+from diagevo.evaluation.display import points
+from diagevo.evaluation.scores import read_scores
+from diagevo.evaluation.statistics import Estimate
+from diagevo.method.glossary import voter_of
+from diagevo.recipe.evaluation import VALIDATION
+from diagevo.runner.callbacks import Callback, RoundEnd
+from diagevo.runner.evaluating import Evaluator
+from diagevo.runner.runner import Runner
+from diagevo.store.records import BEST, BestRound, best_of
+from diagevo.store.run_directory import SET_ASIDE
+
+
+class StopRule(Callback):
+    def __init__(self, runner: Runner) -> None:
+        super().__init__(runner)
+        recipe, run = self._recipe, self._run
+        self.is_on = recipe.stopping is not None
+        self._evaluator = Evaluator(runner, recipe.validation)
+        self._accuracies: dict[int, float] = {}
+        self._best: BestRound | None = None
+        rounds = runner.rounds_with_solver
+        if not self.is_on or not rounds:
+            (run.root / BEST).unlink(missing_ok=True)
+        if not self.is_on and rounds and self._decides_next_start(rounds[-1]):
+            run.path(rounds[-1], SET_ASIDE).unlink(missing_ok=True)
+
+    def on_start(self) -> None:
+        self._runner.check()  # a misspelt model must not wait for an evaluation
+        if rounds := self._runner.rounds_with_solver:  # the next round must know whether to build on the last
+            self._judge(rounds[-1])
+
+    def on_round_end(self, end: RoundEnd) -> None:
+        """All complete rounds are judged together, so that a resumed run never returns to an earlier verdict."""
+        latest = self._runner.rounds_with_solver[-1]
+        if end.is_new:
+            self._judge(latest)
+        best = self._best
+        if best and best.has_stopped and end.number == latest and not end.is_last:
+            say(f"Stopping after round {latest}, as the best is not being beaten. Raise stopping.patience to go on.")
+            end.is_last = True
+        end.needed_models.update(number for number in range(1, end.number + 1) if number not in self._accuracies)
+
+    def on_end(self) -> None:
+        self._evaluator.on_end()
+
+    def _judge(self, latest: int) -> None:
+        """Write down the best round. One without a score counts neither way."""
+        for number in (0, *self._runner.rounds_with_solver):
+            if number not in self._accuracies:
+                self._score(number)
+        if len(self._accuracies) < 2:
+            return
+        best = best_of(self._accuracies)
+        trained = self._runner.schedule.trained_rounds(latest)
+        since = sum(number > best and number in trained for number in self._accuracies)
+        assert self._recipe.stopping
+        patience = self._recipe.stopping.patience
+        gain = f", or {points(self._change(0, best))} over the untrained model" if best else ""
+        scores = read_scores(self._run.scores_folder(best))
+        if scores and (seen := scores.tasks[VALIDATION].trained_on):  # the file was named after the training
+            gain += f", though it trained on {seen:,} of those questions"
+        self._best = BestRound(
+            round=best,
+            reason=f"with {self._accuracies[best]:.1%} on the validation file{gain}",
+            judged_up_to=latest,
+            has_stopped=patience is not None and since >= patience,
+            accuracies=self._accuracies,
+        )
+        write_json(self._run.root / BEST, self._best.model_dump())
+        say(f"Best so far: {self._best}.")
+        if latest in self._accuracies and self._decides_next_start(latest):
+            self._choose_next_start(latest, best)
+
+    def _score(self, number: int) -> None:
+        self._evaluator.score(number)
+        if not self._evaluator.has_scored(number) or (number and 0 not in self._accuracies):
+            return
+        # A round whose model is deleted has only its stored scores, which may be those of another file.
+        untrained, folder = self._run.scores_folder(0), self._run.scores_folder(number)
+        if (scores := read_scores(folder)) and is_comparable(untrained, folder, VALIDATION):
+            self._accuracies[number] = scores.tasks[VALIDATION].accuracy.value
+
+    def _change(self, before: int, after: int) -> Estimate:
+        return change(self._run.scores_folder(before), self._run.scores_folder(after), VALIDATION).b_minus_a
+
+    def _decides_next_start(self, latest: int) -> bool:
+        """A round that has begun keeps the solver that it began with."""
+        return latest + 1 not in self._run.rounds()
+
+    def _choose_next_start(self, latest: int, best: int) -> None:
+        if (loss := self._change(best, latest)).high >= 0:
+            self._run.path(latest, SET_ASIDE).unlink(missing_ok=True)
+            return
+        write_json(self._run.path(latest, SET_ASIDE), {"best": best})
+        say(
+            f"Round {latest} is clearly worse than the best: {points(loss)}. "
+            f"Any next round starts from {voter_of(best)}, and keeps the memory."
+        )

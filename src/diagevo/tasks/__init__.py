@@ -1,0 +1,1 @@
+"""What a problem is in each subject."""
