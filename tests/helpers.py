@@ -10,7 +10,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from diagevo.method.candidates import Proposal
 from diagevo.method.memory import Cause, Evidence, Memory, Node
+from diagevo.method.problem import Problem
 from diagevo.method.targeting import draw_target
 
 REPOSITORY = Path(__file__).parent.parent
@@ -139,6 +141,10 @@ def edit_rows(path, change):
 
 def draw_targets(memory, settings, count, rng):
     return [draw_target(memory, settings, rng) for _ in range(count)]
+
+
+def proposal_of(name, target, output, question):
+    return Proposal(name, target, output, question and Problem(question))
 
 
 def rule_of(thresholds):

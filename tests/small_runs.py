@@ -3,14 +3,14 @@
 import shutil
 
 import torch
-from helpers import EVIDENCE, INSTRUCT_MODEL, memory_of, responses_with
+from helpers import EVIDENCE, INSTRUCT_MODEL, memory_of, proposal_of, responses_with
 from peft import LoraConfig, get_peft_model
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
+from diagevo import tally
 from diagevo.base.files import write_json
-from diagevo.method.candidates import Candidate, Proposal
+from diagevo.method.candidates import Candidate
 from diagevo.method.records import Target
-from diagevo.method.voting import tally
 from diagevo.recipe.reading import dump_recipe, load_recipe
 from diagevo.runner.resume import verified_inputs
 from diagevo.stages import settings_of
@@ -64,7 +64,7 @@ def small_run(root, base, *overrides, rounds=2, text="What is 2 + 2?", causes=Tr
             for file in base.glob("tokenizer*") if recipe.lora else ():
                 shutil.copy(file, folder)
         elif stage == "vote":
-            proposal = Proposal(f"r{number}", Target(), text, text)
+            proposal = proposal_of(f"r{number}", Target(), text, text)
             kept = Candidate(proposal, "kept", tally(responses_with(3, 1)), (), None)
             write_curriculum(partial / "curriculum.parquet", [kept], [text])
         elif stage == "diagnose":

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from diagevo.base.errors import DiagevoError as DiagevoError
     from diagevo.base.errors import InputError as InputError
+    from diagevo.commands.challenger_prompts import challenger_prompts as challenger_prompts
+    from diagevo.commands.diagnose import diagnose as diagnose
+    from diagevo.commands.filter import filter_samples as filter_samples
     from diagevo.evaluation import METRIC_PATH as METRIC_PATH
-    from diagevo.tasks.grading.equality import answers_equal as answers_equal
-    from diagevo.tasks.grading.extraction import extract_answer as extract_answer
     from diagevo.method.memory import Memory as Memory
-    from diagevo.tasks.programs.running import run_program as run_program
+    from diagevo.method.problem import Problem as Problem
     from diagevo.method.repetition import repetition_shares as repetition_shares
     from diagevo.method.voting import Tally as Tally
-    from diagevo.method.voting import tally as tally
     from diagevo.recipe.built_in import confidence_filter as confidence_filter
     from diagevo.recipe.built_in import diagevo_reward as diagevo_reward
     from diagevo.recipe.built_in import frequency_targeting as frequency_targeting
@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from diagevo.runner.launch import run as run
     from diagevo.store.sources import load_curriculum as load_curriculum
     from diagevo.store.sources import load_memory as load_memory
-    from diagevo.commands.challenger_prompts import challenger_prompts as challenger_prompts
-    from diagevo.commands.diagnose import diagnose as diagnose
-    from diagevo.commands.filter import filter_samples as filter_samples
+    from diagevo.tasks.grading.equality import answers_equal as answers_equal
+    from diagevo.tasks.grading.extraction import extract_answer as extract_answer
+    from diagevo.tasks.programs.running import run_program as run_program
+    from diagevo.tasks.task import Task as Task
+    from diagevo.tasks.task import tally as tally
     from diagevo.training.rewards import ChallengerReward as ChallengerReward
 
 __version__ = "0.1.0"
@@ -37,12 +39,14 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `import diagevo` loads no heavy library.
 _HOMES = {
     "run": "runner.launch",
+    "Problem": "method.problem",
+    "Task": "tasks.task",
     "load_curriculum": "store.sources",
     "load_memory": "store.sources",
     "Memory": "method.memory",
     "extract_answer": "tasks.grading.extraction",
     "answers_equal": "tasks.grading.equality",
-    "tally": "method.voting",
+    "tally": "tasks.task",
     "Tally": "method.voting",
     "repetition_shares": "method.repetition",
     "run_program": "tasks.programs.running",

@@ -7,8 +7,8 @@ from helpers import boxed, shared_file, shared_rows, write_rows
 
 import diagevo
 from diagevo.cli import main
-from diagevo.tasks.grading.extraction import marked_answer
 from diagevo.commands.samples import answer_patterns
+from diagevo.tasks.grading.extraction import marked_answer
 
 QUESTIONS = [
     {"question": 'Half of "one",\nas a number?', "answer": "0.5", "responses": [*boxed("1/2", 0.5, 3), ""]},

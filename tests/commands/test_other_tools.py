@@ -16,10 +16,10 @@ from helpers import REPOSITORY, STORED, boxed, write_rows
 import diagevo
 from diagevo import InputError
 from diagevo.cli import main
-from diagevo.evaluation.tasks import resolve
-from diagevo.recipe.evaluation import Evaluation
 from diagevo.commands.sample_columns import Reading
 from diagevo.commands.samples import read_samples
+from diagevo.evaluation.tasks import resolve
+from diagevo.recipe.evaluation import Evaluation
 
 WRITTEN_BY = Path(__file__).parent / "written_by"
 CASES = REPOSITORY.parent / "shared/cases"

@@ -1,10 +1,15 @@
 import pytest
 from helpers import shared_rows
 
-from diagevo.evaluation.marking import mark
+from diagevo import Task
+from diagevo.evaluation import marking
 from diagevo.evaluation.questions import Question
 
 COLOURS = Question("Which?", "B", "choice", ("red", "green", "blue", "Both (A) and (B)"))
+
+
+def mark(question, responses):
+    return marking.mark(question, responses, Task())
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,14 @@ from itertools import combinations_with_replacement, islice, product
 from operator import attrgetter
 from statistics import fmean
 
-from helpers import REPOSITORY, boxed, responses_with, rule_of
+from helpers import REPOSITORY, boxed, proposal_of, responses_with, rule_of
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from diagevo import Problem, Task
 from diagevo.method.ballot_box import Streaming
 from diagevo.method.batching import solver_updates, training_order
-from diagevo.method.candidates import Candidate, Proposal, drop_counts, p1_by_cause, top_up_size
+from diagevo.method.candidates import Candidate, drop_counts, p1_by_cause, top_up_size
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
@@ -31,6 +32,7 @@ def pool_of(*batches):
     asked = []
 
     def solve(wanted):
+        wanted = [(problem.question, number) for problem, number in wanted]
         asked.extend(question for question, number in wanted if number == 0)
         return [
             Completion(responses_with(*VOTES[question])[number])
@@ -39,10 +41,12 @@ def pool_of(*batches):
             for question, number in wanted
         ]
 
-    pool = Pool(solve, rule_of(Filter()), 4, lambda each: "copied_example" if each.question == "the  example" else None)
+    pool = Pool(
+        Task(), solve, rule_of(Filter()), 4, lambda each: "copied_example" if each.question == "the  example" else None
+    )
     for batch in batches:
         numbered = enumerate(batch, len(pool.candidates))
-        pool.add([Proposal(f"q{number}", Target(ids), "output", question) for number, (question, ids) in numbered])
+        pool.add([proposal_of(f"q{number}", Target(ids), "output", question) for number, (question, ids) in numbered])
     return pool, asked
 
 
@@ -69,7 +73,7 @@ def test_accuracy_counts_dropped_candidates_and_both_causes_of_a_stitch():
 
 
 def candidates_with(kept, dropped):
-    proposal = Proposal("q", Target(), "", "?")
+    proposal = proposal_of("q", Target(), "", "?")
     return [Candidate(proposal, "kept")] * kept + [Candidate(proposal, "too_easy")] * dropped
 
 
@@ -101,7 +105,7 @@ def test_a_failure_is_paired_with_an_agreeing_optimization_response():
     [right] = boxed(0)
     # The rewards say the opposite, as a user's may.
     attempts = [Attempt("q0", 1, text, reward) for text, reward in [("wrong", 1), (right, -1), ("cut off", 1)]]
-    failures = collect_failures(attempts, pool.candidates)
+    failures = collect_failures(Task(), attempts, pool.candidates)
     assert [(f.failed_response, f.agreeing_response, f.agreeing_source, f.cause_ids) for f in failures] == [
         ("wrong", right, "optimization", ("C1",)),
         ("cut off", right, "optimization", ("C1",)),
@@ -109,9 +113,9 @@ def test_a_failure_is_paired_with_an_agreeing_optimization_response():
 
 
 def test_without_one_it_is_paired_with_an_agreeing_construction_response():
-    pool = Pool(lambda _: [Completion(text) for text in boxed("9", None, "4", "4")], rule_of(Filter()), 4)
-    pool.add([Proposal("q0", Target(), "", "?")])
-    [failure] = collect_failures([Attempt("q0", 1, "wrong", -1)], pool.candidates)
+    pool = Pool(Task(), lambda _: [Completion(text) for text in boxed("9", None, "4", "4")], rule_of(Filter()), 4)
+    pool.add([proposal_of("q0", Target(), "", "?")])
+    [failure] = collect_failures(Task(), [Attempt("q0", 1, "wrong", -1)], pool.candidates)
     assert ([failure.agreeing_response], failure.agreeing_source) == (boxed("4"), "construction")
 
 
@@ -137,13 +141,13 @@ def voted(ballots, targets, rule, full=None, stop_early=True, per_cause=None):
     sampled = []
 
     def solve(wanted):
-        sampled.extend(wanted)
-        return [Completion(*boxed(ballots[question][number])) for question, number in wanted]
+        sampled.extend((problem.question, number) for problem, number in wanted)
+        return [Completion(*boxed(ballots[each.question][number])) for each, number in wanted]
 
     pool = EarlyStoppingPool(
-        solve, rule_of(rule), len(next(iter(ballots.values()))), stop_by=rule if stop_early else None
+        Task(), solve, rule_of(rule), len(next(iter(ballots.values()))), stop_by=rule if stop_early else None
     )
-    proposals = [Proposal(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
+    proposals = [proposal_of(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
     pool.add_until_full(proposals, full or len(proposals), per_cause)
     assert len(set(sampled)) == len(sampled)
     return pool.candidates, sampled
@@ -178,7 +182,9 @@ def test_the_cheap_vote_agrees_with_the_papers(rng, rule, full):
     ballots = {str(n): rng.choices(rng.choice(SPELLINGS)[: rng.randrange(1, 7)], k=8) for n in range(25)}
     targets = [(rng.choice([*ballots, None]), rng.choice([(), (), ("C1",), ("C2", "C1")])) for _ in range(30)]
     cheap, _ = voted(ballots, targets, rule, full)
-    plain = Pool(lambda wanted: [Completion(*boxed(ballots[q][n])) for q, n in wanted], rule_of(rule), 8)
+    plain = Pool(
+        Task(), lambda wanted: [Completion(*boxed(ballots[q.question][n])) for q, n in wanted], rule_of(rule), 8
+    )
     plain.add([candidate.proposal for candidate in cheap])
     kept, kept_plainly = ([each for each in pool if each.kept] for pool in (cheap, plain.candidates))
     assert kept == kept_plainly[:full]
@@ -254,11 +260,11 @@ def test_a_causes_accuracy_is_not_biased_by_either_saving():
 def test_the_order_in_which_responses_arrive_changes_no_candidate(rng, rule, full, per_cause, saves):
     ballots = {str(n): rng.choices(SPELLINGS[0][: rng.randrange(1, 11)], k=8) for n in range(25)}
     targets = [(rng.choice([*ballots, None]), rng.choice([(), (), ("C1",), ("C2", "C1")])) for _ in range(30)]
-    proposals = [Proposal(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
+    proposals = [proposal_of(f"q{n}", Target(ids), "", question) for n, (question, ids) in enumerate(targets)]
     given_votes, under_way, results = {each.id: rng.choice([0, 0, 3, 8]) for each in proposals}, [], []
 
     def solve(wanted):
-        return [Completion(*boxed(ballots[question][number])) for question, number in wanted]
+        return [Completion(*boxed(ballots[each.question][number])) for each, number in wanted]
 
     def send(wanted):
         under_way.extend(wanted)
@@ -267,9 +273,9 @@ def test_the_order_in_which_responses_arrive_changes_no_candidate(rng, rule, ful
         return dict(zip(back, solve(back), strict=True))
 
     for slots in (None, 1, 16, 500):
-        pool = EarlyStoppingPool(solve, rule_of(rule), 8, stop_by=rule)
+        pool = EarlyStoppingPool(Task(), solve, rule_of(rule), 8, stop_by=rule)
         pool.streaming = slots and Streaming(slots, lambda: nullcontext(send))
-        pool.verify = lambda labelled: ["unverified" if question == "3" else None for question, _ in labelled]
+        pool.verify = lambda problems, _: ["unverified" if each.question == "3" else None for each in problems]
         pool.min_chance, pool.max_p1_error = (0.2, 0.15) if saves else (None, None)
         for each in filter(attrgetter("question"), proposals):
             pool.take_over(each, boxed(*ballots[each.question][: given_votes[each.id]]))
@@ -293,9 +299,11 @@ def test_p1_of_a_vote_that_stopped_early_is_estimated_without_bias_for_questions
         for count in range(12):
             answers.append(rng.choice(answers) if rng.random() < count / (count + spread) else count)
         ballots[str(number)] = answers
-    pool = EarlyStoppingPool(lambda wanted: [Completion(*boxed(ballots[q][n])) for q, n in wanted], None, 12)
-    whole = fmean(each.tally.p1 for each in pool.measure(list(ballots)))
+    pool = EarlyStoppingPool(
+        Task(), lambda wanted: [Completion(*boxed(ballots[q.question][n])) for q, n in wanted], None, 12
+    )
+    whole = fmean(each.tally.p1 for each in pool.measure(list(map(Problem, ballots))))
     pool.max_p1_error = 0.15
-    tallies = [each.tally for each in pool.measure(list(ballots))]
+    tallies = [each.tally for each in pool.measure(list(map(Problem, ballots)))]
     assert fmean(each.total for each in tallies) < 7
     assert abs(fmean(expected_p1(each, 12) for each in tallies) - whole) < 0.01 < fmean(t.p1 for t in tallies) - whole

@@ -1,13 +1,13 @@
-from helpers import responses_with
+from helpers import proposal_of, responses_with
 
-from diagevo.method.candidates import Candidate, Proposal
+from diagevo import tally
+from diagevo.method.candidates import Candidate
 from diagevo.method.contested import contested_causes, without_contested
 from diagevo.method.records import Target
-from diagevo.method.voting import tally
 
 
 def candidate(causes, *counts, reason="kept"):
-    return Candidate(Proposal("q", Target(causes), "", "?"), reason, tally(responses_with(*counts)))
+    return Candidate(proposal_of("q", Target(causes), "", "?"), reason, tally(responses_with(*counts)))
 
 
 def test_only_a_cause_whose_dissent_agrees_with_itself_is_contested():

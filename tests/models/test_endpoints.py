@@ -13,16 +13,15 @@ from types import SimpleNamespace
 
 import pytest
 from gguf_files import write_gguf
-from helpers import INSTRUCT_MODEL, boxed, responses_with, serving, write_rows
+from helpers import INSTRUCT_MODEL, boxed, proposal_of, responses_with, serving, write_rows
 
-from diagevo import DiagevoError, InputError
+from diagevo import DiagevoError, InputError, tally
 from diagevo.cli import main
 from diagevo.evaluation.judge import request
-from diagevo.method.candidates import Candidate, Proposal
+from diagevo.method.candidates import Candidate
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Target, Usage
-from diagevo.method.voting import tally
 from diagevo.models.embedding import load_embedder
 from diagevo.models.endpoint import Endpoint, EndpointSampler
 from diagevo.recipe.models import EmbeddingModel, EndpointSettings
@@ -64,7 +63,7 @@ def test_a_round_is_diagnosed_by_a_served_diagnostician_and_embedder(llama_url, 
     right = ("3 * 4 = 12. The answer is \\boxed{12}.",)
     write_candidates(
         run.path(1, "candidates.parquet"),
-        [Candidate(Proposal("q", Target(), "", question), "kept", tally(right), right)],
+        [Candidate(proposal_of("q", Target(), "", question), "kept", tally(right), right)],
     )
     write_attempts(
         run.path(1, "attempts.parquet"), [Attempt("q", 1, text, -1) for text in ("3 + 4 = 7.", *responses_with(1))]

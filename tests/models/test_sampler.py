@@ -10,7 +10,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from diagevo import InputError
 from diagevo.method.diagnosis import prompts as schemas
-from diagevo.tasks.grading.extraction import extract_answer
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.models.embedding import load_embedder
@@ -18,6 +17,7 @@ from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.loading import load_format
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.recipe.models import EmbeddingModel, LanguageModel
+from diagevo.tasks.grading.extraction import extract_answer
 
 pytestmark = pytest.mark.models
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import STORED, boxed, memory_of, responses_with
+from helpers import STORED, boxed, memory_of, proposal_of, responses_with
 from hypothesis import given
 from hypothesis import strategies as st
 
 import diagevo
-from diagevo import DiagevoError, InputError, Tally
-from diagevo.method.candidates import Proposal, drop_counts, p1_by_cause
+from diagevo import DiagevoError, InputError, Problem, Tally, Task
+from diagevo.method.candidates import drop_counts, p1_by_cause
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.diagnosis.steps import Comparison, Placement, Skill
 from diagevo.method.pool import Pool
@@ -23,15 +23,18 @@ from diagevo.method.voting import labelled_votes
 from diagevo.recipe.plugins import BUILT_IN
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.rules import DiagnosisSteps, Rules
+from diagevo.tasks.answers import TextAnswers
 
 VOTES, MEMORY, SKILL = diagevo.tally(responses_with(2, 1, 1)), memory_of([1, 0]), Skill("label", "example")
 CALLS = {
     "filter.rule": lambda recipe: Rules(recipe).filter("INPUT", VOTES),
-    "labels.rule": lambda recipe: Rules(recipe).label("INPUT", VOTES),
+    "labels.rule": lambda recipe: Rules(recipe).task.choose_label(Problem("INPUT"), VOTES),
     "targeting.rule": lambda recipe: Rules(recipe).target(MEMORY, random.Random(0)),
     "challenger.reward": lambda recipe: Rules(recipe).challenger_reward(["INPUT", None], [VOTES, None], None),
-    "solver.reward": lambda recipe: Rules(recipe).solver_reward(completions=["INPUT", "b"], pseudo_label=["1", "2"]),
-    "answers.equality": lambda recipe: recipe.answers.grader().equal("INPUT", "b"),
+    "solver.reward": lambda recipe: Rules(recipe).solver_reward(
+        [Problem("?")] * 2, completions=["INPUT", "b"], pseudo_label=["1", "2"]
+    ),
+    "answers.equality": lambda recipe: Rules(recipe).task.answers_equal("INPUT", "b"),
 }
 BATCHES = {
     "extract": [Failure("q", "INPUT", "1", (), "F", "A", "optimization")],
@@ -143,9 +146,9 @@ def test_a_wrapped_built_in_goes_by_the_recipe_and_elsewhere_by_the_paper():
 
 def judged(recipe, **ballots):
     rules = Rules(recipe)
-    solve = lambda wanted: [Completion(*boxed(ballots[question][number])) for question, number in wanted]  # noqa: E731
-    pool = Pool(solve, rules.filter, 4, label_rule=rules.label)
-    pool.add([Proposal(name, Target(("C1",)), "", name) for name in ballots])
+    solve = lambda wanted: [Completion(*boxed(ballots[each.question][number])) for each, number in wanted]  # noqa: E731
+    pool = Pool(rules.task, solve, rules.filter, 4)
+    pool.add([proposal_of(name, Target(("C1",)), "", name) for name in ballots])
     return pool.candidates
 
 
@@ -156,6 +159,27 @@ def test_a_users_label_has_its_true_share_a_window_and_no_ratio_test():
     assert [each.reason for each in candidates] == ["kept", "too_easy", "too_hard", "no_label"]
     assert candidates[0].tally == Tally((("1/2", 1), ("9", 3)), 4)
     assert p1_by_cause(candidates) == {"C1": [0.25, 1, 0]}
+
+
+@pytest.mark.parametrize("name", ["majority", "diagevo:majority_label", "diagevo.recipe.built_in:majority_label"])
+def test_a_tied_vote_is_dropped_however_the_majority_is_named(name):
+    recipe = load_recipe("smoke", [f"labels.rule={name}"])
+    assert [each.reason for each in judged(recipe, tied=[1, 1, 2, 2])] == ["ambiguous"]
+    assert recipe == load_recipe("smoke")
+
+
+def test_the_executed_label_named_by_its_path_compares_values():
+    by_path = load_recipe({"model": {"name": "none"}}, ["labels.rule=diagevo.recipe.built_in:executed_label"])
+    assert not Rules(by_path).task.answers_equal("1", "True")
+    assert by_path == load_recipe({"model": {"name": "none"}}, ["labels.rule=execute"])
+
+
+def test_a_built_in_that_a_plug_in_calls_from_a_thread_goes_by_the_recipe():
+    code = (
+        "import diagevo\nfrom concurrent.futures import ThreadPoolExecutor\n"
+        "def mine(*both):\n    return ThreadPoolExecutor().submit(diagevo.confidence_filter, *both).result()"
+    )
+    assert CALLS["filter.rule"](recipe_with("filter.rule", code, "filter.p_low=0.6")) == "too_hard"
 
 
 def test_the_expression_rule_overrules_a_majority_that_cannot_be_right():
@@ -172,7 +196,7 @@ def test_the_expression_rule_overrules_a_majority_that_cannot_be_right():
 def test_where_no_response_has_the_label_a_failure_is_set_against_the_label_alone():
     candidates = judged(recipe_with("labels.rule", returning("'42'"), "filter.p_low=0"), missed=[9] * 4)
     attempts = [Attempt("missed", 1, *boxed(9), reward=5.0)]
-    [failure] = collect_failures(attempts, candidates)
+    [failure] = collect_failures(Task(), attempts, candidates)
     assert (failure.agreeing_source, diagevo.extract_answer(failure.agreeing_response)) == ("label", "42")
 
 
@@ -185,7 +209,7 @@ def test_a_users_filter_replaces_the_window_but_cannot_keep_a_question_without_a
 
 @given(st.lists(st.sampled_from([*"abc", None]), min_size=1, max_size=12), st.sampled_from("abcd"))
 def test_a_label_moves_votes_and_never_adds_or_loses_any(answers, label):
-    tally = labelled_votes("?", answers, str.__eq__, lambda question, tally: label)
+    tally = labelled_votes(TextAnswers(), Problem("?", label), answers)
     assert (tally.label, tally.p1, tally.total) == (label, answers.count(label) / len(answers), len(answers))
     assert np.sum([count for _, count in tally.votes]) == len(answers) - answers.count(None)
 
@@ -197,7 +221,7 @@ def test_a_plug_in_that_a_release_names_is_refused_until_the_user_names_it(key, 
     (folder := Path(place)).mkdir(parents=True)
     if place == "beside-a-manifest":
         shutil.copy(next(STORED.glob("v1-release/**/diagevo.json")), folder)
-    (folder / "parent.yaml").write_text(f"{section}: {{{name}: 'os:system'}}")
+    (folder / "parent.yaml").write_text(f"{section}: {{{name}: 'os:system'}}" if name else f"{key}: os:system")
     mark = "released: true\n" * (place == "marked")
     (folder / "recipe.yaml").write_text(f"{mark}extends: parent.yaml\nmodel: {{name: none}}")
     for source in (folder / "recipe.yaml", {"extends": str(folder / "recipe.yaml")}):

@@ -167,7 +167,9 @@ def test_a_run_that_cannot_fit_stops_before_it_loads_a_model_unless_told_to_go_o
 
 def test_a_bundled_recipe_that_cannot_fit_is_refused_without_the_hub(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(machine, "_main_memory", lambda: 64e9)
-    monkeypatch.setattr(import_module("diagevo.runner.preflight"), "model_file", lambda *_: sys.exit("it asked the Hub"))
+    monkeypatch.setattr(
+        import_module("diagevo.runner.preflight"), "model_file", lambda *_: sys.exit("it asked the Hub")
+    )
     assert main(["run", "qwen3-8b", "--output-dir", str(tmp_path), "--set", "runtime.device=cpu"]) == 1
     assert "set lora.rank=16" in capsys.readouterr().err
 

@@ -8,14 +8,14 @@ from helpers import diagevo_command, shared_file, write_rows
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from diagevo import InputError
+from diagevo import InputError, Task
 from diagevo.cli import main
 from diagevo.evaluation.marking import mark
 from diagevo.evaluation.tasks import resolve
 from diagevo.method.given import given_at, given_order
-from diagevo.tasks.passages import needs_passage
 from diagevo.recipe.reading import load_recipe
 from diagevo.runner import material
+from diagevo.tasks.documents import needs_passage
 
 
 def read(section, data, *settings):
@@ -147,7 +147,7 @@ def test_cruxeval_is_an_evaluation_file():
     [task] = resolve(recipe.evaluation)
     assert len(task.questions) == 400
     for question in task.questions:
-        assert list(mark(question, [f"\\boxed{{{question.answer}}}", "\\boxed{'?!'}"]).correct) == [True, False]
+        assert list(mark(question, [f"\\boxed{{{question.answer}}}", "\\boxed{'?!'}"], Task()).correct) == [True, False]
 
 
 def test_the_estimate_goes_by_the_questions_real_lengths_and_programs_are_tried(tmp_path, capsys):

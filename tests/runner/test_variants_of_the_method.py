@@ -13,14 +13,15 @@ from helpers import (
     draw_targets,
     largest_change,
     memory_of,
+    proposal_of,
     read_details,
     rule_of,
     stage_stats,
 )
 
 import diagevo
+from diagevo import Task
 from diagevo.cli import main
-from diagevo.method.candidates import Proposal
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
@@ -155,10 +156,13 @@ def test_checks_drop_what_the_solver_doubts_and_voting_goes_on_until_enough_pass
                 for text, words in zip(texts, replies, strict=True)
             ]
 
-    verifier = Verifier(Verification(), Checker(), Sampling(9, 1, 1), "sums", 0)
+    verifier = Verifier(Task(), Verification(), Checker(), Sampling(9, 1, 1), "sums", 0)
     solve = lambda wanted: [Completion(f"\\boxed{{{1 + (index == 0)}}}") for _, index in wanted]  # noqa: E731
-    pool, names = EarlyStoppingPool(solve, rule_of(Filter()), 4, verify=verifier), [*["ill"] * 7, "bad", "cut", "good"]
-    pool.add_until_full([Proposal(str(n), Target(), "", f"{name} {n}") for n, name in enumerate(names)], full=1)
+    pool, names = (
+        EarlyStoppingPool(Task(), solve, rule_of(Filter()), 4, verify=verifier),
+        [*["ill"] * 7, "bad", "cut", "good"],
+    )
+    pool.add_until_full([proposal_of(str(n), Target(), "", f"{name} {n}") for n, name in enumerate(names)], full=1)
     assert [each.reason for each in pool.candidates] == [*["ill_posed"] * 7, "unverified", "ill_posed", "kept"]
     assert verifier.unusable_replies == 3
 

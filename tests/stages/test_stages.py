@@ -25,7 +25,7 @@ def test_a_mastered_sibling_gives_stitched_questions(tmp_path):
     proposals = read_proposals(context.output / "proposals.parquet")
     assert {proposal.target.cause_ids for proposal in proposals} == {(), ("C3",), ("C1", "C2")}
     assert any(proposal.question for proposal in proposals if proposal.target.mode == "stitched")
-    requests = question_requests(context.recipe, context.memory, len(proposals), context.rng("targets"))
+    requests = question_requests(context, len(proposals), context.rng("targets"))
     for proposal, (target, prompt) in zip(proposals, requests, strict=True):
         named = [number for number in "123" if f"cause {number}" in prompt.messages[-1]["content"]]
         assert proposal.target == target

@@ -12,17 +12,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagevo import InputError, extract_answer, load_memory
-from diagevo.method.diagnosis import prompts as schemas
-from diagevo.method.diagnosis.diagnostician import Diagnostician
-from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
-from diagevo.tasks.grading.extraction import marked_answer
-from diagevo.method.protocols import Completion, Sampling
-from diagevo.method.questions import extract_question
-from diagevo.method.targeting import Targeting, describe
-from diagevo.recipe.reading import dump_recipe, load_recipe
 from diagevo.commands.diagnose import find_failures
 from diagevo.commands.sample_columns import Reading
 from diagevo.commands.samples import answer_patterns, read_samples
+from diagevo.method.diagnosis import prompts as schemas
+from diagevo.method.diagnosis.diagnostician import Diagnostician
+from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
+from diagevo.method.protocols import Completion, Sampling
+from diagevo.method.targeting import Targeting, describe
+from diagevo.recipe.reading import dump_recipe, load_recipe
+from diagevo.tasks.grading.extraction import marked_answer
+from diagevo.tasks.questions import extract_question
 
 PIECES = [
     *"{}[]()\"',;:\t\n\r\\$#*&!|>-%?~ \x00\ufeff\u2028é0",

@@ -1,24 +1,26 @@
 import json
 
 import pytest
-from helpers import memory_of
+from helpers import memory_of, proposal_of
 
 from diagevo import InputError, load_curriculum, load_memory
-from diagevo.method.candidates import Candidate, Proposal
+from diagevo.method.candidates import Candidate
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
 from diagevo.store import tables
 from diagevo.store.run_directory import RunDirectory
 
-KEPT = Candidate(Proposal("a", Target(("C1", "C2")), "out", "π?"), "kept", Tally((("3", 2), ("4", 1)), 4), ("r",) * 4)
+KEPT = Candidate(
+    proposal_of("a", Target(("C1", "C2")), "out", "π?"), "kept", Tally((("3", 2), ("4", 1)), 4), ("r",) * 4
+)
 
 
 def test_candidates_come_back_as_they_were_written(tmp_path):
     candidates = [
         KEPT,
-        Candidate(Proposal("b", Target(), "junk", None), "malformed"),
-        Candidate(Proposal("c", Target(), "out", "Why?"), "no_answer", Tally((), 2), ("", "")),
-        Candidate(Proposal("d", Target(), "out", "π?"), "duplicate", KEPT.tally, duplicate_of="a"),
+        Candidate(proposal_of("b", Target(), "junk", None), "malformed"),
+        Candidate(proposal_of("c", Target(), "out", "Why?"), "no_answer", Tally((), 2), ("", "")),
+        Candidate(proposal_of("d", Target(), "out", "π?"), "duplicate", KEPT.tally, duplicate_of="a"),
     ]
     tables.write_candidates(tmp_path / "candidates.parquet", candidates)
     assert tables.read_candidates(tmp_path / "candidates.parquet") == candidates

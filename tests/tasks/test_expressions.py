@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from diagevo.tasks.expressions import is_plausible, plausible_majority
 from diagevo.method.voting import Tally
+from diagevo.tasks.expressions import is_plausible, plausible_majority
 
 SHARING = "Ada shares 12 figs among 4 friends. How many does each get?"
 

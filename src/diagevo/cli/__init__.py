@@ -19,11 +19,11 @@ from diagevo.base.secrets import for_logs, without_tokens
 from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
-from diagevo.tasks.grading.sandbox import reporting_abandoned
+from diagevo.commands.gpu_check import PARTS, check_gpu
 from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import STAGES
-from diagevo.commands.gpu_check import PARTS, check_gpu
+from diagevo.tasks.grading.sandbox import reporting_abandoned
 
 _STAGES = [*STAGES, "evaluate", "publish"]
 

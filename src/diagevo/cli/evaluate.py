@@ -137,9 +137,9 @@ def _score_one(arguments: argparse.Namespace, run: RunDirectory, folder: Path | 
 
 
 def _compare(arguments: argparse.Namespace) -> None:
+    from diagevo.commands.evaluate import folders_to_compare
     from diagevo.evaluation.comparison import compare
     from diagevo.evaluation.display import describe_differences
-    from diagevo.commands.evaluate import folders_to_compare
 
     a, b = folders_to_compare(arguments.a, arguments.b)
     differences = compare(a, b)

@@ -31,11 +31,15 @@ def add_commands(commands: Any) -> None:
     vote.add_argument("--all", action="store_true", help="also write the dropped questions, with their reasons")
     for name, field in Filter.model_fields.items():
         vote.add_argument(f"--{name.replace('_', '-')}", type=float, metavar="X", help=f"default: {field.default}")
+    vote.add_argument("--recipe", help="take the task, the labels, the filter and the prompt from this recipe")
+    add_overrides(vote, "task=mine.py:Sql")
     vote.set_defaults(handler=_filter)
 
     diagnose = commands.add_parser("diagnose", help="build a memory from any model's samples", allow_abbrev=False)
     diagnose.add_argument("--output", type=Path, required=True, metavar="DIR", help="for the memory and its report")
-    diagnose.add_argument("--recipe", help="take the diagnostician, its prompts and the embedder from this recipe")
+    diagnose.add_argument(
+        "--recipe", help="take the task, the diagnostician, its prompts and the embedder from this recipe"
+    )
     diagnose.add_argument("--diagnostician", metavar="MODEL", help="default: the recipe's, or else the paper's")
     diagnose.add_argument("--embedder", metavar="MODEL")
     diagnose.add_argument("--max-failures", type=int, metavar="N", help="diagnose this many, drawn at random")
@@ -75,7 +79,8 @@ def _filter(arguments: argparse.Namespace) -> None:
         raise InputError(f"--output {output} lies in the folder that is read, and would become a shard. Name another.")
     from diagevo.commands.filter import FilterOptions, filter_file
 
-    filter_file(source, validated(FilterOptions, {}, _flags(arguments, FilterOptions)), output)
+    options = validated(FilterOptions, {}, _flags(arguments, FilterOptions))
+    filter_file(source, options, recipe_without_training(arguments.recipe, arguments.overrides), output)
 
 
 def _diagnose(arguments: argparse.Namespace) -> None:

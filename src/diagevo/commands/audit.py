@@ -16,14 +16,17 @@ from diagevo.evaluation.display import percent
 from diagevo.evaluation.statistics import Estimate, share
 from diagevo.method.protocols import Sampler, Sampling, seed_from
 from diagevo.method.records import ALL_MODES, MODES, Usage
+from diagevo.method.voting import count_votes
 from diagevo.recipe.models import Oracle
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker, task_of
 from diagevo.report.page import refresh_report
+from diagevo.runner.plugin_files import copies_of_missing_plugins
 from diagevo.store.audits import Agreement, Audit, audit_path, read_audit, write_audit
 from diagevo.store.material import Material
 from diagevo.store.run_directory import CURRICULUM, RunDirectory
-from diagevo.store.tables import read_table
+from diagevo.store.tables import problem_in, read_table
 from diagevo.store.unfinished import Unfinished
 
 _QUESTIONS_PER_CHUNK = 32
@@ -38,7 +41,13 @@ def audit_run(run: RunDirectory, oracle: Oracle, number: int | None) -> list[Aud
     recipe = load_recipe(run.root / RECIPE, ["runtime.device=auto"])  # it may be audited on another machine
     auditor = _Auditor(run, recipe, oracle)
     try:
-        with redirect_stdout(sys.stderr), explained("The audit", "audit", run.audits):  # stdout is for the result
+        with (
+            redirect_stdout(sys.stderr),  # stdout is for the result
+            explained("The audit", "audit", run.audits),
+            copies_of_missing_plugins(run, recipe),
+        ):
+            if has_checker(recipe):
+                raise InputError(f"{recipe.task} checks this run's responses itself, so there are no labels to audit.")
             return [auditor.audit(each) for each in rounds]
     finally:
         auditor.release()
@@ -95,23 +104,20 @@ class _Auditor:
         """The oracle is asked as the solver was, and never sees the pseudo-label."""
         from diagevo.store.journal import JournaledSampler
 
-        recipe = self._recipe
-        passages = Material(self._run.sources).passages if "documents" in recipe.sources else {}
+        task, passages = task_of(self._recipe), Material(self._run.sources).passages
         prompts = [
-            replace(
-                recipe.solver_prompt(row["question"], row.get("passage") or passages.get(row.get("document_id", ""))),
-                seed=seed_from(recipe.seed, row["id"]),
-            )
+            replace(task.solver_prompt(problem_in(row, passages)), seed=seed_from(self._recipe.seed, row["id"]))
             for row in rows
         ]
         self._sampler = self._sampler or self._load()
         chunk = _QUESTIONS_PER_CHUNK * self._oracle.responses
         sampler = JournaledSampler(self._sampler, self._usage, unfinished, "oracle", 0, chunk, "audit")
-        voted, grader = [], recipe.answers.grader()
+        voted = []
         for row, group in zip(rows, sampler.sample(prompts, self._sampling, self._oracle.responses), strict=True):
-            votes = grader.tally(texts := [completion.text for completion in group])
+            texts = [completion.text for completion in group]
+            votes = count_votes([task.extract_answer(text) for text in texts], task.answers_equal)
             label = votes.label if votes.p1 > votes.p2 else None
-            agrees = None if label is None else grader.equal(row["pseudo_label"], label)
+            agrees = None if label is None else task.answers_equal(row["pseudo_label"], label)
             voted.append({**row, "oracle_label": label, "oracle_p1": votes.p1, "agrees": agrees, "responses": texts})
         return voted
 

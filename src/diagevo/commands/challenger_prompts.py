@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from diagevo.base.errors import InputError
 from diagevo.method.memory import Memory
+from diagevo.method.targeting import describe
 from diagevo.recipe.reading import RecipeSource, recipe_without_training
-from diagevo.stages.generate import question_requests
+from diagevo.recipe.rules import Rules
 from diagevo.store.sources import Source, as_memory
 from diagevo.store.tables import MESSAGES
 
@@ -30,8 +31,12 @@ def challenger_prompts(
     """
     if isinstance(count, bool) or not isinstance(count, Integral) or count < 0:
         raise InputError(f"count must be a whole number of prompts, not {count!r}.")
-    requests = question_requests(recipe_without_training(recipe), as_memory(memory), count, random.Random(seed))
-    rows = [{"prompt": each.messages, "mode": target.mode, "cause_ids": target.cause_ids} for target, each in requests]
+    settings, memory, rng = recipe_without_training(recipe), as_memory(memory), random.Random(seed)
+    rules, rows = Rules(settings), []
+    targets = [rules.target(memory, rng) for _ in range(count)]
+    for target, texts in zip(targets, describe(memory, targets), strict=True):
+        prompt = rules.task.challenger_prompt(settings.challenger.prompts, rng, texts, (), None)
+        rows.append({"prompt": prompt.messages, "mode": target.mode, "cause_ids": target.cause_ids})
     from datasets import Dataset
 
     return Dataset(pa.Table.from_pylist(rows, pa.schema(_COLUMNS)))

@@ -4,7 +4,7 @@ import hashlib
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,9 @@ from typing import Any
 from diagevo.base.console import say, table, warn
 from diagevo.base.errors import InputError, explained
 from diagevo.base.files import MARKER, sha256
-from diagevo.tasks.grading.sandbox import reporting_abandoned
+from diagevo.commands.sample_columns import Reading
+from diagevo.commands.samples import Sample, Samples, read_samples
+from diagevo.method.diagnosis.failures import reference_for
 from diagevo.method.memory import Memory
 from diagevo.method.records import Failure
 from diagevo.method.voting import share
@@ -28,8 +30,7 @@ from diagevo.store.records import DiagnosisRecord, read_diagnosis, read_memory, 
 from diagevo.store.run_directory import DIAGNOSES, MEMORY, REPORT, RunDirectory, exclusive
 from diagevo.store.sources import Source, as_memory
 from diagevo.store.unfinished import Unfinished
-from diagevo.commands.sample_columns import Reading
-from diagevo.commands.samples import Sample, Samples, read_samples
+from diagevo.tasks.grading.sandbox import reporting_abandoned
 
 _CAUSES_PRINTED = 10
 _UNFINISHED = "diagnose.unfinished"
@@ -45,7 +46,7 @@ def diagnose(samples: Samples, recipe: RecipeSource | None = None, memory: Memor
         memory = diagevo.diagnose(rows, memory=memory)
     """
     settings, before = recipe_without_training(recipe), as_memory(memory)
-    read = read_samples(samples, Reading(), settings.answers.grader())
+    read = read_samples(samples, Reading(), settings)
     failures, _ = _checked_failures(read, "`samples`", before)
     with tempfile.TemporaryDirectory() as folder:
         for text in _diagnose(failures, settings, Path(folder), before, _accuracies(read))["warnings"]:
@@ -54,15 +55,13 @@ def diagnose(samples: Samples, recipe: RecipeSource | None = None, memory: Memor
 
 
 def _accuracies(samples: Sequence[Sample]) -> dict[str, list[Fraction]]:
-    """Return, by cause, how well each question that targets it was answered: by its gold answer, or else by its p1."""
+    """Return, by cause, the p1 of each question that targets it, which a gold answer makes its accuracy."""
     found = defaultdict(list)
     for sample in samples:
-        for cause_id in sample.cause_ids:
-            if (gold := sample.question.answer) and sample.answers:
-                right = sum(sample.is_same(answer, gold) for answer in sample.answers)
-                found[cause_id].append(Fraction(right, len(sample.answers)))
-            elif len(sample.answers) > 1:  # a lone response always agrees with itself
-                found[cause_id].append(share(sample.tally, 1))
+        votes = sample.votes(trusts_answer=True) if sample.cause_ids and sample.answers else None
+        if votes and (votes.total > 1 or not votes.by_majority):  # a lone response always agrees with itself
+            for cause_id in sample.cause_ids:
+                found[cause_id].append(share(votes, 1))
     return found
 
 
@@ -84,7 +83,7 @@ def _checked_failures(samples: Sequence[Sample], source: str, memory: Memory) ->
 
 
 def diagnose_file(source: Path, reading: Reading, recipe: Recipe, folder: Path) -> None:
-    failures, counts = _checked_failures(read_samples(source, reading, recipe.answers.grader()), str(source), Memory())
+    failures, counts = _checked_failures(read_samples(source, reading, recipe), str(source), Memory())
     plugins = {key: sha256(file) for key, name in recipe.plugins.items() if (file := source_file(name))}
     record = DiagnosisRecord(
         sources=[source.resolve().name],
@@ -152,6 +151,7 @@ def _diagnose(
 # In the order in which they are shown.
 _COUNTS = (
     "questions_graded_by_a_gold_answer",
+    "questions_graded_by_the_task",
     "questions_graded_by_their_majority",
     "questions_left_out_for_lack_of_a_majority",
     "responses_graded",
@@ -160,6 +160,7 @@ _COUNTS = (
     "failures_set_against_a_right_response",
     "failures_set_against_the_gold_solution",
     "failures_set_against_the_gold_answer_alone",
+    "failures_set_against_nothing",
 )
 
 
@@ -168,18 +169,19 @@ def find_failures(samples: Sequence[Sample]) -> tuple[list[Failure], dict[str, i
     failures: list[Failure] = []
     counts: Counter[str] = Counter()
     for sample in samples:
-        gold = sample.question.answer
-        if not (label := gold or _majority(sample)):
+        grader, label = _label(sample)
+        if grader is None:
             counts["questions_left_out_for_lack_of_a_majority"] += 1
             continue
-        marks = sample.marks if gold and sample.marks else [sample.is_same(each, label) for each in sample.answers]
+        is_marked = sample.is_checked or sample.question.answer
+        marks = sample.marks if is_marked and sample.marks else [sample.is_same(each, label) for each in sample.answers]
         right = [text for text, mark in zip(sample.responses, marks, strict=True) if mark]
         wrong = [text for text, mark in zip(sample.responses, marks, strict=True) if not mark]
         said = list(filter(str.strip, wrong))
         kind, reference = _reference(sample, right, label)
         asked = sample.id, sample.question.asked, label, sample.cause_ids
         failures += [Failure(*asked, text, reference, "given") for text in said]
-        counts["questions_graded_by_a_gold_answer" if gold else "questions_graded_by_their_majority"] += 1
+        counts[f"questions_graded_by_{grader}"] += 1
         counts["responses_graded"] += len(marks)
         counts["responses_that_failed"] += len(wrong)
         counts["failures_left_out_for_being_empty"] += len(wrong) - len(said)
@@ -187,15 +189,23 @@ def find_failures(samples: Sequence[Sample]) -> tuple[list[Failure], dict[str, i
     return failures, {name: counts[name] for name in _COUNTS}
 
 
-def _majority(sample: Sample) -> str | None:
-    """Return the majority answer. A single vote or a tie gives None."""
-    votes = sample.tally
-    return votes.label if votes.p1 > votes.p2 and votes.votes[0][1] > 1 else None
+def _label(sample: Sample) -> tuple[str | None, str]:
+    """Return what grades the sample, and its label. A single vote or a tie grades nothing."""
+    if sample.is_checked:
+        return "the_task", sample.question.answer
+    if sample.question.answer:
+        return "a_gold_answer", sample.question.answer
+    votes = sample.votes(trusts_answer=True)
+    if votes is None or votes.label is None:
+        return None, ""
+    if not votes.by_majority:
+        return "the_task", votes.label
+    is_clear = votes.p1 > votes.p2 and votes.votes[0][1] > 1
+    return "their_majority" if is_clear else None, votes.label
 
 
 def _reference(sample: Sample, right: Sequence[str], label: str) -> tuple[str, str]:
     if right:
         return "a_right_response", right[0]
-    if sample.solution:
-        return "the_gold_solution", sample.solution
-    return "the_gold_answer_alone", f"(No response was right.) The gold answer is \\boxed{{{label}}}."
+    kind = "the_gold_solution" if sample.solution else "the_gold_answer_alone" if label else "nothing"
+    return kind, reference_for(replace(sample.problem, answer=label), "gold answer")

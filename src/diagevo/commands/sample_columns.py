@@ -57,7 +57,7 @@ class Reading(Settings):
                     counts[_kind(cell, key)] += 1
         return kinds
 
-    def layout_of(self, rows: Rows) -> "Layout":
+    def layout_of(self, rows: Rows, for_checker: bool = False) -> "Layout":
         source, keys = str(rows), list(kinds := self._survey(rows))
         question, responses = Columns(self.question_column).question_in(keys), self._responses_in(keys)
         require_column(question, source, keys, "question", self.question_column, QUESTION_COLUMNS)
@@ -71,13 +71,17 @@ class Reading(Settings):
         golds = [column_key(self.answer_column)] if self.answer_column else [g for g in _GOLD if g not in responses]
         if question == PROGRAM_COLUMNS and not self.answer_column and "output" not in responses:
             golds = ["output"]
+        if for_checker and not self.answer_column:
+            golds = ["answer"]
         gold = None if self.ignore_gold else next((name for name in golds if name in keys), None)
         # This is decided for the whole file, because one response may well read "[1, 2]".
         lists = {
             name for name in responses if kinds[name]["list"] or 2 * kinds[name]["list as text"] > kinds[name].total()
         }
-        free = [key for key in keys if key not in (*question, *responses, gold)]
-        columns = Columns(question, gold, Options(self.first_option).found_in(rows, source, free, gold))
+        columns = Columns(
+            question, gold, Options(self.first_option), for_checker, hidden=[*responses, *golds, "cause_ids"]
+        )
+        columns = columns.with_others(rows, source, [key for key in keys if key not in responses])
         return Layout(columns, responses, lists, self.id_column and column_key(self.id_column))
 
 

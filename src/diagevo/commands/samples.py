@@ -7,8 +7,7 @@ import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -17,16 +16,21 @@ from typing import Any
 from diagevo.base.console import say, warn
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.base.files import MARKER
+from diagevo.commands.sample_columns import Layout, Reading
 from diagevo.evaluation.details import is_details, read_details
-from diagevo.evaluation.marking import answer_in, equality
-from diagevo.evaluation.questions import Question, read_question
+from diagevo.evaluation.marking import CHECKED, is_checked, task_of_question
+from diagevo.evaluation.questions import Question, read_question, worked_solution
 from diagevo.evaluation.scores import SCORES, read_scores
-from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
-from diagevo.tasks.grading.turns import opened_reasoning
-from diagevo.method.voting import MATH, Grader, Tally, count_votes
+from diagevo.method.problem import Problem
+from diagevo.method.voting import FAILS, PASSES, Tally, checked_votes, labelled_votes
+from diagevo.recipe.reading import recipe_without_training
+from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker, task_of
 from diagevo.store.user_files.rows import Row, as_list, clean_text
 from diagevo.store.user_files.sources import Rows
-from diagevo.commands.sample_columns import Layout, Reading
+from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
+from diagevo.tasks.grading.turns import opened_reasoning
+from diagevo.tasks.task import Task
 
 Samples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
@@ -35,57 +39,65 @@ Samples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 class Sample:
     id: str
     question: Question  # its answer is empty where there is no gold one
+    task: Task
     solution: str | None = None  # the gold one, worked
     responses: list[str] = field(default_factory=list)
-    answers: list[str | None] = field(default_factory=list)
-    marks: list[bool] | None = None  # as `diagevo eval` gave them, with its judge's
-    grader: Grader = MATH
+    answers: list[str | None] = field(default_factory=list)  # that the responses vote for
+    marks: list[bool] | None = None  # by a checker, or as `diagevo eval` gave them, with its judge's
+    is_checked: bool = False
     cause_ids: tuple[str, ...] = ()  # the causes that the question targets
 
-    @cached_property
-    def tally(self) -> Tally:
-        return count_votes(self.answers, equality(self.question.kind, self.grader))
+    @property
+    def problem(self) -> Problem:
+        return replace(self.question.problem, solution=self.solution)
+
+    def votes(self, trusts_answer: bool) -> Tally | None:
+        """Count the votes as a run does. None means that the task gives the question no label."""
+        if self.is_checked:
+            return checked_votes(self.answers)
+        return labelled_votes(
+            self.task, self.problem if trusts_answer else replace(self.problem, answer=None), self.answers
+        )
 
     def is_same(self, answer: str | None, other: str) -> bool:
-        return answer is not None and equality(self.question.kind, self.grader)(answer, other)
+        return answer is not None and self.task.answers_equal(answer, other)
 
 
-def read_samples(source: Samples, reading: Reading, grader: Grader = MATH) -> list[Sample]:
-    return list(stream_samples(source, reading, grader)[0])
+def read_samples(source: Samples, reading: Reading, recipe: Recipe | None = None) -> list[Sample]:
+    return list(stream_samples(source, reading, recipe or recipe_without_training(None))[0])
 
 
-def stream_samples(source: Samples, reading: Reading, grader: Grader = MATH) -> tuple[Iterator[Sample], bool]:
+def stream_samples(source: Samples, reading: Reading, recipe: Recipe) -> tuple[Iterator[Sample], bool]:
     """Return the samples, one question at a time, and whether any has a gold answer.
 
     The source is rows, a user's data, or the details or the folder of scores that `diagevo eval` wrote.
     """
-    patterns = answer_patterns(reading.answer_marker, reading.answer_pattern)
+    patterns, task = answer_patterns(reading.answer_marker, reading.answer_pattern), task_of(recipe)
     given = Path(source).expanduser() if isinstance(source, str | os.PathLike) else _given_rows(source)
-    if isinstance(given, Path) and (evaluated := _evaluation(given, reading)):
-        return _answered(evaluated[0], str(given), evaluated[1], patterns, grader), not reading.ignore_gold
+    evaluated = _evaluation(given, reading, task) if isinstance(given, Path) else None
+    if evaluated:
+        return _answered(evaluated[0], str(given), evaluated[1], patterns), not reading.ignore_gold
     requests = Path(reading.requests).expanduser() if reading.requests else None
     rows = Rows(given, reading.is_header, reading.split, reading.subset, requests)
-    layout = reading.layout_of(rows)
+    layout = reading.layout_of(rows, has_checker(recipe))
     rows.warn_of_left_out()
     described = (f"{rows.tool}; " if rows.tool else "") + layout.describe()
-    return _answered(_grouped(rows, layout, grader), str(rows), described, patterns, grader), bool(
-        layout.columns.answer
-    )
+    return _answered(_grouped(rows, layout, task), str(rows), described, patterns), bool(layout.columns.answer)
 
 
 def _answered(
-    samples: Iterable[Sample], source: str, layout: str, patterns: Sequence[re.Pattern[str]], grader: Grader
+    samples: Iterable[Sample], source: str, layout: str, patterns: Sequence[re.Pattern[str]]
 ) -> Iterator[Sample]:
     """Find each response's answer. At the end, say how many have none."""
     questions = responses = lacking = 0
     for sample in samples:
-        sample.grader = grader
-        if patterns or sample.marks is None:
-            sample.marks = None
-            sample.answers = [
-                marked_answer(text, patterns) if patterns else answer_in(sample.question, text, grader)
-                for text in sample.responses
-            ]
+        if sample.is_checked:
+            sample.marks = sample.marks or [sample.task.is_right(sample.problem, text) for text in sample.responses]
+            sample.answers = [PASSES if mark else FAILS for mark in sample.marks]
+        elif patterns:
+            sample.answers, sample.marks = [marked_answer(text, patterns) for text in sample.responses], None
+        elif sample.marks is None:
+            sample.answers = [sample.task.extract_answer(text) for text in sample.responses]
         questions, responses = questions + 1, responses + len(sample.answers)
         lacking += sample.answers.count(None)
         yield sample
@@ -109,29 +121,33 @@ def _given_rows(source: Iterable[Mapping[str, Any]]) -> list[Row]:
     return [Row.of(f"`samples`, row {number}", row) for number, row in enumerate(rows, 1)]
 
 
-def _evaluation(source: Path, reading: Reading) -> tuple[list[Sample], str] | None:
+def _evaluation(source: Path, reading: Reading, task: Task) -> tuple[list[Sample], str] | None:
     """Return the samples that `diagevo eval` wrote and their description, or None if the source is something else."""
     folder = source.parent if source.name == SCORES else source
     if folder.is_dir() and (scores := read_scores(folder)):
-        files = {name: folder / task.details for name, task in scores.tasks.items()}
-        samples = [sample for name, path in files.items() for sample in _evaluated(path, f"{name}-", reading)]
+        files = {name: folder / each.details for name, each in scores.tasks.items()}
+        samples = [sample for name, path in files.items() for sample in _evaluated(path, f"{name}-", reading, task)]
         return samples, f"evaluation of {', '.join(files)}"
     if (source / MARKER).exists() or any(source.glob(f"*/{SCORES}")):
         raise InputError(f"{source} has no {SCORES}. Give a file, or a folder such as RUN/eval/round-001.")
-    return (_evaluated(source, "", reading), "details of an evaluation") if is_details(source) else None
+    return (_evaluated(source, "", reading, task), "details of an evaluation") if is_details(source) else None
 
 
-def _evaluated(path: Path, prefix: str, reading: Reading) -> list[Sample]:
+def _evaluated(path: Path, prefix: str, reading: Reading, task: Task) -> list[Sample]:
     samples = []
     for detail in read_details(path):
-        question = Question(detail.question, "" if reading.ignore_gold else detail.answer, detail.kind)  # type: ignore[arg-type]
+        kind: Any = "math" if detail.kind == CHECKED else detail.kind
+        question = Question(detail.question, "" if reading.ignore_gold else detail.answer, kind)
         judged = detail.judged_correct or detail.correct
         marks = [by_rule or bool(by_judge) for by_rule, by_judge in zip(detail.correct, judged, strict=True)]
-        samples.append(Sample(f"{prefix}{detail.id}", question, None, detail.responses, detail.extracted, marks))
+        marker, name = task_of_question(question, task), f"{prefix}{detail.id}"
+        samples.append(
+            Sample(name, question, marker, None, detail.responses, detail.extracted, marks, detail.kind == CHECKED)
+        )
     return samples
 
 
-def _grouped(rows: Rows, layout: Layout, grader: Grader) -> Iterator[Sample]:
+def _grouped(rows: Rows, layout: Layout, task: Task) -> Iterator[Sample]:
     """Join the rows of each question. They may lie anywhere in the source, so they are sorted on disk."""
     try:
         with closing(sqlite3.connect("")) as scratch:  # a temporary file, which SQLite deletes
@@ -148,7 +164,7 @@ def _grouped(rows: Rows, layout: Layout, grader: Grader) -> Iterator[Sample]:
                 )
             stored = scratch.execute("SELECT question, part FROM parts ORDER BY question, rowid")
             for number, parts in groupby(stored, itemgetter(0)):
-                yield _joined(number, (json.loads(part) for _, part in parts), layout, grader)
+                yield _joined(number, (json.loads(part) for _, part in parts), layout, task)
     except sqlite3.OperationalError as error:
         raise DiagevoError(f"The samples cannot be sorted in a temporary file: {error}. Set TMPDIR.") from None
 
@@ -160,21 +176,24 @@ def _part(row: Row, layout: Layout) -> tuple[str, dict[str, Any]]:
         raise InputError(f"{row.place}: {layout.id!r} is empty.")
     name = clean_text(row.cells[layout.id]) if layout.id else None
     opened = opened_reasoning(question.text)
-    return name or " ".join(question.asked.split()), {
+    # To a checker, the same question with other columns is another problem.
+    return name or " ".join(question.asked.split()) + (question.info or ""), {
         "id": name,
         "place": row.place,
-        "question": vars(question),
-        "solution": _solution(row, layout),
+        "question": question.stored(),
+        "solution": None if "solution" in layout.responses else worked_solution(row, layout.columns.answer),
         "responses": [opened + text for text in layout.responses_of(row)],
         "cause_ids": list(map(str, as_list(row.cells.get("cause_ids")) or ())),
     }
 
 
-def _joined(number: int, parts: Iterable[dict[str, Any]], layout: Layout, grader: Grader) -> Sample:
+def _joined(number: int, parts: Iterable[dict[str, Any]], layout: Layout, task: Task) -> Sample:
     sample, first = None, ""
     for part in parts:
-        question, place = Question(**part["question"] | {"options": tuple(part["question"]["options"])}), part["place"]
-        sample, first = sample or Sample(part["id"] or f"q{number:05d}", question, grader=grader), first or place
+        question, place = Question.from_stored(part["question"]), part["place"]
+        if sample is None:
+            name, first = part["id"] or f"q{number:05d}", place
+            sample = Sample(name, question, task_of_question(question, task), is_checked=is_checked(question, task))
         known = sample.question
         if known.asked.split() != question.asked.split():
             raise InputError(f"{place}: its {layout.id!r} is that of {first}, but its question is another.")
@@ -191,15 +210,6 @@ def _joined(number: int, parts: Iterable[dict[str, Any]], layout: Layout, grader
         sample.cause_ids = tuple(dict.fromkeys([*sample.cause_ids, *part["cause_ids"]]))
     assert sample
     return sample
-
-
-def _solution(row: Row, layout: Layout) -> str | None:
-    """Return the row's worked solution. GSM8K keeps it in its answers, and MATH beside them."""
-    if (gold := layout.columns.answer) is None or gold not in row.cells:
-        return None
-    cells = (row.cells.get(column) for column in (gold, "solution") if column not in layout.responses)
-    worked = (cell for cell in cells if isinstance(cell, str) and len(cell.split()) > 5)
-    return next((clean_text(cell) for cell in worked if re.search(r"####|\\boxed", cell)), None)
 
 
 def answer_patterns(markers: Sequence[str], pattern: str | None) -> list[re.Pattern[str]]:

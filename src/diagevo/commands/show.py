@@ -13,11 +13,13 @@ from diagevo.base.errors import InputError
 from diagevo.base.secrets import without_tokens
 from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate, voter_of
 from diagevo.method.memory import Cause, Memory
-from diagevo.recipe.schema import Answers
 from diagevo.store.candidate_rows import Row, add_training, candidate_rows, success_in_training
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import MEMORY, SOLVER, RunDirectory, StageRecord
 from diagevo.store.schedule import present_records
+from diagevo.tasks.settings import TaskSettings
+from diagevo.tasks.subjects import BY_EQUALITY
+from diagevo.tasks.task import Task, combined
 
 _BRIEF_CHARACTERS = 100
 _BRIEF = "{:<11}  {:<8}  {:<14}  {:>4}  {:>8}  {:>10}  {}"
@@ -117,8 +119,9 @@ class Listing:
                 )
             yield f"  Round {each.round}: {counted(each.failures, 'failure')}{tested}; then {each.state.capitalize()}"
         for example in () if brief else cause.evidence:
+            label = f", with the label {example.pseudo_label}" if example.pseudo_label else ""
             yield from block(f"A failure on {example.question_id}", example.question)
-            yield from block(f"Agreeing response, with the label {example.pseudo_label}", example.agreeing_response)
+            yield from block(f"Agreeing response{label}", example.agreeing_response)
             yield from block("Failed response", example.failed_response)
             yield from block("Where they part", example.divergence or "(not stated)")
         yield "\nThe candidates that targeted it:"
@@ -147,8 +150,12 @@ class Listing:
     def _mark(self, row: Row, response: str) -> str:
         """Tell a failure of format from a wrong answer."""
         stages = self._records[row["round"]]
-        answers = (stages.get("vote") or stages.get("train_solver") or stages["generate"]).settings.get("answers")
-        return ", without an answer" if answers and Answers(**answers).extractor()(response) is None else ""
+        settings = (stages.get("vote") or stages.get("train_solver") or stages["generate"]).settings
+        if settings.get("task") or not settings.get("answers"):  # to read a run, we run none of its code
+            return ""
+        answers = settings["answers"]
+        task = combined([BY_EQUALITY.get(answers["equality"], Task)], TaskSettings(answer_pattern=answers["pattern"]))()
+        return ", without an answer" if task.extract_answer(response) is None else ""
 
     def _described(self, name: str) -> str:
         return self._causes[name].description if name in self._causes else "a cause of another run's memory"
@@ -162,7 +169,12 @@ def question_lines(row: Row) -> Iterator[str]:
     yield from block("Question", row["question"]) if row["question"] else block("Output", row["output"] or "")
     if row["format_fault"]:
         yield f"  {FORMAT_FAULTS[row['format_fault']].meaning}"
-    for title, key in (("Source", "document_id"), ("Repeats", "duplicate_of"), ("Label", "pseudo_label")):
+    for title, key in (
+        ("Source", "document_id"),
+        ("Info", "info"),
+        ("Repeats", "duplicate_of"),
+        ("Label", "pseudo_label"),
+    ):
         if row.get(key):
             yield f"  {title}: {row[key]}"
 

@@ -1,22 +1,15 @@
-"""How each kind of question is asked, and how its responses are marked."""
+"""How the responses to a question of a benchmark or a user's file are marked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from diagevo.evaluation.questions import Kind, Question
-from diagevo.tasks.grading.statements import chosen_letter, stated_text
-from diagevo.tasks.grading.text import same_text
-from diagevo.tasks.grading.turns import first_answer, own_turn
-from diagevo.tasks.programs.values import python_answer, same_value
-from diagevo.method.voting import MATH, Grader, count_votes
+from diagevo.base.errors import InputError
+from diagevo.evaluation.questions import Question
+from diagevo.method.voting import count_votes
+from diagevo.tasks.subjects import task_for
+from diagevo.tasks.task import Task
 
-_INSTRUCTIONS: dict[Kind, str] = {
-    "math": "Reason step by step, then put your final answer in \\boxed{}.",
-    "choice": "Reason step by step, then put the letter of the correct option in \\boxed{}.",
-    "exact": "Reason step by step, then put only your final answer in \\boxed{}.",
-    "python": "Reason step by step, then put the value, as a Python literal, in \\boxed{}.",
-}
+CHECKED = "checked"  # the kind of a question that a checker has marked
 
 
 @dataclass(frozen=True)
@@ -24,34 +17,29 @@ class Marks:
     answers: list[str | None]  # None where a response has no answer
     correct: list[bool]
     majority_correct: bool
+    kind: str
 
 
-def protocol_prompt(question: Question) -> str:
-    return f"{question.asked}\n\n{_INSTRUCTIONS[question.kind]}"
+def task_of_question(question: Question, own: Task) -> Task:
+    return own if is_checked(question, own) else task_for(question.kind, question.options, own)
 
 
-def solver_question(question: Question) -> str:
-    """Return the question for a solver's own prompt, which asks for a box and does not mention letters."""
-    return protocol_prompt(question) if question.kind == "choice" else question.asked
+def is_checked(question: Question, own: Task) -> bool:
+    """Only a row that was read for the checker is its to mark, and so no benchmark is."""
+    return question.info is not None and own.checks(question.problem)
 
 
-def equality(kind: Kind, grader: Grader = MATH) -> Callable[[str, str], bool]:
-    return grader.equal if kind == "math" else same_value if kind == "python" else same_text
-
-
-def mark(question: Question, responses: Sequence[str], grader: Grader = MATH) -> Marks:
-    """Mark the responses. `grader` applies to the kind "math", which is any user's question without options."""
-    equal = equality(question.kind, grader)
-    answers = [answer_in(question, response, grader) for response in responses]
-    majority = count_votes(answers, equal).label
-    correct = [answer is not None and equal(answer, question.answer) for answer in (*answers, majority)]
-    return Marks(answers, correct[:-1], correct[-1])
-
-
-def answer_in(question: Question, response: str, grader: Grader = MATH) -> str | None:
-    if question.kind == "math":
-        return grader.extract(response)
-    if question.kind == "python":
-        return python_answer(response) if grader.extract is MATH.extract else grader.extract(response)
-    find = partial(chosen_letter, options=question.options) if question.kind == "choice" else stated_text
-    return first_answer(own_turn(response)[0], find)
+def mark(question: Question, responses: Sequence[str], own: Task) -> Marks:
+    task, problem = task_of_question(question, own), question.problem
+    answers = [task.extract_answer(response) for response in responses]
+    if is_checked(question, own):
+        correct = [task.is_right(problem, response) for response in responses]
+        # A checker may read what we cannot, so the whole response stands in for an answer that we do not find.
+        answers = [answer or response.strip() or None for answer, response in zip(answers, responses, strict=True)]
+        majority = count_votes(answers, str.__eq__).label
+        return Marks(answers, correct, correct[answers.index(majority)], CHECKED)
+    if not question.answer:
+        raise InputError(f"The question {question.text[:200]!r} has no answer, and the task does not check it.")
+    majority = count_votes(answers, task.answers_equal).label
+    correct = [answer is not None and task.answers_equal(answer, question.answer) for answer in (*answers, majority)]
+    return Marks(answers, correct[:-1], correct[-1], question.kind)

@@ -1,21 +1,23 @@
 """A question with its gold answer, and how the rows of benchmarks and of users' files become one."""
 
+import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
-from typing import Literal
+from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.evaluation.options import Options
+from diagevo.method.problem import Problem, info_from
+from diagevo.store.user_files.info import info_of, text_columns
+from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
+from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key, text_in
 from diagevo.tasks.grading.extraction import final_box
 from diagevo.tasks.grading.spelling import MAX_CHARACTERS
 from diagevo.tasks.programs.questions import Program
 from diagevo.tasks.programs.values import NO_VALUE, literal
-from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
-from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key, text_in
-
-Kind = Literal["math", "choice", "exact", "python"]
+from diagevo.tasks.subjects import INSTRUCTIONS, Kind
 
 # In each, the first that a file has is used.
 QUESTION_COLUMNS = ("question", "problem", "input", "prompt", "query", "instruction")
@@ -34,6 +36,26 @@ class Question:
     answer: str
     kind: Kind = "math"
     options: tuple[str, ...] = ()
+    info: str | None = None  # the row's other columns as JSON, if it was read for a checker
+
+    def stored(self) -> dict[str, Any]:
+        """Return its fields. An absent `info` is left out, because files of responses are named after the rest."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_stored(cls, fields: dict[str, Any]) -> "Question":
+        return cls(fields["text"], fields["answer"], fields["kind"], tuple(fields["options"]), fields.get("info"))
+
+    @property
+    def protocol_prompt(self) -> str:
+        return f"{self.asked}\n\n{INSTRUCTIONS[self.kind]}"
+
+    @property
+    def problem(self) -> Problem:
+        """The question for a solver's own prompt, which asks for a box and does not mention letters."""
+        return Problem(
+            self.protocol_prompt if self.options else self.asked, self.answer or None, info=info_from(self.info)
+        )
 
     @property
     def asked(self) -> str:
@@ -51,8 +73,14 @@ class Columns:
     question: Sequence[str] = ()
     answer: str | None = None
     options: Options = field(default_factory=Options)
+    # A checker needs no answer, and is given the other columns. Then `target` or `a` may mean anything.
+    for_checker: bool = False
+    texts: frozenset[str] = frozenset()  # the other columns that hold text, in a sheet
+    hidden: Sequence[str] = ()  # those that a checker is not given, such as the responses
 
     def is_header(self, keys: Sequence[str]) -> bool:
+        if self.for_checker:
+            return bool(self.question_in(keys))
         return all(self._find([*keys, *([TRAINING_RESPONSE] if "instruction" in keys else [])]))
 
     def question_in(self, keys: Sequence[str]) -> list[str]:
@@ -67,6 +95,8 @@ class Columns:
         answers = [column_key(self.answer)] if self.answer else (*ANSWER_COLUMNS, TRAINING_RESPONSE)
         if self.question_in(keys) == PROGRAM_COLUMNS and not self.answer:
             answers = ["output"]
+        if self.for_checker and not self.answer:
+            answers = ["answer"]
         return self.question_in(keys), next((name for name in answers if name in keys), None)
 
     def found_in(self, rows: Sequence[Row], source: str, needs_answer: bool = True) -> "Columns":
@@ -74,10 +104,16 @@ class Columns:
         keys = list(dict.fromkeys(key for row in rows for key in row.cells))
         question, answer = self._find(keys)
         require_column(question, source, keys, "question", self.question, QUESTION_COLUMNS)
-        if needs_answer or self.answer:
+        if (needs_answer and not self.for_checker) or self.answer:
             require_column(answer, source, keys, "answer", [self.answer] if self.answer else [], ANSWER_COLUMNS)
-        free = [key for key in keys if key not in (*question, answer)]
-        return Columns(question, answer, self.options.found_in(rows, source, free, answer))
+        return replace(self, question=question, answer=answer).with_others(rows, source, keys)
+
+    def with_others(self, rows: Iterable[Row], source: str, keys: Sequence[str]) -> "Columns":
+        """Decide what the columns mean that hold neither the question nor the answer."""
+        if self.for_checker:
+            return replace(self, texts=text_columns(rows))
+        free = [key for key in keys if key not in (*self.question, self.answer)]
+        return replace(self, options=self.options.found_in(rows, source, free, self.answer))
 
 
 def require_column(
@@ -93,6 +129,8 @@ def require_column(
 
 def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_answer: bool = True) -> Question:
     """Read a row by the `columns` that were found in its file. Without a `kind`, a row with options is a choice."""
+    if columns.for_checker:
+        return _for_checker(row, columns)
     if columns.question == PROGRAM_COLUMNS and re.search(r"^def ", str(row.cells.get("code")), re.MULTILINE):
         return _about_a_program(row, columns.answer or "", needs_answer)
     parts = [text_in(row.cells.get(name), row, name, "user") for name in columns.question]
@@ -105,6 +143,24 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None, needs_an
     if kind == "exact":
         return Question(text, _text(row, column), "exact")
     return Question(text, _math_answer(row, column) if column in row.cells else "")
+
+
+def _for_checker(row: Row, columns: Columns) -> Question:
+    """The answer is taken as it is written, since only the checker knows what it means."""
+    question = read_question(row, Columns(columns.question), needs_answer=False)
+    answer = row.cells.get(columns.answer or "", "")
+    info = info_of(row, (columns.question[-1], columns.answer or "", *columns.hidden), columns.texts)
+    text = json.dumps(answer, default=str) if isinstance(answer, list | dict) else clean_text(answer)
+    return replace(question, answer=text, info=json.dumps(info))
+
+
+def worked_solution(row: Row, answer_column: str | None) -> str | None:
+    """Return the row's worked solution. GSM8K keeps it in its answers, and MATH beside them."""
+    if answer_column is None or answer_column not in row.cells:
+        return None
+    cells = (row.cells.get(column) for column in (answer_column, "solution"))
+    worked = (cell for cell in cells if isinstance(cell, str) and len(cell.split()) > 5)
+    return next((clean_text(cell) for cell in worked if re.search(r"####|\\boxed", cell)), None)
 
 
 def _about_a_program(row: Row, column: str, needs_answer: bool) -> Question:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +16,6 @@ from safetensors import SafetensorError
 
 from diagevo.base.errors import InputError
 from diagevo.evaluation.checkpoints import Checkpoint
-from diagevo.evaluation.marking import solver_question
 from diagevo.evaluation.task_configs import is_ours, question_of
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Usage
@@ -24,6 +24,8 @@ from diagevo.models.loading import device, load_format, quiet_loading
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.vllm.use import VllmUse, is_cpu_build, vllm_obstacle
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import task_of
+from diagevo.tasks.task import Task
 
 
 class _LightevalFormat(PromptFormat):
@@ -53,6 +55,10 @@ class SamplerModel(LightevalModel):
             self._sampler = self._load(checkpoint, engines, log_dir)
         except (OSError, ValueError, SafetensorError) as error:
             raise InputError(f"{label} cannot be loaded: {error}") from error
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self._recipe)
 
     def _load(self, checkpoint: Checkpoint, engines: int | None, log_dir: Path | None) -> Any:
         recipe, adapter, template = self._recipe, checkpoint.adapter, self._recipe.model
@@ -99,7 +105,7 @@ class SamplerModel(LightevalModel):
 
     def _prompt(self, doc: Any) -> Prompt:
         if self._asks_as_solver:
-            return self._recipe.solver_prompt(solver_question(question_of(doc)))
+            return self.task.solver_prompt(question_of(doc).problem)
         return Prompt(PromptManager().prepare_prompt_api(doc))
 
     @property

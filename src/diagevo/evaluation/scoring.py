@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from diagevo.evaluation.questions import Question
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
 from diagevo.evaluation.tasks import Task
 from diagevo.models.processes.child import run_child
+from diagevo.recipe.plugins import code_hash, copies_in_use
 from diagevo.recipe.schema import Recipe
 
 
@@ -40,6 +41,7 @@ class Job:
     assignments: list[Assignment]
     engines: int | None  # the number of vLLM servers; None is one for each GPU
     log_dir: Path
+    plugins: dict[str, Path] = field(default_factory=copies_in_use)
 
 
 JOB_FORMAT = TypeAdapter(Job)
@@ -90,6 +92,11 @@ def _prompts_for(task: Task, recipe: Recipe) -> str:
     return "protocol" if task.benchmark else "solver"
 
 
+def is_marked_as_in_training(questions: Sequence[Question], recipe: Recipe) -> bool:
+    """The protocol's prompts ask for a box and are graded as mathematics, unless the rows were read for a checker."""
+    return recipe.evaluation.prompts == "solver" or questions[0].info is not None
+
+
 def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
     settings = recipe.evaluation
     sampled = {"seed": recipe.seed} if task.protocol.temperature else {}
@@ -103,14 +110,16 @@ def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
 def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
     """Name the file after all that decides the responses, so that nothing stale is reused or overwritten."""
     asking = {"subject": True, "solver": {"prompts", "stop"}, "model": {"prompt_format", "chat_template_kwargs"}}
-    decisive = [
+    decisive: list[Any] = [
         checkpoint.fingerprint,
         _protocol(task, recipe),
         recipe.model_dump(include=asking) if recipe.evaluation.prompts == "solver" else None,  # type: ignore[arg-type]
         min(recipe.evaluation.max_questions or len(task.questions), len(task.questions)),
-        [asdict(question) for question in task.questions],
-        *recipe.evaluated_answers.model_dump(exclude_defaults=True).items(),
+        [question.stored() for question in task.questions],
     ]
+    if is_marked_as_in_training(task.questions, recipe):
+        decisive += recipe.answers.model_dump(exclude_defaults=True).items()
+        decisive += [recipe.task, recipe.task_options, code_hash(recipe.task)] if recipe.task else []
     return f"details/{task.name}-{hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]}.parquet"
 
 

@@ -20,21 +20,21 @@ from lighteval.tasks.requests import Doc, SamplingMethod
 
 from diagevo.base.files import replacing
 from diagevo.evaluation.benchmarks import BENCHMARKS, PROTOCOL_VERSION, Benchmark, Protocol
-from diagevo.evaluation.marking import mark, protocol_prompt
+from diagevo.evaluation.marking import mark
 from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.evaluation.tasks import resolve
-from diagevo.tasks.grading.turns import NEXT_TURN
 from diagevo.recipe.evaluation import GENERAL, MATH, Evaluation
-from diagevo.recipe.schema import Answers
 from diagevo.store.user_files.rows import Row
+from diagevo.tasks.grading.turns import NEXT_TURN
+from diagevo.tasks.task import Task
 
 # Every task has all four, because lighteval's average of a group takes a missing one for 0.
 _METRICS = {"accuracy": True, "no_answer": False, "pass@k": True, "maj@k": True}
 
 
 class Marker(SamplingMetric, SampleLevelComputation):
-    def __init__(self, responses: int, answers: Answers) -> None:
-        self.responses, self.answers = responses, answers
+    def __init__(self, responses: int, task: Task) -> None:
+        self.responses, self.task = responses, task
         # lighteval keys its stored responses by the model's path and by this object's attributes. Without this, it
         # would hand an earlier checkpoint's responses to a new one at the same path.
         self.never_cached = uuid.uuid4().hex
@@ -43,7 +43,7 @@ class Marker(SamplingMetric, SampleLevelComputation):
         return self.responses
 
     def compute(self, doc: Any, model_response: Any, **_: Any) -> dict[str, float]:
-        marks = mark(question_of(doc), model_response.text, self.answers.grader())
+        marks = mark(question_of(doc), model_response.text, self.task)
         doc.specific.update(asdict(marks))  # for the details
         unanswered = fmean(answer is None for answer in marks.answers)
         scores = (fmean(marks.correct), unanswered, any(marks.correct), marks.majority_correct)
@@ -59,8 +59,7 @@ def question_of(doc: Any) -> Question:
 
 
 def _from_json(text: str) -> Question:
-    fields = json.loads(text)
-    return Question(**{**fields, "options": tuple(fields["options"])})
+    return Question.from_stored(json.loads(text))
 
 
 def lighteval_name(name: str) -> str:
@@ -70,7 +69,7 @@ def lighteval_name(name: str) -> str:
 
 def store_questions(questions: Sequence[Question], cache: Path) -> Path:
     """lighteval loads a data set by name or folder. The folder is named by its content, so it is never stale."""
-    rows = [json.dumps(asdict(question)) for question in questions]
+    rows = [json.dumps(question.stored()) for question in questions]
     file = cache / hashlib.sha256("\n".join(rows).encode()).hexdigest()[:16] / "test.parquet"
     if not file.exists():
         with replacing(file) as unfinished:
@@ -78,8 +77,8 @@ def store_questions(questions: Sequence[Question], cache: Path) -> Path:
     return file.parent
 
 
-def local_config(name: str, folder: Path, protocol: Protocol, answers: Answers | None = None) -> Any:
-    return _config(name, Benchmark(str(folder)), protocol, _stored_question, answers)
+def local_config(name: str, folder: Path, protocol: Protocol, task: Task | None = None) -> Any:
+    return _config(name, Benchmark(str(folder)), protocol, _stored_question, task)
 
 
 def all_configs(settings: Evaluation) -> list[Any]:
@@ -88,9 +87,9 @@ def all_configs(settings: Evaluation) -> list[Any]:
         name: _config(name, benchmark, benchmark.protocol.with_changes(settings), partial(_hub_question, benchmark))
         for name, benchmark in BENCHMARKS.items()
     }
-    for task in resolve(settings):
-        folder = store_questions(task.questions, HF_DATASETS_CACHE / "diagevo")
-        configs[task.name] = local_config(task.name, folder, task.protocol)
+    for own in resolve(settings):
+        folder = store_questions(own.questions, HF_DATASETS_CACHE / "diagevo")
+        configs[own.name] = local_config(own.name, folder, own.protocol)
     return list(configs.values())
 
 
@@ -106,8 +105,8 @@ def _hub_question(benchmark: Benchmark, line: dict[str, Any]) -> Question:
 
 def _doc(read: Callable[[dict[str, Any]], Question], protocol: Protocol, line: dict[str, Any], task_name: str) -> Any:
     question = read(line)
-    specific = {"question": json.dumps(asdict(question)), "temperature": protocol.temperature, "top_p": protocol.top_p}
-    return Doc(protocol_prompt(question), [question.answer], gold_index=0, task_name=task_name, specific=specific)
+    specific = {"question": json.dumps(question.stored()), "temperature": protocol.temperature, "top_p": protocol.top_p}
+    return Doc(question.protocol_prompt, [question.answer], gold_index=0, task_name=task_name, specific=specific)
 
 
 def _config(
@@ -115,13 +114,13 @@ def _config(
     source: Benchmark,
     protocol: Protocol,
     read: Callable[[dict[str, Any]], Question],
-    answers: Answers | None = None,
+    task: Task | None = None,
 ) -> Any:
     metric = SampleLevelMetricGrouping(
         metric_name=list(_METRICS),
         higher_is_better=_METRICS,
         category=SamplingMethod.GENERATIVE,
-        sample_level_fn=Marker(protocol.responses, answers or Answers()),
+        sample_level_fn=Marker(protocol.responses, task or Task()),
         corpus_level_fn=dict.fromkeys(_METRICS, fmean),
     )
     return LightevalTaskConfig(

@@ -51,7 +51,8 @@ class Task:
 
     def describe(self) -> str:
         count, found = len(self.questions), self._found
-        columns = f"question: {' + '.join(found.question)}; answer: {found.answer}"
+        marked = "marked by the task" if found.for_checker else f"answer: {found.answer}"
+        columns = f"question: {' + '.join(found.question)}; {marked}"
         return f"{self.name}: {count:,} questions from {self._source} ({columns})"
 
     def _hub_rows(self) -> list[Row]:
@@ -69,7 +70,7 @@ class Task:
         return [Row.of(f"{self._source}, row {number}", row) for number, row in enumerate(dataset, 1)]
 
 
-def resolve(settings: Evaluation) -> list[Task]:
+def resolve(settings: Evaluation, for_checker: bool = False) -> list[Task]:
     """Return the tasks. An entry of `data` is a folder of copies, TASK=FILE, a task's copy or a task of its own."""
     folders, named, loose = _sort_entries(settings.data)
     benchmarks = list(settings.tasks)
@@ -98,7 +99,10 @@ def resolve(settings: Evaluation) -> list[Task]:
             name, benchmark, named.get(name), (benchmark.protocol if benchmark else Protocol()).with_changes(settings)
         )
         is_meant = not benchmark or (name in named and not has_own)
-        tasks.append(replace(task, columns=columns, split=settings.split, subset=settings.subset) if is_meant else task)
+        if is_meant:
+            own = replace(columns, for_checker=for_checker and not benchmark)
+            task = replace(task, columns=own, split=settings.split, subset=settings.subset)
+        tasks.append(task)
     return tasks
 
 

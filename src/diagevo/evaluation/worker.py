@@ -16,15 +16,18 @@ from lighteval.tasks.lighteval_task import LightevalTask
 from diagevo.base.errors import DiagevoError
 from diagevo.evaluation.details import Detail, write_details
 from diagevo.evaluation.sampler_model import SamplerModel
-from diagevo.evaluation.scoring import JOB_FORMAT, Assignment, Job
+from diagevo.evaluation.scoring import JOB_FORMAT, Assignment, Job, is_marked_as_in_training
 from diagevo.evaluation.task_configs import local_config, question_of, store_questions
-from diagevo.tasks.grading.sandbox import reporting_abandoned
 from diagevo.models.hosting import release_memory
+from diagevo.recipe.plugins import use_copies
+from diagevo.tasks.grading.sandbox import reporting_abandoned
+from diagevo.tasks.task import Task
 
 
 def _score(job: Job, task: Assignment, model: SamplerModel, scratch: Path) -> None:
+    marker = model.task if is_marked_as_in_training(task.questions, job.recipe) else Task()
     folder = store_questions(task.questions, scratch)
-    config = local_config(task.name, folder, task.protocol, job.recipe.evaluated_answers)
+    config = local_config(task.name, folder, task.protocol, marker)
     docs = LightevalTask(config).get_docs(job.recipe.evaluation.max_questions)
     responses = model.greedy_until(docs)
     apply_metric(responses, docs, config.metrics)
@@ -37,7 +40,7 @@ def _detail(doc: Any, response: Any) -> Detail:
         id=int(doc.id),
         question=question.asked,
         answer=question.answer,
-        kind=question.kind,
+        kind=marks["kind"],
         responses=response.text,
         finishes=marks["finishes"],
         extracted=marks["answers"],
@@ -49,6 +52,7 @@ def _detail(doc: Any, response: Any) -> Detail:
 @reporting_abandoned()
 def main(job_json: bytes) -> None:
     job = JOB_FORMAT.validate_json(job_json)
+    use_copies(job.plugins)
     logging.getLogger("lighteval").setLevel(logging.ERROR)
     datasets.disable_progress_bars()
     try:

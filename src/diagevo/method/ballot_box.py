@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from diagevo.method.pool import Ballot, Request, Solve
-from diagevo.method.protocols import Completion
-from diagevo.method.voting import Grader
+from diagevo.method.problem import Problem
+from diagevo.method.protocols import Completion, Task
 
 # Sends requests, and returns the responses that have come back since the last call.
 Send = Callable[[list[Request]], dict[Request, Completion]]
@@ -22,15 +22,15 @@ class Streaming:
 class BallotBox:
     """Without `slots`, all that is requested comes back in one batch."""
 
-    def __init__(self, send: Send, slots: int | None, grader: Grader) -> None:
-        self._send, self.slots, self._grader = send, slots, grader
-        self._under_way: dict[str, tuple[Ballot, list[Request]]] = {}
+    def __init__(self, send: Send, slots: int | None, task: Task) -> None:
+        self._send, self.slots, self._task = send, slots, task
+        self._under_way: dict[Problem, tuple[Ballot, list[Request]]] = {}
         self._unsent: list[Request] = []
         self._arrived: dict[Request, Completion] = {}
         self._awaited = 0
 
     def __contains__(self, ballot: Ballot) -> bool:
-        return ballot.question in self._under_way
+        return ballot.problem in self._under_way
 
     @property
     def is_empty(self) -> bool:
@@ -42,8 +42,8 @@ class BallotBox:
 
     def request(self, ballot: Ballot, size: int) -> None:
         """Bring the ballot up to that many responses."""
-        requests = [(ballot.question, number) for number in range(len(ballot.responses), size)]
-        self._under_way[ballot.question] = ballot, requests
+        requests = [(ballot.problem, number) for number in range(len(ballot.responses), size)]
+        self._under_way[ballot.problem] = ballot, requests
         self._unsent += requests
         self._awaited += len(requests)
 
@@ -53,20 +53,20 @@ class BallotBox:
         arrived, complete = self._send(unsent), []
         self._arrived |= arrived
         self._awaited -= len(arrived)
-        for question in dict.fromkeys(question for question, _ in arrived):
-            ballot, requests = self._under_way[question]
+        for problem in dict.fromkeys(problem for problem, _ in arrived):
+            ballot, requests = self._under_way[problem]
             if all(request in self._arrived for request in requests):
-                ballot.add(map(self._arrived.pop, requests), self._grader)
-                complete.append(self._under_way.pop(question)[0])
+                ballot.add(map(self._arrived.pop, requests), self._task)
+                complete.append(self._under_way.pop(problem)[0])
         return complete
 
 
 @contextmanager
-def open_box(solve: Solve, streaming: Streaming | None, grader: Grader) -> Iterator[BallotBox]:
+def open_box(solve: Solve, streaming: Streaming | None, task: Task) -> Iterator[BallotBox]:
     def in_one_batch(requests: list[Request]) -> dict[Request, Completion]:
         return dict(zip(requests, solve(requests), strict=True))
 
     with streaming.open() if streaming else nullcontext(in_one_batch) as send:
-        yield (box := BallotBox(send, streaming.slots if streaming else None, grader))
+        yield (box := BallotBox(send, streaming.slots if streaming else None, task))
         while not box.is_empty:  # what was sent ahead and is not needed still counts as sampled
             box.receive()

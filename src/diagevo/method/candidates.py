@@ -9,9 +9,10 @@ from typing import get_args
 
 from diagevo.method.filtering import VoteReason
 from diagevo.method.partial_votes import expected_p1
+from diagevo.method.problem import Problem
 from diagevo.method.records import Target
 from diagevo.method.verification import CheckReason
-from diagevo.method.voting import Tally
+from diagevo.method.voting import Tally, with_label
 
 DROP_REASONS = (
     "malformed",
@@ -30,7 +31,11 @@ class Proposal:
     id: str
     target: Target
     output: str  # the challenger's whole reply
-    question: str | None  # None when the reply is malformed
+    problem: Problem | None  # None when the reply is malformed
+
+    @property
+    def question(self) -> str | None:
+        return self.problem.question if self.problem else None
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,12 @@ class Candidate:
     @property
     def kept(self) -> bool:
         return self.reason == "kept"
+
+    @property
+    def labelled(self) -> Problem:
+        """The problem with its label. This needs a vote."""
+        assert self.proposal.problem and self.tally
+        return with_label(self.proposal.problem, self.tally)
 
 
 def top_up_size(candidates: Sequence[Candidate], min_questions: int, budget: int) -> int:

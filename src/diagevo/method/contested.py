@@ -17,16 +17,16 @@ _FEWEST_PAIRS = 10  # with fewer, agreement is chance
 
 def contested_causes(candidates: Sequence[Candidate], above: float | None) -> set[str]:
     """Return the causes on whose questions more than this share of the pairs of dissenting votes agree."""
+    if above is None:
+        return set()
     agreeing, pairs = Counter[str](), Counter[str]()
-    for each in candidates if above is not None else ():
-        if each.tally and not each.duplicate_of:
-            dissent = [count for _, count in each.tally.votes[1:]]
-            for cause_id in each.proposal.target.cause_ids[:1]:  # the Active one
-                agreeing[cause_id] += sum(comb(count, 2) for count in dissent)
-                pairs[cause_id] += comb(sum(dissent), 2)
-    return {
-        name for name, count in pairs.items() if count >= _FEWEST_PAIRS and agreeing[name] > exact(above or 0) * count
-    }
+    for each in candidates:
+        cause_ids = each.proposal.target.cause_ids
+        if cause_ids and each.tally and not each.duplicate_of:
+            active, dissent = cause_ids[0], [count for _, count in each.tally.votes[1:]]
+            agreeing[active] += sum(comb(count, 2) for count in dissent)
+            pairs[active] += comb(sum(dissent), 2)
+    return {name for name, count in pairs.items() if count >= _FEWEST_PAIRS and agreeing[name] > exact(above) * count}
 
 
 def without_contested(candidates: Sequence[Candidate], above: float | None) -> list[Candidate]:

@@ -14,6 +14,7 @@ from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.filtering import Filter
 from diagevo.method.partial_votes import chance_to_pass, is_hopeless, p1_error
 from diagevo.method.pool import Ballot, Pool
+from diagevo.method.problem import Problem
 from diagevo.method.protocols import Completion
 from diagevo.method.records import exact
 from diagevo.method.voting import count_votes
@@ -40,14 +41,16 @@ class EarlyStoppingPool(Pool):
 
     def take_over(self, proposal: Proposal, responses: Sequence[str]) -> None:
         """Begin a question's vote with responses that the same solver gave earlier."""
-        if (ballot := self._ballot(proposal)) and responses and not ballot.responses:
-            ballot.add(map(Completion, responses), self.grader)
+        ballot = self._ballot(proposal)
+        if ballot and responses and not ballot.responses:
+            ballot.add(map(Completion, responses), self.task)
             ballot.counted = len(responses)
 
-    def measure(self, questions: Sequence[str]) -> list[Ballot]:
-        """Vote on distinct questions only to learn their p1."""
-        self._measured.update(ballots := [Ballot(question) for question in questions])
-        with open_box(self.solve, self.streaming, self.grader) as box:
+    def measure(self, problems: Sequence[Problem]) -> list[Ballot]:
+        """Vote on distinct problems only to learn their p1."""
+        ballots = [Ballot(problem) for problem in problems]
+        self._measured.update(ballots)
+        with open_box(self.solve, self.streaming, self.task) as box:
             self._finish(box, ballots, may_keep=False)
         return ballots
 
@@ -58,13 +61,13 @@ class EarlyStoppingPool(Pool):
         """
         self._ballots_of(proposals)
         waiting = deque(proposals)
-        with open_box(self.solve, self.streaming, self.grader) as box:
+        with open_box(self.solve, self.streaming, self.task) as box:
             while waiting and (missing := full - self.kept) > 0:
                 self.candidates += self._verified(self._judge_until(box, waiting, missing, per_cause is None))
             self._add_surplus(box, waiting, per_cause or math.inf)
 
     def _vote(self, proposals: Sequence[Proposal]) -> None:
-        with open_box(self.solve, self.streaming, self.grader) as box:
+        with open_box(self.solve, self.streaming, self.task) as box:
             self._finish(box, self._ballots_of(proposals), may_keep=True)
 
     def _ballots_of(self, proposals: Iterable[Proposal]) -> list[Ballot]:
@@ -113,13 +116,13 @@ class EarlyStoppingPool(Pool):
     def _add_surplus(self, box: BallotBox, proposals: Iterable[Proposal], per_cause: float) -> None:
         measured = Counter(cause for c in self.candidates if c.tally for cause in c.proposal.target.cause_ids)
         wanted: dict[str, Proposal] = {}
-        for proposal in filter(self._key, proposals):
+        for proposal in filter(self._ballot, proposals):
             if any(measured[cause] < per_cause for cause in proposal.target.cause_ids):
                 measured.update(proposal.target.cause_ids)
                 wanted[proposal.id] = proposal
         self._finish(box, self._ballots_of(wanted.values()), may_keep=False)
         for proposal in proposals:
-            is_judged = proposal.id in wanted or not self._key(proposal)
+            is_judged = proposal.id in wanted or not self._ballot(proposal)
             candidate = self._judge(proposal) if is_judged else Candidate(proposal, "surplus")
             self.candidates.append(replace(candidate, reason="surplus") if candidate.kept else candidate)
 
@@ -159,10 +162,10 @@ class EarlyStoppingPool(Pool):
             if size > len(ballot.answers) or size >= self.votes:
                 return size
             answers = ballot.answers[:size]
-            begun = count_votes(answers, self.grader.equal)
+            begun = count_votes(answers, self.task.answers_equal)
             if is_measured and p1_error(begun, self.votes) > (self.max_p1_error or 0):
                 continue
-            if not may_keep or rule is None or is_hopeless(rule, answers, self.votes, self.grader.equal):
+            if not may_keep or rule is None or is_hopeless(rule, answers, self.votes, self.task.answers_equal):
                 return size
             if self.min_chance and rule.rejection(begun) and chance_to_pass(begun, self.votes, rule) < self.min_chance:
                 return size

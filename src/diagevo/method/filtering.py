@@ -25,7 +25,7 @@ class Filter(Settings):
             raise ValueError(f"p_low ({self.p_low}) is above p_high ({self.p_high})")
         return self
 
-    def rejection(self, result: Tally, tests_ratio: bool = True) -> VoteReason | None:
+    def rejection(self, result: Tally) -> VoteReason | None:
         """Return why a candidate is dropped, or None if p_low <= p1 <= p_high and p1 >= tau * p2, compared exactly."""
         p1, p2 = share(result, 1), share(result, 2)
         if result.label is None:
@@ -34,7 +34,8 @@ class Filter(Settings):
             return "too_hard"
         if p1 > exact(self.p_high):
             return "too_easy"
-        if tests_ratio and p1 < exact(self.tau) * p2:
+        # Any other label need not be the most frequent answer, so it need not lead the next one.
+        if result.by_majority and p1 < exact(self.tau) * p2:
             return "ambiguous"
         return None
 

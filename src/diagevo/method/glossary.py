@@ -6,7 +6,7 @@ MODE_MEANINGS = {
     "free": "The challenger chose the topic.",
     "single": "The challenger was asked to target one Active cause.",
     "stitched": "The challenger was asked to join an Active cause with a Mastered one.",
-    "given": "It is one of your own questions.",
+    "given": "It is one of your own questions, or your task drew it.",
 }
 NOT_VOTED = "not_voted"
 
@@ -96,7 +96,7 @@ FORMAT_FAULTS = {
 
 
 def fate(reason: str) -> Fate:
-    return FATES.get(reason, Fate("Your filter.rule dropped it with this reason.", "loosen filter.rule"))
+    return FATES.get(reason, Fate("Your filter.rule or task dropped it with this reason.", "loosen filter.rule"))
 
 
 def voter_of(number: int) -> str:

@@ -1,4 +1,4 @@
-"""How the method meets models: a `Sampler` writes text and an `Embedder` compares it."""
+"""What the method is given: a `Sampler` writes text, an `Embedder` compares it, and a `Task` knows the subject."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -6,8 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
+from diagevo.method.problem import Problem
+
 if TYPE_CHECKING:
     from numpy.random import Generator
+
+    from diagevo.method.voting import Tally
 
 
 class Message(TypedDict):
@@ -67,6 +71,27 @@ class StreamingSampler(Sampler, Protocol):
 class Embedder(Protocol):
     def cosines(self, queries: Sequence[str], texts: Sequence[str]) -> Sequence[Sequence[float]]:
         """Return, for each query, its cosine with each text."""
+
+
+class Task(Protocol):
+    """The part of `diagevo.Task` that the method uses."""
+
+    @property
+    def labels_by_majority(self) -> bool: ...
+
+    def checks(self, problem: Problem) -> bool: ...
+
+    def is_right(self, problem: Problem, response: str) -> bool: ...
+
+    def extract_answer(self, response: str) -> str | None: ...
+
+    def answers_equal(self, a: str, b: str) -> bool: ...
+
+    def choose_label(self, problem: Problem, tally: "Tally") -> str | None: ...
+
+    def as_trained(self, problem: Problem) -> Problem: ...
+
+    def question_text(self, problem: Problem) -> str: ...
 
 
 def seeded(prompts: Sequence[Prompt], rng: "Generator") -> list[Prompt]:

@@ -1,49 +1,18 @@
-"""Reads the challenger's output."""
+"""Tells when two questions are the same."""
 
-import re
+import json
 import unicodedata
 
-from diagevo.tasks.grading.extraction import stated_answer
-from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
-
-_SECOND_LABEL = re.compile(r"\bB\s*[:.)]")
-
-
-def extract_question(output: str, pattern: str | None = None) -> str | None:
-    """Return the text of the one question block, or None if the output has a `format_fault`."""
-    return None if format_fault(output, pattern) else _parts(output)[1]
-
-
-def format_fault(output: str, pattern: str | None = None) -> str | None:
-    """Return the first check that the output fails, as a key of `glossary.FORMAT_FAULTS`."""
-    before, question, after = _parts(output)
-    if QUESTION_OPEN not in output:
-        return "no_block"
-    if output.count(QUESTION_OPEN) > 1 or output.count(QUESTION_CLOSE) > 1:
-        return "several_blocks"
-    if QUESTION_CLOSE not in output.partition(QUESTION_OPEN)[2]:
-        return "not_closed"
-    if not any(character.isalnum() for character in question):
-        return "empty"
-    if stated_answer(before + after) is not None or _holds_an_answer(question):
-        return "has_answer"
-    return None if pattern is None or re.search(pattern, question, re.DOTALL) else "pattern"
-
-
-def _parts(output: str) -> tuple[str, str, str]:
-    before, _, rest = output.partition(QUESTION_OPEN)
-    question, _, after = rest.partition(QUESTION_CLOSE)
-    return before, question.strip(), after
-
-
-def _holds_an_answer(question: str) -> bool:
-    """A last line such as "A: 4" is one, unless it asks something, or a "B:" shows that it is an option or a datum."""
-    last = question.rpartition("\n")[2].lstrip()
-    if last.startswith("A:") and ("?" in last or _SECOND_LABEL.search(question)):
-        question = question.replace("A:", "")  # a box in it still counts
-    return stated_answer(question) is not None
+from diagevo.method.problem import Problem
+from diagevo.method.protocols import Task
 
 
 def duplicate_key(question: str) -> str:
     """Return a key that is the same for questions that differ only in case or white space."""
     return " ".join(unicodedata.normalize("NFC", question).casefold().split())
+
+
+def problem_key(task: Task, problem: Problem) -> str:
+    """To a checker, the same question with other columns is another problem."""
+    key = duplicate_key(problem.question)
+    return f"{key}\n{json.dumps(problem.info, sort_keys=True)}" if task.checks(problem) else key

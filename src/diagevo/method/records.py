@@ -10,6 +10,7 @@ from diagevo.method.protocols import Finish
 Mode = Literal["free", "single", "stitched", "given"]
 MODES: tuple[Mode, ...] = ("free", "single", "stitched")  # of the challenger's questions
 ALL_MODES: tuple[Mode, ...] = (*MODES, "given")
+AgreeingSource = Literal["optimization", "construction", "given", "label"]  # "given" is in a user's samples
 
 
 def exact(setting: float) -> Fraction:
@@ -23,7 +24,7 @@ class Target:
 
     cause_ids: tuple[str, ...] = ()
     document_id: str | None = None  # of the passage that it is written from
-    is_given: bool = False  # it is one of the user's questions
+    is_given: bool = False  # it is one of the user's questions, or the task drew it
 
     @property
     def mode(self) -> Mode:
@@ -40,7 +41,7 @@ class Failure:
     cause_ids: tuple[str, ...]
     failed_response: str
     agreeing_response: str
-    agreeing_source: Literal["optimization", "construction", "given", "label"]  # "given" is in a user's samples
+    agreeing_source: AgreeingSource
     causes: Mapping[str, str] = field(default_factory=dict)  # the description of each of `cause_ids`
 
 

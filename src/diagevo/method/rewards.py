@@ -1,13 +1,9 @@
-"""The two rewards."""
+"""The challenger's reward."""
 
 from collections.abc import Sequence
 
 from diagevo.method.repetition import repetition_shares
-from diagevo.method.voting import MATH, Grader, Tally
-
-
-def solver_score(response: str, pseudo_label: str, grader: Grader = MATH) -> float:
-    return 1.0 if grader.agrees(response, pseudo_label) else -1.0
+from diagevo.method.voting import Tally
 
 
 def uncertainty(p1: float) -> float:

@@ -1,13 +1,14 @@
 """A check beyond the vote: the solver is asked whether a question is well-posed, and whether its label holds."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from diagevo.method.diagnosis.prompts import Exchange
+from diagevo.method.problem import Problem
 from diagevo.method.prompts import conversation, fill, slots
-from diagevo.method.protocols import Prompt, Sampler, Sampling, seed_from
+from diagevo.method.protocols import Prompt, Sampler, Sampling, Task, seed_from
 from diagevo.method.records import exact
 from diagevo.method.settings import Count, Settings, Share
 
@@ -59,39 +60,45 @@ class Verification(Settings):
 class Verifier:
     """Asks the solver both checks. A reply without a verdict is counted, and is taken as a "no"."""
 
+    task: Task
     settings: Verification
     sampler: Sampler
     sampling: Sampling
     subject: str
     seed: int
     unusable_replies: int = 0
-    shown: Callable[[str, str], str] = lambda check, question: question  # adds a passage, where a check needs one
 
-    def __call__(self, labelled: Sequence[tuple[str, str]]) -> list[CheckReason | None]:
-        """Return for each pair of a question and its pseudo-label why it is dropped, or None."""
-        reasons: list[CheckReason | None] = [None] * len(labelled)
-        checks: dict[str, CheckReason] = {"question_check": "ill_posed", "label_check": "unverified"}
-        for check, reason in checks.items():
-            places = [place for place, found in enumerate(reasons) if found is None and getattr(self.settings, check)]
-            for place, passes in zip(places, self.passes(check, [labelled[place] for place in places]), strict=True):
-                reasons[place] = None if passes else reason
+    def __call__(self, problems: Sequence[Problem], labels: Sequence[str | None]) -> list[CheckReason | None]:
+        """Return for each problem why it is dropped, or None. A label that is None needs no check."""
+        reasons: list[CheckReason | None] = [None] * len(problems)
+        if self.settings.question_check:
+            reasons = [None if passes else "ill_posed" for passes in self.well_posed(problems)]
+        if self.settings.label_check:
+            places = [place for place, label in enumerate(labels) if label and not reasons[place]]
+            # Only the passage can confirm a label.
+            labelled = [replace(problems[place], answer=labels[place]) for place in places]
+            for place, passes in zip(places, self._passes("label_check", labelled), strict=True):
+                reasons[place] = None if passes else "unverified"
         return reasons
 
-    def passes(self, check: str, labelled: Sequence[tuple[str, str]]) -> list[bool]:
-        settings, prompts = self.settings, [self._prompt(check, *each) for each in labelled]
+    def well_posed(self, problems: Sequence[Problem]) -> list[bool]:
+        return self._passes("question_check", [self.task.as_trained(problem) for problem in problems])
+
+    def _passes(self, check: str, problems: Sequence[Problem]) -> list[bool]:
+        settings, prompts = self.settings, [self._prompt(check, problem) for problem in problems]
         sampling = replace(self.sampling, max_tokens=settings.max_completion_tokens, stop=())
         groups = self.sampler.sample(prompts, sampling, settings.responses_per_check) if prompts else []
         needed = exact(settings.min_share) * settings.responses_per_check
         return [sum(self._says_yes(reply.text) for reply in group) >= needed for group in groups]
 
-    def _prompt(self, check: str, question: str, label: str) -> Prompt:
-        settings = self.settings
+    def _prompt(self, check: str, problem: Problem) -> Prompt:
+        settings, question = self.settings, self.task.question_text(problem)
         turns = [(example.user, example.assistant) for example in getattr(settings.examples, check)]
         request = fill(
-            getattr(settings, check), subject=self.subject, question=self.shown(check, question), pseudo_label=label
+            getattr(settings, check), subject=self.subject, question=question, pseudo_label=problem.answer or ""
         )
         messages = conversation(fill(settings.system, subject=self.subject), turns, request)
-        return Prompt(messages, schema=_SCHEMA, seed=seed_from(self.seed, check, question))
+        return Prompt(messages, schema=_SCHEMA, seed=seed_from(self.seed, check, problem.question))
 
     def _says_yes(self, reply: str) -> bool:
         try:

@@ -2,24 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from diagevo.tasks.grading.equality import answers_equal
-from diagevo.tasks.grading.extraction import extract_answer
+from diagevo.method.problem import Problem
+from diagevo.method.protocols import Task
 
 Equal = Callable[[str, str], bool]
+PASSES, FAILS = "(passes the check)", "(fails the check)"  # the two votes on a problem that a checker decides
 
 
 @dataclass(frozen=True)
 class Tally:
     """`votes` holds each distinct answer with its count, most frequent first. `total` is N, the number of responses.
 
-    Where a `labels.rule` has chosen another label, that label stands first, so that `p1` is its share.
+    Where the label is not left to the majority, it stands first, so that `p1` is its share, and `by_majority` is false.
     """
 
     votes: tuple[tuple[str, int], ...]
     total: int
+    by_majority: bool = field(default=True, kw_only=True, compare=False, repr=False)
 
     @property
     def label(self) -> str | None:
@@ -35,20 +37,16 @@ class Tally:
         return float(share(self, 2))
 
 
-# Takes a question and its votes, and returns its label, or None to drop it.
-LabelRule = Callable[[str, Tally], str | None]
-
-
 def share(result: Tally, rank: int) -> Fraction:
     """Return the exact share, out of all responses, of the answer at `rank` (1 is the most frequent)."""
     return Fraction(result.votes[rank - 1][1], result.total) if rank <= len(result.votes) else Fraction(0)
 
 
-def tally(responses: Sequence[str]) -> Tally:
-    """Count the boxed answers of `responses`. Equal answers are one; a response without one only counts in N."""
-    if isinstance(responses, str):
-        raise TypeError("tally takes a list of responses, not one string")
-    return MATH.tally(responses)
+def vote_of(task: Task, problem: Problem, response: str) -> str | None:
+    """Return the answer that a response votes for, or None if it has none."""
+    if task.checks(problem):
+        return PASSES if task.is_right(problem, response) else FAILS
+    return task.extract_answer(response)
 
 
 def count_votes(answers: Sequence[str | None], equal: Equal) -> Tally:
@@ -60,35 +58,30 @@ def count_votes(answers: Sequence[str | None], equal: Equal) -> Tally:
     return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(answers))
 
 
-def labelled_votes(question: str, answers: Sequence[str | None], equal: Equal, rule: LabelRule) -> Tally | None:
-    """Count the votes, with the label that `rule` chooses first. Return None if it declines to choose."""
-    votes = count_votes(answers, equal)
-    if (label := rule(question, votes)) == votes.label:
+def labelled_votes(task: Task, problem: Problem, answers: Sequence[str | None]) -> Tally | None:
+    """Count votes for answers, with the problem's label first. Return None if the task declines to choose one."""
+    votes = count_votes(answers, task.answers_equal)
+    if problem.answer is None and task.labels_by_majority:
         return votes
+    label = problem.answer or task.choose_label(problem, votes)
+    if label == votes.label:
+        return replace(votes, by_majority=False)
     if label is None:
         return None
-    others = [answer for answer in answers if answer is None or not equal(answer, label)]
-    return Tally(((label, len(answers) - len(others)), *count_votes(others, equal).votes), len(answers))
+    others = [answer for answer in answers if answer is None or not task.answers_equal(answer, label)]
+    dissent = count_votes(others, task.answers_equal).votes
+    return Tally(((label, len(answers) - len(others)), *dissent), len(answers), by_majority=False)
+
+
+def checked_votes(answers: Sequence[str | None]) -> Tally:
+    return Tally(((PASSES, answers.count(PASSES)), (FAILS, answers.count(FAILS))), len(answers), by_majority=False)
+
+
+def with_label(problem: Problem, tally: Tally) -> Problem:
+    """Return the problem with the label of its vote. A checker gives none."""
+    return problem if tally.label == PASSES else replace(problem, answer=tally.label)
 
 
 def _by_frequency(vote: tuple[str, int]) -> tuple[int, int, str]:
     answer, count = vote
     return -count, len(answer), answer
-
-
-@dataclass(frozen=True)
-class Grader:
-    """How answers are found and compared: as mathematics, unless a recipe says otherwise."""
-
-    extract: Callable[[str], str | None]
-    equal: Equal
-
-    def tally(self, responses: Sequence[str]) -> Tally:
-        return count_votes([self.extract(response) for response in responses], self.equal)
-
-    def agrees(self, response: str, label: str) -> bool:
-        answer = self.extract(response)
-        return answer is not None and self.equal(answer, label)
-
-
-MATH = Grader(extract_answer, answers_equal)

@@ -6,9 +6,9 @@ from typing import Any
 from jinja2 import TemplateError
 
 from diagevo.base.errors import InputError
-from diagevo.tasks.grading.turns import NEXT_TURN, opened_reasoning
 from diagevo.method.protocols import Message, Prompt
 from diagevo.recipe.models import LanguageModel
+from diagevo.tasks.grading.turns import NEXT_TURN, opened_reasoning
 
 _SPEAKERS = {"system": "", "user": "User: ", "assistant": "Assistant: "}
 

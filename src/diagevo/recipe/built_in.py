@@ -6,33 +6,51 @@ During a run they go by that run's recipe. Anywhere else they go by the paper's 
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from diagevo.tasks.expressions import plausible_majority
 from diagevo.method.memory import Memory
-from diagevo.tasks.programs.running import label_of
+from diagevo.method.problem import Problem
 from diagevo.method.protocols import Message, seed_from
 from diagevo.method.repetition import repetition_shares
-from diagevo.method.rewards import challenger_scores, solver_score, uncertainty
+from diagevo.method.rewards import challenger_scores, uncertainty
 from diagevo.method.targeting import draw_target
 from diagevo.method.voting import Tally
 from diagevo.recipe.models import LanguageModel
 from diagevo.recipe.schema import Recipe
+from diagevo.tasks.expressions import plausible_majority
+from diagevo.tasks.programs.running import label_of
+from diagevo.tasks.task import Task
 
 TrlCompletion = str | Sequence[Message]
 
-_recipes = [Recipe(model=LanguageModel(name="none"))]  # the last is in force
+
+class _Run(NamedTuple):
+    recipe: Recipe
+    task: Task
+    batch: Sequence[Problem] = ()  # whose responses are being rewarded
+
+
+_run: ContextVar[_Run] = ContextVar("diagevo_run")
+# A thread that a plug-in starts inherits no context variable, and must not fall back on the paper's settings.
+_for_threads = [_Run(Recipe(model=LanguageModel(name="none")), Task())]
+
+
+def _current() -> _Run:
+    return _run.get(_for_threads[-1])
 
 
 @contextmanager
-def going_by(recipe: Recipe) -> Iterator[None]:
-    _recipes.append(recipe)
+def going_by(recipe: Recipe, task: Task, batch: Sequence[Problem] = ()) -> Iterator[None]:
+    token = _run.set(_Run(recipe, task, batch))
+    _for_threads.append(_run.get())
     try:
         yield
     finally:
-        _recipes.pop()
+        _for_threads.pop()
+        _run.reset(token)
 
 
 @dataclass
@@ -62,19 +80,17 @@ def executed_label(question: str, tally: Tally) -> str | None:
 
 def expression_label(question: str, tally: Tally) -> str | None:
     """Return the most frequent expression that can be right. This is `labels.rule: expression`."""
-    return plausible_majority(question, tally, _recipes[-1].filter.tau)
+    return plausible_majority(question, tally, _current().recipe.filter.tau)
 
 
 def confidence_filter(question: str, tally: Tally) -> str | None:
     """Return why the double-confidence filter drops a question, or None. This is the default of `filter.rule`."""
-    recipe = _recipes[-1]
-    # Any other label need not be the most frequent answer, so it need not lead the next one.
-    return recipe.filter.rejection(tally, tests_ratio=recipe.labels.rule == "majority")
+    return _current().recipe.filter.rejection(tally)
 
 
 def frequency_targeting(memory: Memory, rng: random.Random) -> list[str]:
     """Draw the ids of one question's causes, as the paper does. This is the default of `targeting.rule`."""
-    return list(draw_target(memory, _recipes[-1].targeting, rng).cause_ids)
+    return list(draw_target(memory, _current().recipe.targeting, rng).cause_ids)
 
 
 def diagevo_reward(questions: list[str | None], tallies: list[Tally | None], context: RewardContext) -> list[float]:
@@ -95,14 +111,22 @@ def r_zero_reward(questions: list[str | None], tallies: list[Tally | None], cont
 def solver_reward(completions: Sequence[TrlCompletion], pseudo_label: Sequence[str], **_: Any) -> list[float]:
     """Return +1 where a completion's answer equals the dataset's `pseudo_label`, and otherwise -1.
 
-    This is a reward function for TRL's `GRPOTrainer`, and the default of `solver.reward`.
+    This is a reward function for TRL's `GRPOTrainer`, and the default of `solver.reward`. In a run whose task has a
+    `score`, that decides, and the function must be given the whole batch.
     """
-    if any(label is None for label in pseudo_label):
-        raise ValueError("a row of the dataset has no pseudo_label")
-    grader = _recipes[-1].answers.grader()
-    return [
-        solver_score(text_of(each), str(label), grader) for each, label in zip(completions, pseudo_label, strict=True)
-    ]
+    task, batch = _current().task, _current().batch
+    if not any(map(task.checks, batch)):
+        if any(label is None for label in pseudo_label):
+            raise ValueError("a row of the dataset has no pseudo_label")
+        rights = (
+            task.has_label(text_of(each), str(label)) for each, label in zip(completions, pseudo_label, strict=True)
+        )
+    elif len(completions) == len(batch):
+        rows = zip(batch, pseudo_label, completions, strict=True)
+        rights = (task.is_right(replace(problem, answer=label), text_of(each)) for problem, label, each in rows)
+    else:
+        raise ValueError("under a task with a checker, solver_reward needs all the batch's completions, in their order")
+    return [1.0 if is_right else -1.0 for is_right in rights]
 
 
 def random_reward(completions: Sequence[TrlCompletion], id: Sequence[str], **_: Any) -> list[float]:
@@ -110,7 +134,7 @@ def random_reward(completions: Sequence[TrlCompletion], id: Sequence[str], **_: 
 
     The coin goes by the seed, the question and the text, so that a resumed run gets the same rewards.
     """
-    seeds = (seed_from(_recipes[-1].seed, name, text_of(each)) for name, each in zip(id, completions, strict=True))
+    seeds = (seed_from(_current().recipe.seed, name, text_of(each)) for name, each in zip(id, completions, strict=True))
     return [1.0 if seed % 2 else -1.0 for seed in seeds]
 
 

@@ -4,7 +4,12 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_FREE_FORM = ("chat_template_kwargs", "trl", "peft")  # these are compared whole, so that an added key shows
+_FREE_FORM = (
+    "chat_template_kwargs",
+    "trl",
+    "peft",
+    "task_options",
+)  # these are compared whole, so that an added key shows
 _SHORT = reprlib.Repr()
 
 

@@ -3,6 +3,7 @@
 Reading a recipe never runs a plug-in. `rules` says what each kind of plug-in is given and must return.
 """
 
+import asyncio
 import re
 import reprlib
 import sys
@@ -12,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from inspect import signature
+from inspect import iscoroutinefunction, signature
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
@@ -20,12 +21,14 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import AfterValidator
 
 from diagevo.base.errors import InputError, SettingsError
+from diagevo.base.files import sha256
 from diagevo.base.secrets import for_logs
 
 T = TypeVar("T")
 
 # The keys that take a plug-in, with the short names of the functions that diagevo brings.
 BUILT_IN = {
+    "task": {"reasoning_gym": "diagevo.tasks.gym:ReasoningGym"},
     "answers.equality": {
         "math": "diagevo:answers_equal",
         "text": "diagevo.tasks.grading.text:same_text",
@@ -33,6 +36,7 @@ BUILT_IN = {
     },
     "labels.rule": {
         "majority": "diagevo:majority_label",
+        "gold": "diagevo:majority_label",  # of the rows that have no answer
         "execute": "diagevo.recipe.built_in:executed_label",
         "expression": "diagevo.recipe.built_in:expression_label",
     },
@@ -66,15 +70,35 @@ def names_a_plugin(key: str) -> AfterValidator:
     def check(name: str) -> str:
         if name not in BUILT_IN[key] and not re.fullmatch(r"(.+\.py|\w[\w.]*):\w+", name):
             raise ValueError(f"must be {', '.join([*BUILT_IN[key], 'FILE.py:NAME'])} or MODULE:NAME")
-        return name
+        return short_name(key, name)
 
     return AfterValidator(check)
+
+
+def short_name(key: str, name: str) -> str:
+    """Return the short name of a built-in rule that is named by its path, so that both names mean the same."""
+    module, _, attribute = name.rpartition(":")
+    if module.partition(".")[0] == "diagevo" and not module.endswith(".py"):
+        for short, path in BUILT_IN[key].items():
+            if path.endswith(f":{attribute}"):
+                return short
+    return name
 
 
 def use_copies(copies: Mapping[str, Path]) -> None:
     """Load these plug-ins from a run's copies, so that every process runs the same code for the whole run."""
     _copies.clear()
     _copies.update(copies)
+
+
+def copies_in_use() -> dict[str, Path]:
+    return dict(_copies)
+
+
+def code_hash(name: str) -> str | None:
+    """Return the hash of the file that a plug-in is loaded from."""
+    file = _copies.get(name) or source_file(name)
+    return sha256(file) if file else None
 
 
 def source_file(name: str) -> Path | None:
@@ -121,8 +145,9 @@ def _run_file(file: Path, code: bytes, original: Path) -> ModuleType:
 class Plugin:
     """A function that a recipe names. A user's is called under guard; a failure of a built-in one is our bug."""
 
-    def __init__(self, key: str, name: str, function: Callable[..., Any] | None = None) -> None:
-        self._key, self._name, self._function = key, name, function or load(key, name)
+    def __init__(self, key: str, name: str, function: Callable[..., Any] | None = None, advice: str = "") -> None:
+        self._key, self._name, self._function = key, name, _blocking(function or load(key, name))
+        self._advice = advice
 
     def call(self, accept: Callable[[Any], T], /, *arguments: Any, **keywords: Any) -> T:
         """Call it, and pass the result through `accept`, which raises a ValueError that says what it must be."""
@@ -131,6 +156,8 @@ class Plugin:
         given = [*(("", each) for each in arguments), *((f"{name}=", each) for name, each in keywords.items())]
         try:
             result = self._function(*arguments, **keywords)
+        except PluginError:  # of another plug-in that this one called
+            raise
         except (Exception, SystemExit) as error:
             self._fail(f"raised {error!r}", given, _traceback(error))
         try:
@@ -142,7 +169,7 @@ class Plugin:
         head = f"The plug-in {self._name} ({self._key}) {what}."
         hidden = ("completion_ids=", "trainer_state=", "log_")  # TRL's own, which would bury the rest
         shown = [f"  {name}{_SHORT.repr(each)}"[:600] for name, each in given if not name.startswith(hidden)]
-        lines = [head, "Its input was:", *shown, trace]
+        lines = [head, "Its input was:", *shown, trace, self._advice]
         if copy := _copies.get(self._name):
             # This file also tells the next attempt that the plug-in may change.
             whole = for_logs("\n".join([head, *(f"{name}{each!r}" for name, each in given), trace]))
@@ -152,6 +179,27 @@ class Plugin:
                 f"Mend {self._name.rpartition(':')[0]}, and the same command resumes.",
             ]
         raise PluginError("\n".join(filter(None, lines))) from None
+
+
+def text_or_none(meaning: str, result: Any) -> str | None:
+    if result is None:
+        return None
+    if not isinstance(result, str) or not result.strip():
+        raise ValueError(f"it must return {meaning}, or None")
+    return result.encode().decode()  # half of a surrogate pair could not be stored
+
+
+def drop_reason(result: Any) -> str | None:
+    if result == "kept":
+        raise ValueError("it must return None to keep a question")
+    return text_or_none("the reason to drop the question as text", result)
+
+
+def _blocking(function: Callable[..., Any]) -> Callable[..., Any]:
+    """TRL takes asynchronous reward functions, so every plug-in may be one."""
+    if iscoroutinefunction(function):
+        return lambda *arguments, **keywords: asyncio.run(function(*arguments, **keywords))
+    return function
 
 
 def _traceback(error: BaseException) -> str:

@@ -1,44 +1,43 @@
 """The recipe's rules, built in or the user's, as the stages call them: with their results checked."""
 
-import asyncio
 import math
 import random
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from inspect import iscoroutinefunction
 from numbers import Real
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from diagevo.method.diagnosis.steps import Comparison, Finding, Placement, Skill, Steps, Unusable
 from diagevo.method.memory import Memory
+from diagevo.method.problem import Problem
 from diagevo.method.records import Failure, Target
 from diagevo.method.voting import Tally
 from diagevo.recipe.built_in import RewardContext, going_by
-from diagevo.recipe.plugins import Plugin, load
+from diagevo.recipe.plugins import Plugin, drop_reason, text_or_none
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import task_of
 
 T = TypeVar("T")
 
 
 class Rules:
     def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+        self._recipe, self.task = recipe, task_of(recipe)
         self._plugins: dict[str, Plugin] = {}
 
-    def _call(self, key: str, accept: Callable[[Any], T], /, *arguments: Any, **keywords: Any) -> T:
+    def _plugin(self, key: str) -> Plugin:
         if key not in self._plugins:
-            name = attrgetter(key)(self._recipe)
-            self._plugins[key] = Plugin(key, name, _blocking(load(key, name)))
-        with going_by(self._recipe):
-            return self._plugins[key].call(accept, *arguments, **keywords)
+            self._plugins[key] = Plugin(key, attrgetter(key)(self._recipe))
+        return self._plugins[key]
 
-    def label(self, question: str, tally: Tally) -> str | None:
-        return self._call("labels.rule", partial(_text_or_none, "the label as text"), question, tally)
+    def _call(self, key: str, accept: Callable[[Any], T], *arguments: Any) -> T:
+        with going_by(self._recipe, self.task):
+            return self._plugin(key).call(accept, *arguments)
 
     def filter(self, question: str, tally: Tally) -> str | None:
-        return self._call("filter.rule", _drop_reason, question, tally)
+        return self._call("filter.rule", drop_reason, question, tally)
 
     def target(self, memory: Memory, rng: random.Random) -> Target:
         return self._call("targeting.rule", partial(_target, memory), memory, rng)
@@ -48,8 +47,9 @@ class Rules:
     ) -> list[float]:
         return self._call("challenger.reward", partial(_rewards, len(questions)), questions, tallies, context)
 
-    def solver_reward(self, **columns: Any) -> list[float]:
-        return self._call("solver.reward", partial(_rewards, len(columns["completions"])), **columns)
+    def solver_reward(self, problems: Sequence[Problem], /, **columns: Any) -> list[float]:
+        with going_by(self._recipe, self.task, problems):
+            return self._plugin("solver.reward").call(partial(_rewards, len(problems)), **columns)
 
 
 class DiagnosisSteps:
@@ -67,12 +67,12 @@ class DiagnosisSteps:
         def accept_all(results: Any) -> list[T]:
             return list(map(accept, batch, _one_each(len(batch), results, f"its {step} must return")))
 
-        plugin = Plugin("diagnosis.steps", self._name, _blocking(getattr(self._instance, step)))
+        plugin = Plugin("diagnosis.steps", self._name, getattr(self._instance, step))
         return plugin.call(accept_all, list(batch)) if batch else []
 
     def extract(self, failures: Sequence[Failure]) -> list[Finding]:
         def accept(failure: Failure, result: Any) -> Finding:
-            cause = _text_or_none("from extract a known cause's id or a description", result)
+            cause = text_or_none("from extract a known cause's id or a description", result)
             if cause and re.fullmatch(r"C\d+", cause) and cause not in self._cause_ids:
                 raise ValueError(f"the memory has no cause {cause}")
             return Finding(cause, reply=cause or "")
@@ -89,7 +89,7 @@ class DiagnosisSteps:
 
     def place(self, placements: Sequence[Placement]) -> list[str | Unusable]:
         def accept(placement: Placement, result: Any) -> str | Unusable:
-            node = _text_or_none("from place an id out of `nodes` or a new label", result)
+            node = text_or_none("from place an id out of `nodes` or a new label", result)
             if node and re.fullmatch(r"N\d+", node) and node not in placement.nodes:
                 raise ValueError(f"{node} is not among the `nodes` that it was shown")
             return node or placement.description
@@ -97,28 +97,7 @@ class DiagnosisSteps:
         return self._call("place", placements, accept)
 
     def merge(self, pairs: Sequence[tuple[Skill, Skill]]) -> list[str | None]:
-        return self._call("merge", pairs, lambda pair, result: _text_or_none("from merge a label", result))
-
-
-def _blocking(function: Callable[..., Any]) -> Callable[..., Any]:
-    """TRL takes asynchronous reward functions, so every plug-in may be one."""
-    if iscoroutinefunction(function):
-        return lambda *arguments, **keywords: asyncio.run(function(*arguments, **keywords))
-    return function
-
-
-def _text_or_none(meaning: str, result: Any) -> str | None:
-    if result is None:
-        return None
-    if not isinstance(result, str) or not result.strip():
-        raise ValueError(f"it must return {meaning}, or None")
-    return result.encode().decode()  # half of a surrogate pair could not be stored
-
-
-def _drop_reason(result: Any) -> str | None:
-    if result == "kept":
-        raise ValueError("it must return None to keep a question")
-    return _text_or_none("the reason to drop the question as text", result)
+        return self._call("merge", pairs, lambda pair, result: text_or_none("from merge a label", result))
 
 
 def _target(memory: Memory, result: Any) -> Target:

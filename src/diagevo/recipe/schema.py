@@ -3,31 +3,33 @@
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
-from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
-from diagevo.tasks.programs.values import python_answer
+from diagevo.method.problem import Problem
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
-from diagevo.method.voting import MATH, Grader
 from diagevo.recipe.evaluation import VALIDATION, Evaluation
 from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, Url
 from diagevo.recipe.options import PeftOptions, TrlOptions
-from diagevo.recipe.plugins import BUILT_IN, Plugin, load, names_a_plugin
+from diagevo.recipe.plugins import BUILT_IN, load, names_a_plugin, short_name
 from diagevo.recipe.releases import Publish, Start
-from diagevo.recipe.sources import Documents, Questions, Source, for_programs
+from diagevo.recipe.sources import Documents, Questions, Source
+from diagevo.tasks.grading.extraction import answer_pattern
+from diagevo.tasks.settings import PassageSettings, TaskSettings
+from diagevo.tasks.subjects import BY_LABEL_RULE
+from diagevo.tasks.task import combined
 
 
 class Answers(Settings):
@@ -40,19 +42,6 @@ class Answers(Settings):
     @classmethod
     def _has_one_group(cls, pattern: str | None) -> str | None:
         return pattern and answer_pattern(pattern).pattern
-
-    def extractor(self) -> Callable[[str], str | None]:
-        if self.equality == "python":  # there, None and a lone brace in a string are answers
-            return partial(python_answer, pattern=answer_pattern(self.pattern) if self.pattern else None)
-        return partial(marked_answer, patterns=[answer_pattern(self.pattern)]) if self.pattern else MATH.extract
-
-    def grader(self) -> Grader:
-        """Return how answers are found and compared. This loads the user's plug-in, if there is one."""
-        extract = self.extractor()
-        if self.equality in BUILT_IN["answers.equality"]:
-            return Grader(extract, load("answers.equality", self.equality))
-        plugin = Plugin("answers.equality", self.equality)
-        return Grader(extract, lambda a, b: a == b or plugin.call(bool, a, b))
 
 
 _STEPS = ("extract", "deduplicate", "place", "merge")
@@ -181,7 +170,7 @@ class Voting(Settings):
 
 class Labels(Settings):
     rule: Annotated[str, names_a_plugin("labels.rule")] = "majority"
-    """`majority`, `execute` (its program's value), `expression` (the best plausible expression) or a plug-in."""
+    """`majority`, `gold` (a row's own answer), `execute` (its program's value), `expression` or a plug-in."""
 
 
 class FilterSettings(Filter):
@@ -333,6 +322,12 @@ class Runtime(Settings):
         return self
 
 
+def _with_defaults(settings: Any, defaults: Any) -> Any:
+    if not (isinstance(settings, Mapping) and isinstance(defaults, Mapping)):
+        return settings
+    return {**defaults, **{key: _with_defaults(value, defaults.get(key)) for key, value in settings.items()}}
+
+
 class Recipe(Settings):
     model: LanguageModel
     rounds: Count = 5
@@ -341,12 +336,16 @@ class Recipe(Settings):
     """On a CPU, the same seed, machine and library versions give the same run."""
     subject: Text = "competition mathematics"
     """The text that fills `{{subject}}` in every prompt."""
+    task: Annotated[str, names_a_plugin("task")] | None = None
+    """Your subclass of `diagevo.Task`, which checks responses or draws problems, or `reasoning_gym`."""
+    task_options: dict[str, JsonValue] = {}
+    """The keyword arguments that the task's class is made with."""
     answers: Answers = Answers()
     lora: Lora | None = None
     """Null is full fine-tuning. Setting any key under it trains a LoRA adapter."""
     start: Start = Start()
     questions: Questions | None = None
-    """Setting any key under it adds your own unlabelled questions to each pool."""
+    """Setting any key under it adds your own questions to each pool."""
     documents: Documents | None = None
     """Setting any key under it makes the challenger write its questions from your own texts."""
     challenger: Challenger = Challenger()
@@ -381,7 +380,16 @@ class Recipe(Settings):
     @property
     def stops_votes_early(self) -> bool:
         """Only the majority label and the built-in filter can be known to drop a question before its last vote."""
-        return self.voting.stop_early and not self.has_plugin("filter.rule") and self.labels.rule == "majority"
+        return self.voting.stop_early and not self.has_plugin("filter.rule") and self.labels_only_by_majority
+
+    @property
+    def labels_only_by_majority(self) -> bool:
+        return self.labels.rule == "majority" and not self.task
+
+    @property
+    def trusts_answers(self) -> bool:
+        """Whether the answers in the user's file are labels."""
+        return self.labels.rule == "gold"
 
     @property
     def asks_challenger(self) -> bool:
@@ -412,11 +420,6 @@ class Recipe(Settings):
         return max(enough, self.curriculum.min_questions)
 
     @property
-    def evaluated_answers(self) -> Answers:
-        """The protocol's prompts ask for a box, and are graded as mathematics."""
-        return self.answers if self.evaluation.prompts == "solver" else Answers()
-
-    @property
     def validation(self) -> Evaluation | None:
         """How rounds are compared. Never on the benchmarks: a round that is chosen on them flatters its own scores."""
         if not self.stopping:
@@ -435,10 +438,14 @@ class Recipe(Settings):
         )
         return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
 
+    @property
+    def task_settings(self) -> TaskSettings:
+        passages = self.documents or PassageSettings()  # a drawn problem or a given curriculum may have them too
+        return TaskSettings(self.subject, self.solver.prompts, self.answers.pattern, passages, self.filter)
+
     def solver_prompt(self, question: str, passage: str | None = None) -> Prompt:
-        if passage:  # a curriculum that a run starts from may have passages too
-            return (self.documents or Documents()).solver_prompt(self.solver.prompts, self.subject, question, passage)
-        return self.solver.prompts.build(self.subject, question)
+        """Return the prompt without loading a plug-in, for estimates and cards."""
+        return combined([], self.task_settings)().solver_prompt(Problem(question, passage=passage))
 
     def uneven_batches(self, ranks: int) -> list[str]:
         """Return a message for each trained role whose completions so many processes cannot share equally."""
@@ -464,16 +471,38 @@ class Recipe(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _suits_its_labels(cls, settings: Any) -> Any:
-        labels = settings.get("labels") if isinstance(settings, Mapping) else None
-        return for_programs(settings) if isinstance(labels, Mapping) and labels.get("rule") == "execute" else settings
+    def _with_its_tasks_defaults(cls, settings: Any) -> Any:
+        if not isinstance(settings, Mapping):
+            return settings
+        if settings.get("task") and settings.get("questions") is not None and settings.get("documents") is None:
+            settings = _with_defaults(settings, {"questions": {"share": 1.0}})  # the challenger's have no columns
+        labels = settings.get("labels")
+        name = labels.get("rule") if isinstance(labels, Mapping) else None
+        rule = BY_LABEL_RULE.get(short_name("labels.rule", str(name)))
+        if rule is None:
+            return settings
+        defaults = rule.task.recipe_defaults
+        settings = _with_defaults(settings, defaults)
+        answers = settings.get("answers")
+        # A recipe that is written out whole names `math`, which cannot compare this task's labels.
+        if (
+            "answers" in defaults
+            and isinstance(answers, Mapping)
+            and short_name("answers.equality", str(answers["equality"])) == "math"
+        ):
+            settings["answers"] = {**answers, **defaults["answers"]}
+        return settings
 
     @model_validator(mode="after")
     def _has_no_idle_setting(self) -> Self:
         if self.documents and not self.asks_challenger:
             raise ValueError("at questions.share = 1 the challenger is not asked, so nobody would read the documents")
-        if self.memory.contested_above is not None and self.labels.rule != "majority":
-            raise ValueError("memory.contested_above doubts the majority, so labels.rule must be majority")
+        if self.memory.contested_above is not None and not self.labels_only_by_majority:
+            raise ValueError(
+                "memory.contested_above doubts the majority, so labels.rule must be majority, with no task"
+            )
+        if self.task_options and not self.task:
+            raise ValueError("task_options is set, so task must name the class that takes them")
         if self.challenger.validity_check and self.verification and not self.verification.question_check:
             raise ValueError("challenger.validity_check is set, so verification.question_check must not be null")
         return self

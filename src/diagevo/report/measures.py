@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import pairwise
 from statistics import fmean
 
-from diagevo.tasks.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
 from diagevo.report.facts import Round
+from diagevo.tasks.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
 
 _LARGEST_SAMPLE = 200
 _TOKEN = re.compile(r"\\?\w+|[^\w\s]")

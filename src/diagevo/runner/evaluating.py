@@ -15,6 +15,7 @@ from diagevo.models.processes.distributed import local_size
 from diagevo.models.vllm.use import vllm_obstacle
 from diagevo.recipe.evaluation import Evaluation
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker
 from diagevo.runner.callbacks import Callback, RoundEnd
 from diagevo.runner.runner import Runner
 from diagevo.store.progress import recording
@@ -79,7 +80,7 @@ class Evaluator(Callback):
     @cached_property
     def _tasks(self) -> list[Task]:
         loaded = []
-        for task in resolve(self._recipe.evaluation):
+        for task in resolve(self._recipe.evaluation, has_checker(self._recipe)):
             try:
                 say(task.describe())
                 loaded.append(task)

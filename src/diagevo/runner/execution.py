@@ -8,7 +8,6 @@ from operator import sub
 from typing import Any
 
 from diagevo.base.errors import explained
-from diagevo.tasks.grading.sandbox import abandoned_comparisons, describe_abandoned
 from diagevo.method.records import Usage
 from diagevo.models import sharded_sampler
 from diagevo.models.hosting import release_memory
@@ -17,6 +16,7 @@ from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import progress_expected
 from diagevo.models.vllm.client import VllmClient
 from diagevo.stages import Context
+from diagevo.tasks.grading.sandbox import abandoned_comparisons, describe_abandoned
 
 Work = Callable[[Context], dict[str, Any]]
 

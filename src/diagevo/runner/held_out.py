@@ -6,6 +6,7 @@ from diagevo.evaluation.contamination import tokens_of
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker
 from diagevo.store.material import TEST_QUESTIONS, Item, Material
 from diagevo.store.run_directory import RunDirectory
 
@@ -16,7 +17,7 @@ def copy_test_questions(run: RunDirectory, recipe: Recipe) -> None:
     validation = validation_questions(recipe)
     stored = [item for item in material.items(TEST_QUESTIONS, may_lack=True) if item.id != VALIDATION]
     try:
-        tasks = resolve(recipe.evaluation)
+        tasks = resolve(recipe.evaluation, has_checker(recipe))
     except InputError:  # the evaluation reports it
         tasks, unread = [], {item.id for item in stored}
     for task in tasks:
@@ -39,7 +40,7 @@ def questions_of(task: Task) -> list[Item]:
 
 def validation_questions(recipe: Recipe) -> list[Item]:
     try:
-        return questions_of(resolve(recipe.validation)[0]) if recipe.validation else []
+        return questions_of(resolve(recipe.validation, has_checker(recipe))[0]) if recipe.validation else []
     except InputError as error:
         raise InputError(f"stopping.validation: {error}") from None
 

@@ -14,8 +14,10 @@ from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import progress_expected, watchdog
 from diagevo.recipe.reading import RecipeSource, is_recipe_of_a_run, load_recipe, locate, values_to_keep
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import with_drawn_questions
 from diagevo.runner.callbacks import Reporter, RoundEnd, started
 from diagevo.runner.loop import run_rounds
+from diagevo.runner.plugin_files import copies_of_missing_plugins
 from diagevo.runner.result import ResultKeeper
 from diagevo.runner.runner import open_run
 from diagevo.runner.stopping import StopRule
@@ -41,7 +43,8 @@ def recipe_for(root: Path, source: RecipeSource, overrides: Iterable[str]) -> Re
     recipe, fresh = load_recipe(source, overrides, kept), load_recipe(source, overrides)
     if held := [f"{key}={json.dumps(kept[key])}" for key in kept if attrgetter(key)(recipe) != attrgetter(key)(fresh)]:
         say(f"{root} keeps these values that it began with: {', '.join(held)}.")
-    return recipe
+    with copies_of_missing_plugins(RunDirectory(root), recipe):
+        return with_drawn_questions(recipe)
 
 
 def recipes_by_seed(root: Path, source: RecipeSource, overrides: list[str], seeds: Iterable[int]) -> dict[Path, Recipe]:

@@ -11,21 +11,21 @@ from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import bundled_folder
 from diagevo.base.limits import MAX_SOURCE_BYTES, MAX_SOURCE_ITEMS
-from diagevo.evaluation.marking import solver_question
 from diagevo.evaluation.options import Options
-from diagevo.evaluation.questions import Columns, read_question
-from diagevo.tasks.programs.running import label_of
-from diagevo.method.questions import duplicate_key
+from diagevo.evaluation.questions import Columns, read_question, worked_solution
+from diagevo.method.problem import Problem
+from diagevo.method.questions import problem_key
 from diagevo.recipe.schema import Recipe
-from diagevo.recipe.sources import Documents, Questions
+from diagevo.recipe.sources import Documents
+from diagevo.recipe.task import has_checker, task_of
 from diagevo.store.material import Item, Material
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Step
 from diagevo.store.user_files.documents import is_plain_text, read_passages, read_text, source_rows
 from diagevo.store.user_files.rows import Row, clean_text
 from diagevo.store.user_files.sources import check_size, is_hub_id
+from diagevo.tasks.task import Task
 
-_PROGRAMS_TRIED = 200  # before the run, to say how many give no label
 # The readers' messages name the flags of `diagevo eval`.
 _KEYS_FOR_FLAGS = {
     "--question-column": "question_columns",
@@ -43,7 +43,8 @@ def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -
         items = checked_source(run, recipe, section, complete)
         Material(run.sources).write(section, items)
         say(f"{section}.data: {describe(recipe, section, items)}")
-        hashes[section] = _hash(items)
+        if items:
+            hashes[section] = _hash(recipe, items)
     return hashes
 
 
@@ -51,15 +52,17 @@ def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Se
     """Read the section's text, or else the run's copy of it. It must be the text that the complete stages used."""
     used = {key: value for step in complete if (record := run.record(*step)) for key, value in record.sources.items()}
     material = Material(run.sources)
+    if section not in used and is_drawn(recipe, section):
+        return []
     try:
         items = read_source(recipe, section)
     except InputError as error:
         if section not in used or not material.path(section).exists():
             raise
-        if _hash(items := material.items(section)) != used[section]:
+        if _hash(recipe, items := material.items(section)) != used[section]:
             raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
         warn(f"{error} The run goes on with its copy, {material.path(section)}.")
-    if section in used and used[section] != _hash(items):
+    if section in used and used[section] != _hash(recipe, items):
         raise InputError(
             f"{section}.data = {recipe.sources[section].data!r} has changed since this run began. To resume with the "
             f"run's own copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, "
@@ -68,19 +71,25 @@ def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Se
     return items
 
 
-def _hash(items: Iterable[Item]) -> str:
-    """Hash the ids and the texts. The answers decide no result."""
+def is_drawn(recipe: Recipe, section: str) -> bool:
+    """Return whether the task draws all of the section's problems, so that there is no file to read."""
+    return section == "questions" and not recipe.sources[section].data and task_of(recipe).draws
+
+
+def _hash(recipe: Recipe, items: Iterable[Item]) -> str:
+    """Hash all that decides a result. Answers that only measure the labels do not."""
     hashed = hashlib.sha256()
     for item in items:
-        hashed.update(json.dumps(item[:2]).encode())
+        trained_on = (item.answer, item.solution, item.info) if recipe.trusts_answers else (item.info,)
+        hashed.update(json.dumps([item.id, item.text, *filter(None, trained_on)]).encode())
     return hashed.hexdigest()[:32]
 
 
 def with_real_lengths(recipe: Recipe, questions: Iterable[str]) -> Recipe:
     """Return the recipe to estimate with. Its limit on a given question's length is that of the longest one."""
     assert recipe.questions
-    settings = recipe.questions.model_copy(update={"max_characters": max(map(len, questions))})
-    return recipe.model_copy(update={"questions": settings})
+    longest = max(map(len, questions), default=recipe.questions.max_characters)
+    return recipe.model_copy(update={"questions": recipe.questions.model_copy(update={"max_characters": longest})})
 
 
 def locate_source(data: str) -> Path:
@@ -96,21 +105,35 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
     if not source.data:
         raise InputError(f"{section}.data is not set. Name your {section} with --set {section}.data=FILE.")
     path, items, characters = locate_source(source.data), dict[str, Item](), 0
+    task = task_of(recipe)
     try:
         if isinstance(source, Documents):
             found: Iterable[Item] = (Item(*passage) for passage in read_passages(path, source))
         else:
-            assert isinstance(source, Questions)
-            found = _questions(path, source)
+            found = _questions(path, recipe)
         for count, item in enumerate(found, 1):
             _check_count(path, count)
-            check_size(path, characters := characters + len(item.text), MAX_SOURCE_BYTES)
+            check_size(path, characters := characters + len(item.text) + len(item.info or ""), MAX_SOURCE_BYTES)
             text = item.text.replace("\N{NO-BREAK SPACE}", " ")  # web pages and PDFs are full of them
-            items.setdefault(duplicate_key(text), item._replace(text=text))
+            item = item._replace(text=text)
+            key = problem_key(task, item.problem(trusts_answer=False))
+            first = items.setdefault(key, item)
+            if recipe.trusts_answers and item.answer and not first.answer:
+                items[key] = item
+            elif (
+                recipe.trusts_answers
+                and first.answer
+                and item.answer
+                and first.answer != item.answer
+                and not task.answers_equal(first.answer, item.answer)
+            ):
+                raise InputError(
+                    f"{path} gives {text[:200]!r} two answers, {first.answer!r} and {item.answer!r}. Keep one."
+                )
         if not items:
             raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
-        if section == "questions" and recipe.labels.rule == "execute":
-            _check_programs(path, [item.text for item in items.values()])
+        if section == "questions":
+            _check_problems(path, recipe, task, [item.problem(recipe.trusts_answers) for item in items.values()])
     except InputError as error:
         message = str(error)
         for flag, key in _KEYS_FOR_FLAGS.items():
@@ -119,14 +142,10 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
     return list(items.values())
 
 
-def _check_programs(path: Path, questions: Sequence[str]) -> None:
-    tried = questions[:_PROGRAMS_TRIED]
-    reasons = Counter(reason for text in tried if (reason := label_of(text).reason))
-    counts = ", ".join(f"{reason} {count}" for reason, count in reasons.items())
-    if not any(label_of(text).value for text in questions):
-        raise InputError(f"labels.rule is execute, but no question in {path} holds a program with a value: {counts}.")
-    if reasons:
-        warn(f"{path}: of the first {len(tried)} questions, {reasons.total()} will get no label: {counts}.")
+def _check_problems(path: Path, recipe: Recipe, task: Task, problems: Sequence[Problem]) -> None:
+    if recipe.trusts_answers and not any(problem.answer for problem in problems):
+        raise InputError(f"labels.rule is gold, but no row of {path} has an answer. Name them with --answer-column.")
+    task.check_before_run(problems)
 
 
 def _check_count(path: Path, count: int) -> None:
@@ -136,27 +155,32 @@ def _check_count(path: Path, count: int) -> None:
         )
 
 
-def _questions(path: Path, settings: Questions) -> Iterator[Item]:
-    left_out: Counter[str] = Counter()
+def _questions(path: Path, recipe: Recipe) -> Iterator[Item]:
+    assert recipe.questions
+    most, left_out = recipe.questions.max_characters, Counter[str]()
     if is_plain_text(path):
         lines = [line for line in read_text(path).split("\n") if line.strip()]
         _check_count(path, len(lines))
-        found: Iterable[tuple[str, str | None]] = ((clean_text(line), None) for line in lines)
+        found: Iterable[Item] = (Item("", clean_text(line)) for line in lines)
     else:
-        found = _table_questions(path, settings, left_out)
-    for text, answer in found:
-        if len(text) > settings.max_characters:
-            left_out[f"questions are left out for passing questions.max_characters, {settings.max_characters:,}"] += 1
-        elif any(map(str.isalnum, text)):
-            yield Item("", text, answer)
+        found = _table_questions(path, recipe, left_out)
+    for item in found:
+        if len(item.text) > most:
+            left_out[f"questions are left out for passing questions.max_characters, {most:,}"] += 1
+        elif any(map(str.isalnum, item.text)):
+            yield item
     for what, count in left_out.items():
         warn(f"{path}: {count:,} {what}.")
 
 
-def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) -> Iterator[tuple[str, str | None]]:
+def _table_questions(path: Path, recipe: Recipe, left_out: Counter[str]) -> Iterator[Item]:
+    settings = recipe.questions
+    assert settings
     if not path.exists() and not is_hub_id(path):
         raise InputError(f"{path} is neither a file, a folder nor the id of a data set on the Hub.")
-    named = Columns(settings.question_columns, settings.answer_column, Options(settings.first_option))
+    named = Columns(
+        settings.question_columns, settings.answer_column, Options(settings.first_option), has_checker(recipe)
+    )
     source = source_rows(path, settings, lambda keys: bool(named.question_in(keys)))
     rows: list[Row] = []
     characters = 0
@@ -173,17 +197,27 @@ def _table_questions(path: Path, settings: Questions, left_out: Counter[str]) ->
         if columns.question[-1] not in row.cells and columns.question[0] != "code":  # a function may take no input
             left_out["rows have no question, and are left out"] += 1
             continue
-        # The question is read without its answer, so that an answer can change nothing but the measurement.
-        question, answer = read_question(row, replace(columns, answer=None), needs_answer=False), None
+        # The question is read without its answer, so that an answer that is not trusted changes only the measurement.
+        question = read_question(
+            row, columns if columns.for_checker else replace(columns, answer=None), needs_answer=False
+        )
+        answer = None
         try:
             answer = read_question(row, columns, needs_answer=False).answer or None
         except InputError:
+            if recipe.trusts_answers:
+                raise
             left_out["answers cannot be read, and measure nothing"] += 1
-        yield solver_question(question), answer
+        solution = worked_solution(row, columns.answer) if recipe.trusts_answers else None
+        yield Item("", question.problem.question, answer, solution, question.info)
 
 
 def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
-    answers = sum(item.answer is not None for item in items)
+    if not items:
+        return f"none, since {recipe.task} draws the problems"
     count = f"{len(items):,} distinct {'question' if section == 'questions' else 'passage'}{'s' * (len(items) > 1)}"
-    measured = f"; {answers:,} with an answer, which only measures the labels" if answers else ""
-    return f"{count} from {recipe.sources[section].data}{measured}"
+    line, answers = f"{count} from {recipe.sources[section].data}", sum(item.answer is not None for item in items)
+    if not answers:
+        return line
+    use = "is trained on" if recipe.trusts_answers else "only measures the labels unless labels.rule is gold"
+    return f"{line}; {answers:,} with an answer, which {use}"

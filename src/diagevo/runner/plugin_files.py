@@ -1,17 +1,18 @@
 """Copies the user's plug-ins into the run, and refuses one that has changed since a stage used it."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import replacing
-from diagevo.recipe.plugins import FAILURE, source_file
+from diagevo.recipe.plugins import FAILURE, source_file, use_copies
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import declaration
 from diagevo.store.run_directory import RunDirectory
-from diagevo.store.schedule import Schedule, Step
+from diagevo.store.schedule import Schedule, Step, present_records
 from diagevo.store.unfinished import Unfinished
 
 
@@ -47,6 +48,19 @@ def copy_plugins(
             with replacing(copies[key]) as partial:
                 partial.write_bytes(code)
     return copies
+
+
+@contextmanager
+def copies_of_missing_plugins(run: RunDirectory, recipe: Recipe) -> Iterator[None]:
+    """In here, a plug-in whose file is gone is loaded from the copy that the run's latest stage used."""
+    records = present_records(run) if recipe.plugins and run.exists() else {}
+    files = {key: run.plugins / name for record in records.values() for key, name in record.plugins.items()}
+    missing = {key: name for key, name in recipe.plugins.items() if key in files and not source_file(name)}
+    use_copies({name: _latest_copy(key, name, [files[key]]) for key, name in missing.items()})
+    try:
+        yield
+    finally:
+        use_copies({})
 
 
 def _latest_copy(key: str, name: str, copies: Sequence[Path]) -> Path:

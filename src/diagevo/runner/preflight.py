@@ -10,7 +10,6 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import MARKER, write_json
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.prompts import place_schema
-from diagevo.tasks.programs.running import run_program
 from diagevo.method.records import Usage
 from diagevo.models.checks import check_language_model, check_weights, explaining_load_errors
 from diagevo.models.embedding import load_embedder
@@ -50,8 +49,6 @@ def check(recipe: Recipe) -> None:
         check_diagnosis(recipe)
     elif recipe.searches_passages:
         _check_embedder(recipe)
-    if recipe.labels.rule in ("execute", "expression"):
-        run_program("", "0")  # raises if the sandbox does not start
 
 
 def bind_base_model(recipe: Recipe, run: RunDirectory) -> None:

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from diagevo.base.errors import InputError
 from diagevo.method.memory import Memory
 from diagevo.method.protocols import Prompt, Sampler
-from diagevo.method.records import Target, Usage
+from diagevo.method.records import Usage
 from diagevo.models.processes import distributed
-from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse, vllm_use
+from diagevo.models.vllm.use import VllmUse, vllm_use
 from diagevo.recipe.changes import without_endpoints
 from diagevo.recipe.models import LanguageModel
 from diagevo.recipe.rules import Rules
@@ -31,17 +31,19 @@ from diagevo.store.run_directory import CURRICULUM, MEMORY, RunDirectory, round_
 from diagevo.store.schedule import Schedule
 from diagevo.store.tables import read_table
 from diagevo.store.unfinished import Unfinished
+from diagevo.tasks.task import Task
 
 if TYPE_CHECKING:
     from diagevo.evaluation.contamination import QuestionIndex
     from diagevo.models.endpoint import Endpoint
     from diagevo.models.prompt_format import PromptFormat
     from diagevo.models.sampler import ModelSampler
+    from diagevo.training.lessons import Lesson
 
 T = TypeVar("T")
 
 # The settings that decide how the challenger is asked for a question, and how the solver's votes on it come out.
-ASKING = ("model", "seed", "subject", "challenger", "targeting", "questions", "documents")
+ASKING = ("model", "seed", "subject", "task", "task_options", "challenger", "targeting", "questions", "documents")
 SOLVING = (
     "voting",
     "labels",
@@ -124,9 +126,6 @@ class Context:
 
         return QuestionIndex([item.text for item in self.material.items(TEST_QUESTIONS, may_lack=True)])
 
-    def passage_of(self, target: Target) -> str | None:
-        return self.material.passages[target.document_id] if target.document_id else None
-
     def earlier_questions(self) -> list[str]:
         """Return the questions of this run's earlier curricula, oldest first."""
         rounds = Schedule.of(self.run).trained_rounds(self.round - 1)
@@ -136,6 +135,10 @@ class Context:
     @cached_property
     def rules(self) -> Rules:
         return Rules(self.recipe)
+
+    @property
+    def task(self) -> Task:
+        return self.rules.task
 
     def seed(self, purpose: str) -> int:
         """Return a seed that depends on nothing that ran before, so that a resumed run draws as an unbroken one."""
@@ -233,31 +236,20 @@ class Context:
             )
         return fit
 
-    def train(self, name: str, **job: Any) -> dict[str, Any]:
+    def train(self, name: str, lesson: "Lesson | None") -> dict[str, Any]:
         """Continue the challenger or the solver from the previous round, and return the stage's statistics."""
-        from diagevo.training import grpo
-        from diagevo.training.job import Training
+        from diagevo.training.lessons import Session, train
 
-        training = Training(
+        session = Session(
+            name=name,
             label=self.label,
-            role=getattr(self.recipe, name),
             start=self.previous(name),
-            seed=self.seed("training"),
+            destination=self.output / name,
+            seed=self.seed,
             usage=self.usage,
             log_dir=self.log_dir,
             unfinished=self.unfinished,
-            **job,
+            vllm=self.vllm(),
+            warnings=self.warnings,
         )
-        updates = grpo.train(self.recipe, training, self.output / name, self.vllm())
-        if all(update["no_spread_ratio"] == 1 for update in updates):
-            self.warnings.append(
-                f"The {name} had nothing to learn from: within each group, every completion got the same reward. "
-                f"Raise {name}.prompts_per_update or {name}.completions_per_prompt, and check its format examples."
-            )
-        if (gap := max(update.get("log_prob_gap", 0) for update in updates)) > LARGEST_USUAL_GAP:
-            self.warnings.append(
-                f"vLLM's log-probabilities differ from the trainer's by up to {gap:.2f} a token, which is more than "
-                "rounding explains. Check runtime.vllm.arguments, or the flags of your server."
-            )
-        steps = len(updates) * training.role.optimizer_steps_per_update
-        return {"prompts": len(training.prompts), "optimizer_steps": steps, "updates": updates}
+        return train(self.recipe, session, lesson)

@@ -4,13 +4,12 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from typing import Any, get_args
 
 from diagevo.base.console import progress
 from diagevo.base.errors import SettingsError
-from diagevo.method.candidates import Candidate, p1_by_cause
+from diagevo.method.candidates import p1_by_cause
 from diagevo.method.contested import contested_causes
 from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
@@ -35,9 +34,9 @@ _FEWEST_TO_STOP = 8
 
 
 def run(context: Context) -> dict[str, Any]:
-    candidates = read_candidates(context.current(CANDIDATES))
+    candidates = read_candidates(context.current(CANDIDATES), context.material.passages)
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
-    failures = with_passages(context, collect_failures(attempts, candidates, recipe.answers.grader()), candidates)
+    failures = collect_failures(context.task, attempts, candidates)
     p1s = p1_by_cause(candidates, recipe.voting.responses_per_question)
     for cause_id in contested_causes(candidates, recipe.memory.contested_above):
         del p1s[cause_id]  # its votes measure nothing, so it cannot be promoted
@@ -45,19 +44,6 @@ def run(context: Context) -> dict[str, Any]:
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     return stats
-
-
-def with_passages(context: Context, failures: list[Failure], candidates: Sequence[Candidate]) -> list[Failure]:
-    """Show the diagnostician what the solver sees in training."""
-    if not (documents := context.recipe.documents) or not documents.shown_in_training:
-        return failures
-    passages = {each.proposal.id: context.passage_of(each.proposal.target) for each in candidates}
-    return [
-        replace(each, question=documents.with_passage(context.recipe.subject, each.question, passage))
-        if (passage := passages[each.question_id])
-        else each
-        for each in failures
-    ]
 
 
 def file_failures(

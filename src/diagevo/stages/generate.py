@@ -1,4 +1,4 @@
-"""Step 2: the updated challenger proposes the round's questions, and the user's own are spread among them."""
+"""Step 2: the updated challenger proposes the round's questions, and the given or drawn ones are spread among them."""
 
 import random
 from collections import deque
@@ -10,18 +10,16 @@ from typing import Any
 
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.given import given_at, given_order
-from diagevo.method.memory import Memory
-from diagevo.tasks.programs.questions import find_program
+from diagevo.method.problem import Problem
 from diagevo.method.protocols import Prompt, Sampler
-from diagevo.method.questions import extract_question
 from diagevo.method.records import Target
 from diagevo.method.targeting import describe, epsilon
-from diagevo.recipe.rules import Rules
-from diagevo.recipe.schema import Recipe
 from diagevo.stages import ASKING, Context, Stage
+from diagevo.store.material import Item
 from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS, SCORED
 from diagevo.store.tables import read_candidates, write_proposals
 from diagevo.store.unfinished import digest
+from diagevo.tasks.questions import extract_question
 
 STAGE = Stage(
     reads=(CHALLENGER, SCORED),
@@ -29,6 +27,7 @@ STAGE = Stage(
     writes=(PROPOSALS,),
     settings=(*ASKING, "curriculum.candidates"),
 )
+_DRAWN_EXAMPLES = 64  # that the challenger's prompts choose from
 
 
 def run(context: Context) -> dict[str, Any]:
@@ -38,8 +37,9 @@ def run(context: Context) -> dict[str, Any]:
     targets = [proposal.target for proposal in proposals if not proposal.target.is_given]
     given = len(proposals) - len(targets)
     if recipe.questions and given < recipe.questions.share * recipe.curriculum.candidates - 1:
+        source = "The task drew" if context.task.draws else "questions.data has"
         context.warnings.append(
-            f"questions.data has only {given:,} questions, which is less than questions.share of the pool. "
+            f"{source} only {given:,} questions, which is less than questions.share of the pool. "
             + ("The challenger writes the rest." if targets else "The pool is that much smaller.")
         )
     if targets and recipe.has_plugin("targeting.rule"):  # it has no schedule, so its free share is measured
@@ -49,47 +49,50 @@ def run(context: Context) -> dict[str, Any]:
 
 def scored_candidates(context: Context) -> list[Candidate]:
     """Return the questions that trained this round's challenger, the newest first, if the recipe reuses them."""
-    return read_candidates(context.current(SCORED)) if context.recipe.curriculum.reuse_scored_questions else []
+    if not context.recipe.curriculum.reuse_scored_questions:
+        return []
+    return read_candidates(context.current(SCORED), context.material.passages)
 
 
-def question_in(output: str, recipe: Recipe) -> str | None:
-    """Return the challenger's question. Of a program, only the code is kept: its words might ask for something else."""
-    question = extract_question(output, recipe.challenger.question_pattern)
-    program = find_program(question) if question and recipe.labels.rule == "execute" else None
-    return program.question if program else question
+def proposal_from(context: Context, target: Target, output: str) -> Proposal:
+    question = extract_question(output, context.recipe.challenger.question_pattern)
+    if question is None:
+        return Proposal("", target, output, None)
+    passage = context.material.passages.get(target.document_id or "")
+    return Proposal("", target, output, Problem(context.task.tidy_question(question), passage=passage))
 
 
-def question_requests(
-    recipe: Recipe, memory: Memory, count: int, rng: random.Random, context: Context | None = None
-) -> list[tuple[Target, Prompt]]:
-    """Draw `count` targets, and return each with the prompt that asks the challenger for its question.
-
-    With a stage's `context`, the prompts show the user's questions and passages.
-    """
-    rules = Rules(recipe)
-    targets = [rules.target(memory, rng) for _ in range(count)]
-    described = describe(memory, targets)
-    if context and recipe.documents:
-        targets = [
-            replace(t, document_id=name) for t, name in zip(targets, _passages(context, described, rng), strict=True)
-        ]
+def question_requests(context: Context, count: int, rng: random.Random) -> list[tuple[Target, Prompt]]:
+    """Draw `count` targets, and return each with the prompt that asks the challenger for its question."""
+    targets = [context.rules.target(context.memory, rng) for _ in range(count)]
+    described = describe(context.memory, targets)
+    if context.material.passages:
+        names = _passages(context, described, rng)
+        targets = [replace(target, document_id=name) for target, name in zip(targets, names, strict=True)]
+    examples = examples_to_show(context) if count else []
     pairs = zip(targets, described, strict=True)
-    return [(target, request_for(recipe, target, texts, rng, context)) for target, texts in pairs]
+    return [(target, request_for(context, target, texts, examples, rng)) for target, texts in pairs]
+
+
+def examples_to_show(context: Context) -> list[str]:
+    """Return the questions that may show the challenger the subject and the style."""
+    if not context.recipe.questions:
+        return []
+    if context.material.questions:
+        return context.material.questions
+    return [problem.question for problem in context.task.draw(_DRAWN_EXAMPLES, context.rng("examples"))]
 
 
 def request_for(
-    recipe: Recipe, target: Target, texts: tuple[str, ...], rng: random.Random, context: Context | None
+    context: Context, target: Target, texts: tuple[str, ...], examples: list[str], rng: random.Random
 ) -> Prompt:
     """Return the challenger's prompt. `texts` are the target's skill and causes."""
-    prompts, shown = recipe.challenger.prompts, list[str]()
-    if context and recipe.questions:
-        given = context.material.questions
-        shown = rng.sample(given, min(recipe.questions.examples_per_prompt, len(given)))
+    recipe, shown = context.recipe, list[str]()
+    if recipe.questions:
+        shown = rng.sample(examples, min(recipe.questions.examples_per_prompt, len(examples)))
         shown = [question for question in shown if not context.test_questions.repeats(question)]
-    if context and recipe.documents:
-        passage = context.passage_of(target) or ""
-        return recipe.documents.challenger_prompt(prompts, recipe.subject, rng, texts, passage, shown)
-    return prompts.build(recipe.subject, rng, *texts, more_examples=shown)  # type: ignore[misc]
+    passage = context.material.passages.get(target.document_id or "")
+    return context.task.challenger_prompt(recipe.challenger.prompts, rng, texts, shown, passage)
 
 
 def _passages(context: Context, described: Sequence[tuple[str, ...]], rng: random.Random) -> list[str]:
@@ -123,23 +126,33 @@ class Proposer:
         )
 
     @cached_property
-    def _given(self) -> list[Proposal]:
-        recipe, questions = self._recipe, self._context.material.questions
-        assert recipe.questions
+    def _from_file(self) -> list[Item]:
+        """The user's questions, in the order that this round takes them."""
+        recipe = self._recipe
+        items = self._context.material.items("questions") if recipe.questions else []
+        if not recipe.questions or not items:
+            return []
         size, number = recipe.curriculum.candidates, self._context.round
-        order = given_order(len(questions), recipe.questions.share, size, number, recipe.seed)
-        return [Proposal("", Target(is_given=True), "", questions[each]) for each in order]
+        return [items[each] for each in given_order(len(items), recipe.questions.share, size, number, recipe.seed)]
 
-    def _given_at(self, place: int) -> Proposal | None:
-        number = given_at(place, self._recipe.questions.share) if self._recipe.questions else None
-        return None if number is None or number >= len(self._given) else self._given[number]
+    def _given_at(self, places: range) -> list[Proposal | None]:
+        """Return the given problem at each place, or None where the challenger's stands. The file's come first."""
+        share = self._recipe.questions.share if self._recipe.questions else 0
+        numbers = [given_at(place, share) for place in places]
+        wanted = [number for number in numbers if number is not None]
+        items = [self._from_file[number] for number in wanted if number < len(self._from_file)]
+        problems = [item.problem(self._recipe.trusts_answers) for item in items]
+        if len(problems) < len(wanted):
+            problems += self._context.task.draw(len(wanted) - len(problems), self._context.rng(f"draw {places.start}"))
+        by_number = dict(zip(wanted, problems, strict=False))
+        return [Proposal("", Target(is_given=True), "", by_number[n]) if n in by_number else None for n in numbers]
 
     def propose(self, count: int, already_made: int = 0, ready: Sequence[Proposal] = ()) -> list[Proposal]:
         """Return the next `count` proposals, or fewer if only the user's are wanted. All that are `ready` are used."""
-        given = [self._given_at(place) for place in range(already_made, already_made + count)]
+        given = self._given_at(range(already_made, already_made + count))
         while given.count(None) < len(ready):
-            more = range(already_made + len(given), already_made + len(given) + len(ready) - given.count(None))
-            given += map(self._given_at, more)
+            first = already_made + len(given)
+            given += self._given_at(range(first, first + len(ready) - given.count(None)))
         if not self._recipe.asks_challenger:
             given = list(filter(None, given))
         written = deque([*ready, *self._written(given.count(None) - len(ready))])
@@ -151,10 +164,10 @@ class Proposer:
         return replace(proposal, id=f"r{self._context.round:03d}-{letter}{number:05d}")
 
     def _written(self, count: int) -> list[Proposal]:
-        recipe = self._recipe
-        requests = question_requests(recipe, self._context.memory, count, self._rng, self._context)
-        outputs = self._sampler.sample([prompt for _, prompt in requests], recipe.challenger.sampling) if count else []
+        if not count:
+            return []
+        targets, prompts = zip(*question_requests(self._context, count, self._rng), strict=True)
+        outputs = self._sampler.sample(prompts, self._recipe.challenger.sampling)
         return [
-            Proposal("", target, output.text, question_in(output.text, recipe))
-            for (target, _), [output] in zip(requests, outputs, strict=True)
+            proposal_from(self._context, each, output.text) for each, [output] in zip(targets, outputs, strict=True)
         ]

@@ -13,16 +13,18 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import replacing
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.partial_votes import EstimatedTally
+from diagevo.method.problem import Problem
 from diagevo.method.records import Target
 from diagevo.method.repetition import repeats_of
 from diagevo.method.voting import Tally
 from diagevo.models.processes import distributed
 from diagevo.recipe.built_in import RewardContext
 from diagevo.stages import ASKING, SOLVING, Context, Stage
-from diagevo.stages.generate import question_in, question_requests
+from diagevo.stages.generate import proposal_from, question_requests
 from diagevo.stages.vote import Voter, warn_of_unusable_checks
 from diagevo.store.run_directory import CHALLENGER, MEMORY, SCORED, SOLVER
 from diagevo.store.tables import read_candidates, write_candidates
+from diagevo.training.lessons import Lesson
 from diagevo.training.rewards import global_rewards
 
 STAGE = Stage(
@@ -38,30 +40,19 @@ _LOWEST_REWARDS = {"diagevo": 0.0, "r_zero": -1.0}  # a repeat must not do worse
 
 
 def run(context: Context) -> dict[str, Any]:
-    stats = _train(context) if context.recipe.challenger_updates else _keep_frozen(context)
+    stats = context.train(CHALLENGER, _lesson(context) if context.recipe.challenger_updates else None)
     if context.recipe.curriculum.reuse_scored_questions and distributed.rank() == 0:
         write_candidates(context.output / SCORED, _scored_questions(context))
     return stats
 
 
-def _keep_frozen(context: Context) -> dict[str, Any]:
-    from diagevo.training.grpo import save_unchanged
-
-    save_unchanged(context.recipe, context.previous(CHALLENGER), context.output / CHALLENGER, context.seed("training"))
-    return {"prompts": 0, "updates": []}
-
-
-def _train(context: Context) -> dict[str, Any]:
-    settings = context.recipe.challenger
-    count = settings.max_updates * settings.prompts_per_update
+def _lesson(context: Context) -> Lesson:
+    count = context.recipe.challenger.max_updates * context.recipe.challenger.prompts_per_update
     # Drawn once, so that the ranks agree even under a rule that does not use its `rng`.
-    is_leader, rng = distributed.rank() == 0, context.rng("targets")
-    drawn = distributed.gather(
-        question_requests(context.recipe, context.memory, count, rng, context) if is_leader else []
-    )[0]
+    own = question_requests(context, count, context.rng("targets")) if distributed.rank() == 0 else []
+    drawn = distributed.gather(own)[0]
     targets, prompts = zip(*islice(cycle(context.fitting(drawn, itemgetter(1))), count), strict=True)
-    columns, reward = {"row_number": list(range(count))}, _reward(context, targets)
-    return context.train(CHALLENGER, prompts=prompts, columns=columns, updates=settings.max_updates, reward=reward)
+    return Lesson(prompts, _reward(context, targets))
 
 
 def _reward(context: Context, targets: Sequence[Target]) -> Callable[..., list[float]]:
@@ -72,25 +63,26 @@ def _reward(context: Context, targets: Sequence[Target]) -> Callable[..., list[f
         completions: list[str], row_number: list[int], updates_done: int, log_metric: Any, **_: Any
     ) -> list[float]:
         voter, responses = Voter(context, solver, salt=updates_done), dict[str, tuple[str, ...]]()
+        solver.engine.prepare()
+        written = zip(row_number, completions, strict=True)
+        proposals = [proposal_from(context, targets[number], text) for number, text in written]
+        # Any process may vote on any question, so each must learn the passages of all.
+        batch = (proposal for part in distributed.gather(proposals) for proposal in part)
+        usable = [each for each in batch if not voter.fault_of(each)]
+        problems = {each.problem.question: each.problem for each in reversed(usable) if each.problem}
 
         def solve(questions: list[str], n: int = votes) -> list[list[str]]:
-            texts = [each.text for each in voter.responses([(text, k) for text in questions for k in range(n)])]
+            requests = [(problems.get(text, Problem(text)), k) for text in questions for k in range(n)]
+            texts = [each.text for each in voter.responses(requests)]
             return [texts[start : start + n] for start in range(0, len(texts), n)]
 
         def vote(questions: list[str]) -> list[Tally]:
-            ballots = voter.pool().measure(questions)
-            responses.update({each.question: tuple(each.responses[: each.counted]) for each in ballots})
+            ballots = voter.pool().measure([problems[text] for text in questions])
+            responses.update({each.problem.question: tuple(each.responses[: each.counted]) for each in ballots})
             return [_for_reward(ballot.tally, votes) for ballot in ballots]
 
-        solver.engine.prepare()
-        written = zip(row_number, completions, strict=True)
-        proposals = [Proposal("", targets[number], text, question_in(text, recipe)) for number, text in written]
-        # Any process may vote on any question, so each must learn the passages of all.
-        batch = (proposal for part in distributed.gather(proposals) for proposal in part)
-        usable = {each for each in batch if each.question and not voter.fault_of(each)}
-        if recipe.challenger.validity_check:
-            usable = _well_posed(context, voter, usable, log_metric)
-        questions = [each.question if each in usable else None for each in proposals]
+        asked = _well_posed(context, voter, problems, log_metric) if recipe.challenger.validity_check else problems
+        questions = [each.question if each.question in asked else None for each in proposals]
         offered = RewardContext(recipe, context.round, solve, context.earlier_questions)
         rewards = global_rewards(questions, vote, partial(_rewards, context, offered), log_metric)
         if recipe.curriculum.reuse_scored_questions:
@@ -100,17 +92,16 @@ def _reward(context: Context, targets: Sequence[Target]) -> Callable[..., list[f
     return reward
 
 
-def _well_posed(context: Context, voter: Voter, proposals: set[Proposal], log_metric: Any) -> set[Proposal]:
-    """Return those that pass the solver's question check. All ranks call this, and share the work."""
-    own = sorted({each.question or "" for each in proposals})[distributed.rank() :: distributed.world_size()]
-    verifier = voter.verifier()
-    marks = verifier.passes("question_check", [(question, "") for question in own])
+def _well_posed(context: Context, voter: Voter, problems: dict[str, Problem], log_metric: Any) -> set[str]:
+    """Return the questions that pass the solver's check. All ranks call this, and share the work."""
+    own, verifier = sorted(problems)[distributed.rank() :: distributed.world_size()], voter.verifier()
+    marks = verifier.well_posed([problems[question] for question in own])
     parts = distributed.gather((dict(zip(own, marks, strict=True)), verifier.unusable_replies))
     passes = {question: mark for part, _ in parts for question, mark in part.items()}
     warn_of_unusable_checks(context, sum(unusable for _, unusable in parts))
     if passes:
         log_metric("ill_posed_ratio", 1 - fmean(passes.values()))
-    return {each for each in proposals if passes[each.question or ""]}
+    return {question for question, mark in passes.items() if mark}
 
 
 def _rewards(

@@ -1,7 +1,7 @@
 """Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
@@ -14,18 +14,16 @@ from diagevo.method.candidates import Candidate, Proposal, drop_counts, top_up_s
 from diagevo.method.contested import contested_causes, without_contested
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.glossary import fate
-from diagevo.tasks.passages import needs_passage
 from diagevo.method.pool import Request
-from diagevo.tasks.programs.running import label_of
-from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN
 from diagevo.method.protocols import Completion, Prompt, StreamingSampler, seed_from
 from diagevo.method.questions import duplicate_key
 from diagevo.method.records import MODES
 from diagevo.method.repetition import repeats_of
 from diagevo.method.verification import Verification, Verifier
-from diagevo.recipe.sources import Documents
+from diagevo.method.voting import PASSES
 from diagevo.stages import ASKING, SOLVING, Context, Stage
-from diagevo.stages.generate import Proposer, question_in, scored_candidates
+from diagevo.stages.generate import Proposer, scored_candidates
+from diagevo.store.journal import JournaledSampler
 from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SCORED, SOLVER
 from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
 
@@ -41,31 +39,15 @@ STAGE = Stage(
 
 
 def run(context: Context) -> dict[str, Any]:
-    recipe, wanted, above = context.recipe, context.recipe.curriculum, context.recipe.memory.contested_above
+    recipe, wanted = context.recipe, context.recipe.curriculum
     solver, proposer = context.sampler(SOLVER, recipe.model, context.previous(SOLVER)), Proposer(context)
-    voter, proposals = Voter(context, solver), read_proposals(context.current(PROPOSALS))
-    pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
-    pool.verify, pool.stop_by = verifier, recipe.filter if recipe.stops_votes_early else None
-    for scored in scored_candidates(context):
-        pool.take_over(scored.proposal, scored.responses)
-    # The bar's total is the most that these proposals can take. The stage often ends sooner.
-    with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
-        solver.on_progress = bar.update
-        pool.add_until_full(proposals, recipe.full_curriculum, recipe.voting.candidates_per_cause)
-        candidates = without_contested(pool.candidates, above)
-        while count := top_up_size(candidates, wanted.min_questions, wanted.budget):
-            if not (more := proposer.propose(count, already_made=len(candidates))):
-                break
-            pool.add(more)
-            candidates = without_contested(pool.candidates, above)
-    write_candidates(context.output / CANDIDATES, candidates)
-    warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
+    proposals = read_proposals(context.current(PROPOSALS), context.material.passages)
 
-    if contested := sorted(contested_causes(candidates, above)):
-        context.warnings.append(
-            f"These causes are contested, and are neither trained on nor promoted: {', '.join(contested)}. "
-            "The majority may hold a misconception. Read their votes with `diagevo show --cause`."
-        )
+    def top_up(candidates: Sequence[Candidate]) -> list[Proposal]:
+        return proposer.propose(top_up_size(candidates, wanted.min_questions, wanted.budget), len(candidates))
+
+    candidates = judge(context, solver, proposals, recipe.full_curriculum, scored_candidates(context), top_up)
+    write_candidates(context.output / CANDIDATES, candidates)
     kept = [candidate for candidate in candidates if candidate.kept]
     if not kept:
         raise SettingsError(_nothing_to_train_on(context, candidates))
@@ -75,10 +57,9 @@ def run(context: Context) -> dict[str, Any]:
             f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates"
             + ("." if recipe.asks_challenger else ", or give more questions.")
         )
-    is_shown = recipe.documents and recipe.documents.shown_in_training
-    passages = [context.passage_of(each.proposal.target) if is_shown else None for each in kept]
-    prompts = map(recipe.solver_prompt, (each.proposal.question or "" for each in kept), passages)
-    write_curriculum(context.output / CURRICULUM, kept, list(map(context.prompt_format.for_trl, prompts)), passages)
+    trained = [context.task.as_trained(each.labelled) for each in kept]
+    prompts = [context.prompt_format.for_trl(context.task.solver_prompt(problem)) for problem in trained]
+    write_curriculum(context.output / CURRICULUM, kept, prompts, [problem.passage for problem in trained])
     return {
         "candidates": len(candidates),
         "topped_up": len(candidates) - len(proposals),
@@ -87,9 +68,41 @@ def run(context: Context) -> dict[str, Any]:
         "candidates_by_mode": _by_mode(candidates),
         "kept_by_mode": _by_mode(kept),
         "repeated_share": _repeated_share(context, candidates),
+        "with_own_answer": sum(bool(each.proposal.problem and each.proposal.problem.answer) for each in kept),
+        "checked": sum(bool(each.tally and each.tally.label == PASSES) for each in kept),
         "test_variants": sum(bool(context.test_questions.nearest(each.proposal.question or "")) for each in kept),
         **_label_accuracy(context, candidates),
     }
+
+
+def judge(
+    context: Context,
+    solver: JournaledSampler,
+    proposals: Sequence[Proposal],
+    full: int,
+    scored: Sequence[Candidate] = (),
+    top_up: Callable[[Sequence[Candidate]], list[Proposal]] = lambda candidates: [],
+) -> list[Candidate]:
+    """Vote on the proposals and filter them, until `full` are kept. `scored` bring votes that the solver has cast."""
+    recipe, above, voter = context.recipe, context.recipe.memory.contested_above, Voter(context, solver)
+    pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
+    pool.verify, pool.stop_by = verifier, recipe.filter if recipe.stops_votes_early else None
+    for each in scored:
+        pool.take_over(each.proposal, each.responses)
+    # The bar's total is the most that these proposals can take. The stage often ends sooner.
+    with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
+        solver.on_progress = bar.update
+        pool.add_until_full(proposals, full, recipe.voting.candidates_per_cause)
+        while more := top_up(without_contested(pool.candidates, above)):
+            pool.add(more)
+    warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
+    contested = sorted(contested_causes(pool.candidates, above))
+    if contested:
+        context.warnings.append(
+            f"These causes are contested, and are neither trained on nor promoted: {', '.join(contested)}. "
+            "The majority may hold a misconception. Read their votes with `diagevo show --cause`."
+        )
+    return without_contested(pool.candidates, above)
 
 
 def _by_mode(candidates: Sequence[Candidate]) -> dict[str, int]:
@@ -108,15 +121,15 @@ def _repeated_share(context: Context, candidates: Sequence[Candidate]) -> float 
 
 
 def _label_accuracy(context: Context, candidates: Sequence[Candidate]) -> dict[str, Any]:
-    """Count the right labels among the user's kept questions. Nothing else reads their answers."""
-    if not context.recipe.questions:
+    """Count the right labels among the user's kept questions, where their answers are not trained on."""
+    if not context.recipe.questions or context.recipe.trusts_answers:
         return {}
-    answers = {item.text: item.answer for item in context.material.items("questions")}
-    grader = context.recipe.answers.grader()
+    answers = {item.text: item.answer for item in context.material.items("questions") if item.answer}
+    labelled = (each.labelled for each in candidates if each.kept)
     marks = [
-        grader.equal(each.tally.label or "", answer)
-        for each in candidates
-        if each.kept and each.tally and (answer := answers.get(each.proposal.question or ""))
+        context.task.answers_equal(problem.answer, answers[problem.question])
+        for problem in labelled
+        if problem.answer and problem.question in answers
     ]
     return {"given_labels": {"measured": len(marks), "right": sum(marks)}} if marks else {}
 
@@ -150,10 +163,8 @@ class Voter:
     def __init__(self, context: Context, solver: StreamingSampler, salt: int = 0) -> None:
         self._context, self._recipe, self._solver, self._salt = context, context.recipe, solver, salt
         shown = [each.question for each in self._recipe.challenger.prompts.examples]
-        shown += [each.question for each in (self._recipe.documents or Documents()).examples]
-        texts = (question_in(QUESTION_OPEN + text + QUESTION_CLOSE, self._recipe) or text for text in shown)
-        self._examples = set(map(duplicate_key, texts))
-        self._passages: dict[str, str | None] = {}  # by question, that of the first proposal to ask it
+        shown += [each.question for each in context.task.task_settings.passages.examples]
+        self._examples = {duplicate_key(context.task.tidy_question(question)) for question in shown}
 
     def screen(self, proposal: Proposal) -> str | None:
         """Return why a proposal is dropped without a vote, or None."""
@@ -163,21 +174,13 @@ class Voter:
         return "copied_example" if is_copy else self.fault_of(proposal)
 
     def fault_of(self, proposal: Proposal) -> str | None:
-        """Return why no label can be had for a proposal. For one that passes, remember its passage."""
-        recipe, question, target = self._recipe, proposal.question or "", proposal.target
-        if recipe.questions and not target.is_given and duplicate_key(question) in self._context.material.question_keys:
+        """Return why no label can be had for a proposal, or None."""
+        if proposal.problem is None:
+            return "malformed"
+        may_be_a_copy = self._recipe.questions and not proposal.target.is_given
+        if may_be_a_copy and duplicate_key(proposal.problem.question) in self._context.material.question_keys:
             return "copied_example"
-        if recipe.labels.rule == "execute":
-            if reason := label_of(question).reason:
-                return reason
-        elif target.document_id and not self._trains_with_passage and needs_passage(question):
-            return "needs_passage"
-        self._passages.setdefault(question, self._context.passage_of(target))
-        return None
-
-    @property
-    def _trains_with_passage(self) -> bool:
-        return bool(self._recipe.documents and self._recipe.documents.shown_in_training)
+        return self._context.task.fault_of(proposal.problem)
 
     def pool(self) -> EarlyStoppingPool:
         recipe, solver = self._recipe, self._solver
@@ -188,29 +191,20 @@ class Voter:
                 yield lambda wanted: exchange(dict(zip(wanted, self._prompts(wanted), strict=True)))
 
         return EarlyStoppingPool(
+            task=self._context.task,
             solve=self.responses,
             filter_rule=self._context.rules.filter,
-            label_rule=self._context.rules.label,
             votes=recipe.voting.responses_per_question,
             screen=self.screen,
-            grader=recipe.answers.grader(),
             streaming=Streaming(solver.slots, open_stream) if solver.slots else None,
             min_chance=recipe.voting.min_chance_to_keep,
             max_p1_error=recipe.voting.max_p1_error,
         )
 
     def verifier(self) -> Verifier:
-        recipe = self._recipe
-
-        def shown(check: str, question: str) -> str:
-            """A question is well-posed or not as the solver trains on it, and only the passage can confirm a label."""
-            passage = self._passages.get(question) if check == "label_check" or self._trains_with_passage else None
-            if recipe.documents and passage:
-                return recipe.documents.with_passage(recipe.subject, question, passage)
-            return question
-
-        settings, seed = recipe.verification or Verification(), self._context.seed("verification") + self._salt
-        return Verifier(settings, self._solver, recipe.solver.sampling, recipe.subject, seed, shown=shown)
+        recipe, seed = self._recipe, self._context.seed("verification") + self._salt
+        settings = recipe.verification or Verification()
+        return Verifier(self._context.task, settings, self._solver, recipe.solver.sampling, recipe.subject, seed)
 
     def responses(self, wanted: Sequence[Request]) -> list[Completion]:
         return [response for [response] in self._solver.sample(self._prompts(wanted), self._recipe.solver.sampling)]
@@ -218,5 +212,5 @@ class Voter:
     def _prompts(self, wanted: Sequence[Request]) -> list[Prompt]:
         """Each response has its own seed, whenever and wherever it is sampled."""
         seed = self._context.seed(SOLVER)
-        prompts = {text: self._recipe.solver_prompt(text, self._passages.get(text)) for text in dict(wanted)}
-        return [replace(prompts[text], seed=seed_from(seed, self._salt, text, number)) for text, number in wanted]
+        prompts = {problem: self._context.task.solver_prompt(problem) for problem in dict(wanted)}
+        return [replace(prompts[each], seed=seed_from(seed, self._salt, each.question, n)) for each, n in wanted]

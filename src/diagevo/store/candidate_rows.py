@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from diagevo.method.glossary import NOT_VOTED
-from diagevo.method.questions import format_fault
 from diagevo.store.run_directory import (
     ATTEMPTS,
     CANDIDATES,
@@ -17,6 +16,7 @@ from diagevo.store.run_directory import (
     StageRecord,
 )
 from diagevo.store.tables import read_table
+from diagevo.tasks.questions import format_fault
 
 Row = dict[str, Any]
 
@@ -27,6 +27,7 @@ _DEFAULTS: Row = {
     "mode": "given",
     "cause_ids": (),
     "document_id": None,
+    "info": None,
     "reason": "kept",
     "duplicate_of": None,
     "pseudo_label": None,

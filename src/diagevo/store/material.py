@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from diagevo.base.files import replacing
+from diagevo.method.problem import Problem, info_from
 from diagevo.method.questions import duplicate_key
 from diagevo.store.tables import read_table, stream_table
 
 TEST_QUESTIONS = "test_questions"  # stored like a section; the id of each is its task
-_COLUMNS = dict.fromkeys(("id", "text", "answer"), pa.string())
+_COLUMNS = dict.fromkeys(("id", "text", "answer", "solution", "info"), pa.string())
 
 
 class Item(NamedTuple):
@@ -21,6 +22,13 @@ class Item(NamedTuple):
     id: str  # of a passage, which says where in the user's documents it stands
     text: str
     answer: str | None = None
+    solution: str | None = None
+    info: str | None = None  # as JSON
+
+    def problem(self, trusts_answer: bool) -> Problem:
+        if trusts_answer:
+            return Problem(self.text, self.answer, solution=self.solution, info=info_from(self.info))
+        return Problem(self.text, info=info_from(self.info))
 
 
 class Material:
@@ -32,7 +40,12 @@ class Material:
 
     def write(self, section: str, items: Iterable[Item]) -> None:
         with replacing(self.path(section)) as partial:
-            stream_table(partial, _COLUMNS, (item._asdict() for item in items), lambda row: len(row["text"]))
+            stream_table(
+                partial,
+                _COLUMNS,
+                (item._asdict() for item in items),
+                lambda row: len(row["text"]) + len(row["info"] or ""),
+            )
 
     def items(self, section: str, may_lack: bool = False) -> list[Item]:
         if may_lack and not self.path(section).exists():
@@ -52,4 +65,6 @@ class Material:
 
     @cached_property
     def passages(self) -> dict[str, str]:
+        if not self.path("documents").exists():
+            return {}
         return dict(zip(self._column("documents", "id"), self._column("documents", "text"), strict=True))

@@ -1,6 +1,6 @@
 """The Parquet tables of a round. Their schemas are fixed, so that a column of empty lists keeps its type."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.diagnosis.diagnoser import Diagnosis
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.memory import Memory
+from diagevo.method.problem import Problem, info_from, info_text
 from diagevo.method.protocols import Message
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
@@ -25,7 +26,8 @@ _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 MESSAGES = pa.list_(pa.struct({"role": _TEXT, "content": _TEXT}))
 VOTES = pa.list_(pa.struct({"answer": _TEXT, "count": pa.int64()}))
 
-_OF_DOCUMENTS = ("document_id", "passage")  # only a table of questions from documents has these columns
+# A table of questions has each of these only if some row fills it. `passage` is what the solver sees in training.
+_OPTIONAL = ("document_id", "passage", "answer", "solution", "drawn_passage", "info")
 _QUESTION = {"id": _TEXT, "question": _TEXT, "mode": _TEXT, "cause_ids": _TEXTS}
 _LABEL = {"pseudo_label": _TEXT, "p1": pa.float64(), "p2": pa.float64()}
 _PROPOSALS = {**_QUESTION, "output": _TEXT}
@@ -100,17 +102,28 @@ def read_table(
 
 
 def _proposal_row(proposal: Proposal) -> dict[str, Any]:
-    return {**asdict(proposal), "mode": proposal.target.mode, **asdict(proposal.target)}
+    target, problem = proposal.target, proposal.problem
+    row = {"id": proposal.id, "output": proposal.output, "question": None, "mode": target.mode, **asdict(target)}
+    if problem:
+        row.update(question=problem.question, answer=problem.answer, solution=problem.solution)
+        row.update(drawn_passage=None if target.document_id else problem.passage, info=info_text(problem.info))
+    return row
 
 
-def _proposal(row: dict[str, Any]) -> Proposal:
+def problem_in(row: Mapping[str, Any], passages: Mapping[str, str]) -> Problem:
+    """`passages` are the run's by their ids. A table does not repeat them."""
+    passage = row.get("passage") or row.get("drawn_passage") or passages.get(row.get("document_id") or "")
+    return Problem(row["question"], row.get("answer"), passage, row.get("solution"), info_from(row.get("info")))
+
+
+def _proposal(row: dict[str, Any], passages: Mapping[str, str]) -> Proposal:
     target = Target(tuple(row["cause_ids"]), row.get("document_id"), row["mode"] == "given")
-    return Proposal(row["id"], target, row["output"], row["question"])
+    return Proposal(row["id"], target, row["output"], problem_in(row, passages) if row["question"] else None)
 
 
 def _write_questions(path: Path, columns: dict[str, Any], rows: Iterable[dict[str, Any]]) -> None:
     rows = list(rows)
-    filled = {name: _TEXT for name in _OF_DOCUMENTS if any(row.get(name) for row in rows)}
+    filled = {name: _TEXT for name in _OPTIONAL if any(row.get(name) for row in rows)}
     write_table(path, columns | filled, rows)
 
 
@@ -121,31 +134,33 @@ def candidate_row(candidate: Candidate) -> dict[str, Any]:
     )
     if result := candidate.tally:
         votes = [{"answer": answer, "count": count} for answer, count in result.votes]
-        row.update(pseudo_label=result.label, p1=result.p1, p2=result.p2, votes=votes, response_count=result.total)
+        row.update(
+            pseudo_label=candidate.labelled.answer, p1=result.p1, p2=result.p2, votes=votes, response_count=result.total
+        )
     return row
 
 
-def _candidate(row: dict[str, Any]) -> Candidate:
+def _candidate(row: dict[str, Any], passages: Mapping[str, str]) -> Candidate:
     result = None
     if row["votes"] is not None:
         result = Tally(tuple((vote["answer"], vote["count"]) for vote in row["votes"]), row["response_count"])
-    return Candidate(_proposal(row), row["reason"], result, tuple(row["responses"]), row["duplicate_of"])
+    return Candidate(_proposal(row, passages), row["reason"], result, tuple(row["responses"]), row["duplicate_of"])
 
 
 def write_proposals(path: Path, proposals: Iterable[Proposal]) -> None:
     _write_questions(path, _PROPOSALS, map(_proposal_row, proposals))
 
 
-def read_proposals(path: Path) -> list[Proposal]:
-    return [_proposal(row) for row in read_table(path).to_pylist()]
+def read_proposals(path: Path, passages: Mapping[str, str] | None = None) -> list[Proposal]:
+    return [_proposal(row, passages or {}) for row in read_table(path).to_pylist()]
 
 
 def write_candidates(path: Path, candidates: Iterable[Candidate]) -> None:
     _write_questions(path, _CANDIDATES, map(candidate_row, candidates))
 
 
-def read_candidates(path: Path) -> list[Candidate]:
-    return [_candidate(row) for row in read_table(path).to_pylist()]
+def read_candidates(path: Path, passages: Mapping[str, str] | None = None) -> list[Candidate]:
+    return [_candidate(row, passages or {}) for row in read_table(path).to_pylist()]
 
 
 def write_curriculum(

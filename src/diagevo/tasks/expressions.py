@@ -5,14 +5,25 @@ A small model often votes for an expression that cannot be right. Running it sho
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from decimal import Decimal
 
-from diagevo.tasks.programs.running import run_program
+from diagevo.method.problem import Problem
 from diagevo.method.records import exact
 from diagevo.method.voting import Tally
+from diagevo.tasks.programs.running import run_program
+from diagevo.tasks.task import Task
 
 _NUMBER = re.compile(r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\w)\.\d+", re.ASCII)
 _ARITHMETIC = re.compile(r"[\s(]*N[\s)]*(?:[-+*/][\s(]*N[\s)]*)+")
+
+
+class Expressions(Task):
+    def choose_label(self, problem: Problem, tally: Tally) -> str | None:
+        return plausible_majority(problem.question, tally, self.task_settings.filter.tau)
+
+    def check_before_run(self, problems: Sequence[Problem]) -> None:
+        run_program("", "0")  # raises if the sandbox does not start
 
 
 def is_plausible(expression: str, question: str) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from diagevo.method.questions import extract_question
 from diagevo.method.rewards import challenger_scores
-from diagevo.method.voting import Tally, tally
+from diagevo.method.voting import Tally
 from diagevo.recipe.built_in import TrlCompletion, text_of
+from diagevo.tasks.questions import extract_question
+from diagevo.tasks.task import tally
 
 T = TypeVar("T")
 

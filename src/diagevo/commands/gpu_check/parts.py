@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
 from diagevo.base.errors import DiagevoError
+from diagevo.commands.gpu_check.worker import Job, Result
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
@@ -25,7 +26,6 @@ from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.recipe.schema import Lora, Recipe
 from diagevo.store.unfinished import Unfinished
-from diagevo.commands.gpu_check.worker import Job, Result
 from diagevo.training.job import Training
 
 _END = "<|endoftext|>"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from diagevo.base.console import duration, say, size, table
 from diagevo.base.errors import DiagevoError, InputError
+from diagevo.commands.gpu_check.worker import Job, Result
 from diagevo.models.machine import Machine, launched_machine
 from diagevo.models.processes.child import run_child
 from diagevo.models.vllm.use import vllm_obstacle
@@ -15,7 +16,6 @@ from diagevo.recipe.reading import load_recipe
 from diagevo.runner.plan.memory import Estimator
 from diagevo.runner.plan.time import Speed, speeds_file, store_speeds
 from diagevo.runner.plan.work import Lengths
-from diagevo.commands.gpu_check.worker import Job, Result
 
 _SHARED_TOKENS, _OWN_TOKENS = 20, 25  # of a prompt
 

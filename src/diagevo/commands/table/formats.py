@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Callable
 
-from diagevo.store.user_files.sheets import as_spreadsheet_text
 from diagevo.commands.table.scores import Cell, Line, Table
+from diagevo.store.user_files.sheets import as_spreadsheet_text
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},

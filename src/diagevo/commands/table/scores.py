@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
+from diagevo.commands.table.rows import UNTRAINED, Row, Scored
 from diagevo.evaluation.comparison import by_question
 from diagevo.evaluation.details import read_details
 from diagevo.evaluation.scores import AVERAGES, question_scores
 from diagevo.evaluation.statistics import Estimate, average, over_seeds, paired_difference
 from diagevo.recipe.changes import differing
-from diagevo.commands.table.rows import UNTRAINED, Row, Scored
 
 Marks = dict[Any, float]  # a score for each question
 

@@ -6,24 +6,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from diagevo.base.console import progress, say
+from diagevo.base.console import say
 from diagevo.base.errors import InputError, SettingsError
 from diagevo.method.candidates import Candidate
-from diagevo.method.contested import without_contested
 from diagevo.method.diagnosis.diagnostician import extract_request
 from diagevo.method.diagnosis.failures import Attempt, collect_failures
+from diagevo.method.problem import Problem
 from diagevo.method.records import Failure, Usage
 from diagevo.models.loading import load_format
 from diagevo.recipe.plugins import PluginError
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker, with_drawn_questions
 from diagevo.runner import preflight
 from diagevo.runner.execution import execute
 from diagevo.runner.held_out import copy_test_questions
 from diagevo.runner.material import copy_material
 from diagevo.stages import Context, fetch
-from diagevo.stages.diagnose import file_failures, with_passages
-from diagevo.stages.generate import Proposer, request_for
-from diagevo.stages.vote import Voter, warn_of_unusable_checks
+from diagevo.stages.diagnose import file_failures
+from diagevo.stages.generate import Proposer, examples_to_show, request_for
+from diagevo.stages.vote import judge
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import CHALLENGER, DIAGNOSES, MEMORY, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
@@ -49,6 +50,7 @@ def sample_a_round(recipe: Recipe, count: int) -> Trial:
         raise InputError(
             "With start.curriculum, a run writes no questions and casts no votes, so there is nothing to try."
         )
+    recipe = with_drawn_questions(recipe)
     trial = Trial(recipe)
     with tempfile.TemporaryDirectory(prefix="diagevo-try-") as folder:
         run, number = RunDirectory(Path(folder)), 1
@@ -78,25 +80,19 @@ def _vote(context: Context, trial: Trial, count: int) -> dict[str, Any]:
     proposals = Proposer(context, writer).propose(count)
     trial.usage[CHALLENGER] = replace(context.usage)
 
-    voter = Voter(context, solver)
-    pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
-    pool.verify = verifier
-    with progress("voting", len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
-        solver.on_progress = bar.update
-        pool.add(proposals)
-    warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
-    trial.candidates = without_contested(pool.candidates, recipe.memory.contested_above)
+    trial.candidates = judge(context, solver, proposals, full=len(proposals))
     trial.usage[SOLVER] = context.usage.since(trial.usage[CHALLENGER])
-    budget = recipe.curriculum.budget
-    trial.most_candidates = budget if recipe.asks_challenger else min(budget, len(context.material.questions))
+    trial.most_candidates = recipe.curriculum.budget
+    if not recipe.asks_challenger and not context.task.draws:
+        trial.most_candidates = min(trial.most_candidates, len(context.material.questions))
 
-    text = context.prompt_format.text
-    if written := [each.target for each in proposals if not each.target.is_given]:
+    text, written = context.prompt_format.text, [each.target for each in proposals if not each.target.is_given]
+    if written:
         for mode, texts in _STAND_INS.items() if recipe.memory.enabled else [("free", ())]:
-            prompt = request_for(recipe, written[0], texts, context.rng("shown"), context)
+            prompt = request_for(context, written[0], texts, examples_to_show(context), context.rng("shown"))
             trial.prompts[f"challenger, {mode}"] = text(prompt)
-    asked = next((each for each in proposals if each.question), proposals[0])
-    trial.prompts[SOLVER] = text(recipe.solver_prompt(asked.question or "[QUESTION]", context.passage_of(asked.target)))
+    asked = next((each.problem for each in proposals if each.problem), Problem("[QUESTION]"))
+    trial.prompts[SOLVER] = text(context.task.solver_prompt(asked))
     return {}
 
 
@@ -105,8 +101,8 @@ def _failures(context: Context, candidates: Sequence[Candidate]) -> list[Failure
     voted = [each for each in candidates if each.tally and each.tally.label and each.responses]
     as_kept = [replace(each, reason="kept") for each in sorted(voted, key=lambda each: not each.kept)]
     attempts = [Attempt(each.proposal.id, 0, text, 0) for each in as_kept for text in each.responses]
-    failures = collect_failures(attempts, as_kept, context.recipe.answers.grader())
-    return with_passages(context, list({each.question_id: each for each in failures}.values())[:_FAILURES], candidates)
+    failures = collect_failures(context.task, attempts, as_kept)
+    return list({each.question_id: each for each in failures}.values())[:_FAILURES]
 
 
 def _diagnose(context: Context, trial: Trial) -> None:
@@ -131,5 +127,5 @@ def _diagnose(context: Context, trial: Trial) -> None:
     by_question = {each.question_id: each for each in failures}
     for row in read_table(context.output / DIAGNOSES).to_pylist():
         shown = {key: getattr(by_question[row["question_id"]], key) for key in ("question", "agreeing_response")}
-        answer = recipe.answers.extractor()(row["failed_response"])
+        answer = row["failed_response"] if has_checker(recipe) else context.task.extract_answer(row["failed_response"])
         trial.diagnoses.append({**row, **shown, "failed_answer": answer, "cause": causes.get(row["cause_id"])})

@@ -6,11 +6,11 @@ from itertools import chain, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from diagevo.base.console import printable, table
+from diagevo.commands.show import block, describe_votes, question_lines
 from diagevo.evaluation.statistics import share
 from diagevo.method.glossary import FORMAT_FAULTS, fate
 from diagevo.store.candidate_rows import fault_of
 from diagevo.store.tables import candidate_row
-from diagevo.commands.show import block, describe_votes, question_lines
 
 if TYPE_CHECKING:
     from diagevo.commands.trial.sampling import Trial
@@ -18,7 +18,19 @@ if TYPE_CHECKING:
 _PROBLEM_SHARE = 0.1
 _NORMAL_FATES, _NORMAL_SHARE = ("too_easy", "too_hard", "ambiguous"), 0.4  # dropping these is the filter's job
 _QUESTIONS_SHOWN = 8
-_COLUMNS = ("id", "question", "mode", "cause_ids", "document_id", "reason", "duplicate_of", "pseudo_label", "p1", "p2")
+_COLUMNS = (
+    "id",
+    "question",
+    "mode",
+    "cause_ids",
+    "document_id",
+    "info",
+    "reason",
+    "duplicate_of",
+    "pseudo_label",
+    "p1",
+    "p2",
+)
 
 
 def summarise(trial: "Trial") -> dict[str, Any]:

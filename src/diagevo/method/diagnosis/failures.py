@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from diagevo.method.candidates import Candidate
-from diagevo.method.records import Failure
-from diagevo.method.voting import MATH, Grader
+from diagevo.method.problem import Problem
+from diagevo.method.protocols import Task
+from diagevo.method.records import AgreeingSource, Failure
 
 
 @dataclass(frozen=True)
@@ -18,26 +20,38 @@ class Attempt:
     reward: float
 
 
-def collect_failures(
-    attempts: Sequence[Attempt], candidates: Iterable[Candidate], grader: Grader = MATH
-) -> list[Failure]:
-    """Return the attempts that miss their question's label, whatever reward they were given."""
+def collect_failures(task: Task, attempts: Sequence[Attempt], candidates: Iterable[Candidate]) -> list[Failure]:
+    """Return the attempts that are not right, whatever reward they were given."""
     kept = {each.proposal.id: each for each in candidates if each.kept}
-    labels = {name: each.tally.label or "" for name, each in kept.items() if each.tally}
     missed, succeeded = [], dict[str, str]()
     for attempt in attempts:
-        if grader.agrees(attempt.response, labels[attempt.question_id]):
+        if task.is_right(kept[attempt.question_id].labelled, attempt.response):
             succeeded.setdefault(attempt.question_id, attempt.response)
         else:
             missed.append(attempt)
 
+    @cache
+    def agreeing(name: str) -> tuple[str, AgreeingSource]:
+        problem = kept[name].labelled
+        if succeeded.get(name):
+            return succeeded[name], "optimization"
+        for vote in kept[name].responses:
+            if task.is_right(problem, vote):
+                return vote, "construction"
+        return reference_for(problem), "label"
+
     def failure(attempt: Attempt) -> Failure:
-        candidate, label = kept[attempt.question_id], labels[attempt.question_id]
-        asked = attempt.question_id, candidate.proposal.question or "", label, candidate.proposal.target.cause_ids
-        if success := succeeded.get(attempt.question_id):
-            return Failure(*asked, attempt.response, success, "optimization")
-        if vote := next((text for text in candidate.responses if grader.agrees(text, label)), None):
-            return Failure(*asked, attempt.response, vote, "construction")
-        return Failure(*asked, attempt.response, f"(No response was right.) The answer is \\boxed{{{label}}}.", "label")
+        name, candidate = attempt.question_id, kept[attempt.question_id]
+        question, label = task.question_text(task.as_trained(candidate.labelled)), candidate.labelled.answer or ""
+        return Failure(name, question, label, candidate.proposal.target.cause_ids, attempt.response, *agreeing(name))
 
     return [failure(attempt) for attempt in missed]
+
+
+def reference_for(problem: Problem, label_name: str = "answer") -> str:
+    """Return what a failure is set against when no response was right."""
+    if problem.solution:
+        return problem.solution
+    if problem.answer:
+        return f"(No response was right.) The {label_name} is \\boxed{{{problem.answer}}}."
+    return "(No response was right.)"

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from diagevo.base.errors import InputError
-from diagevo.tasks.grading.turns import NEXT_TURN
 from diagevo.recipe.schema import Recipe, Role, Vllm
+from diagevo.tasks.grading.turns import NEXT_TURN
 
 _MOST_STOPS, _HIGHEST_TEMPERATURE = 4, 2
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the capacities that vLLM offers

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
@@ -33,16 +33,20 @@ class Row:
     place: str  # for messages: "questions.csv, line 7"
     cells: Mapping[str, Any]  # by `column_key`; an empty cell is left out
     may_have_decimal_commas: bool = False
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False)  # every cell, by its column's own name
+    is_from_sheet: bool = False  # which has no types but text and perhaps numbers
 
     @classmethod
     def of(cls, place: str, pairs: "Mapping[str, Any] | Iterable[tuple[str, Any]]", commas: bool = False) -> "Row":
         cells: dict[str, Any] = {}
+        written: dict[str, Any] = {}
         for name, value in pairs.items() if isinstance(pairs, Mapping) else pairs:
             value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's and PyTorch's
+            written[str(name)] = value
             if not _is_empty(value) and cells.setdefault(column_key(str(name)), value) != value:
                 raise InputError(f"{place}: two columns are named {name!r}, and they differ.")
         _check_size(place, cells)
-        return cls(place, dict(_nested(cells, _MAX_NAME_PARTS - 1)) | cells, commas)
+        return cls(place, dict(_nested(cells, _MAX_NAME_PARTS - 1)) | cells, commas, written)
 
 
 def _is_empty(value: Any) -> bool:

@@ -7,6 +7,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -68,7 +69,7 @@ def _named(records: Iterator[Record], delimiter: str = "") -> Iterator[Row]:
             if last:
                 yield last
             named = [(name, cell) for name, cell in zip(header, cells, strict=False) if column_key(name)]
-            last = Row.of(place, named, commas=delimiter == ";")
+            last = replace(Row.of(place, named, commas=delimiter == ";"), is_from_sheet=True)
     if last and _TOTAL.fullmatch(" ".join(map(str, last.cells.values()))):
         raise InputError(f"{last.place}: this is a spreadsheet's total, and not a question. Delete it.")
     yield from filter(None, [last])

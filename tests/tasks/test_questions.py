@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from diagevo import extract_answer
 from diagevo.method.glossary import FORMAT_FAULTS
-from diagevo.method.questions import extract_question, format_fault
+from diagevo.tasks.questions import extract_question, format_fault
 
 OPTIONS_AND_DATA = [
     "Pick one.\nA: 3, B: 4, C: 5",

@@ -1,0 +1,36 @@
+"""The record that carries a question from its source to the vote, the trainer, the diagnosis and the evaluation."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A question, with what is known about it. A `Task` says what that means.
+
+    Args:
+        question: What the solver is asked.
+        answer: Its label, once it has one.
+        passage: A text that the solver sees when it votes, but not when it trains.
+        solution: A right response. It is set against a failure when no response was right.
+        info: Anything else, as JSON values. For a row of your file, these are its other columns.
+
+    Example:
+        diagevo.Problem("What is 6 * 7?", answer="42", info={"factors": [6, 7]})
+    """
+
+    question: str
+    answer: str | None = None
+    passage: str | None = None
+    solution: str | None = None
+    info: dict[str, Any] = field(default_factory=dict, hash=False)
+
+
+def info_text(info: dict[str, Any]) -> str | None:
+    """Return `info` as tables store it. It is text, because its values may have another type in every row."""
+    return json.dumps(info) if info else None
+
+
+def info_from(text: str | None) -> dict[str, Any]:
+    return json.loads(text) if text else {}

@@ -1,0 +1,42 @@
+"""A row's other columns, as the JSON values that a checker is given."""
+
+import json
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any
+
+from diagevo.store.user_files.rows import Row, column_key, parsed_cell
+
+_TRUTHS = {"true": True, "false": False}
+
+
+def text_columns(rows: Iterable[Row]) -> frozenset[str]:
+    """Return the columns of a sheet that hold text. In any other, each cell spells a number, a truth, a list or a dict.
+
+    This is decided for the whole file, because a column of names may well have one that reads "42".
+    """
+    cells = ((name, cell) for row in rows if row.is_from_sheet for name, cell in row.written.items())
+    return frozenset(name for name, cell in cells if isinstance(_spelled(cell), str))
+
+
+def info_of(row: Row, taken: Collection[str], texts: Collection[str]) -> dict[str, Any]:
+    info = {}
+    for name, cell in row.written.items():
+        if column_key(name) not in taken:
+            info[name] = _spelled(cell) if row.is_from_sheet and name not in texts else cell
+    # Dates and the like become text, and NaN, which is how pandas writes an empty cell, becomes None.
+    return json.loads(json.dumps(info, default=str), parse_constant=lambda name: None if name == "NaN" else float(name))
+
+
+def _spelled(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
+    if not text:
+        return None
+    if text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    if text[0] in "-0123456789":
+        with suppress(ValueError):
+            return json.loads(text)
+    return parsed_cell(cell)

@@ -1,0 +1,70 @@
+"""Questions that the challenger writes from a passage of the user's documents."""
+
+import random
+import re
+from collections.abc import Iterable, Sequence
+
+from diagevo.method.problem import Problem
+from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN, ChallengerPrompts, conversation, fill
+from diagevo.method.protocols import Prompt
+from diagevo.tasks.task import Task
+
+_TEXT = r"(?:passage|text|paragraph|article|document|excerpt|extract|context|reading|section|chapter|author|narrator)s?"
+_POINTS_AT_THE_TEXT = re.compile(
+    r"\b(?:th(?:e|is|ese|at)|above|given|following|provided) (?:(?:given|above|provided|first|last) )?"
+    rf"{_TEXT}\b(?! of\b)"
+    rf"|\b(?:in|from|to|on) (?:{_TEXT} \d|(?:table|figure) \d|the (?:story|table|figure|information)\b(?! of\b))"
+    r"|\b(?:(?:mentioned|described|listed|discussed|stated|shown|given) (?:above|below|here|earlier|before)"
+    r"|(?:is|are|was|were) (?:not |also )?(?:mentioned|discussed|listed)(?! (?:in|by|as|on)\b)|aforementioned)\b",
+    re.IGNORECASE,
+)
+_PERSONS = {"he", "she", "his", "her", "him"}
+_OTHERS = {"it", "its", "they", "their", "them", "this", "these", "those"}
+_EMPTY_IT = re.compile(r"\bit (?:takes?|called|mean|possible|to)\b", re.IGNORECASE)
+_INTRODUCES = {"a", "an", "who", "which"}
+
+
+class FromDocuments(Task):
+    def challenger_prompt(
+        self,
+        prompts: ChallengerPrompts,
+        rng: random.Random,
+        target: Sequence[str],
+        examples: Iterable[str],
+        passage: str | None,
+    ) -> Prompt:
+        """Add the passage to the prompt that the challenger gets without one."""
+        plain = super().challenger_prompt(prompts, rng, target, examples, passage)
+        if not passage:
+            return plain
+        subject, settings = self.task_settings.subject, self.task_settings.passages
+
+        def asking(request: str, passage: str) -> str:
+            return fill(settings.challenger_template, subject=subject, request=request, passage=passage)
+
+        *before, request = plain.messages
+        shown = settings.examples
+        if prompts.examples_per_prompt is not None:
+            shown = rng.sample(shown, min(prompts.examples_per_prompt, len(shown)))
+        turns = [
+            (asking(prompts.request(subject), e.passage), QUESTION_OPEN + e.question + QUESTION_CLOSE) for e in shown
+        ]
+        return Prompt([*before, *conversation("", turns, asking(request["content"], passage))], prompts.prefill)
+
+    def fault_of(self, problem: Problem) -> str | None:
+        is_hidden = problem.passage and not self.task_settings.passages.shown_in_training
+        return "needs_passage" if is_hidden and needs_passage(problem.question) else None
+
+
+def needs_passage(question: str) -> bool:
+    """Return whether the question points at the text, or has an English pronoun that stands for nothing."""
+    if _POINTS_AT_THE_TEXT.search(question):
+        return True
+    words = re.findall(r"\w+", _EMPTY_IT.sub("", question))
+    for place, word in enumerate(map(str.lower, words)):
+        if word in _PERSONS | _OTHERS:
+            before = {each.lower() for each in words[:place]}
+            has_name = any(each[0].isupper() for each in words[1:place]) or "." in question.rstrip(".")
+            is_a_thing = word in _OTHERS and (place > 3 or "the" in before) and word != "this"
+            return not (has_name or before & _INTRODUCES or is_a_thing)
+    return False

@@ -1,0 +1,35 @@
+"""The part of a recipe that a task goes by."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from diagevo.method.filtering import Filter
+from diagevo.method.prompts import SolutionExample, SolverPrompts, slots
+from diagevo.method.settings import Settings, Text
+
+
+class PassageExample(SolutionExample):
+    passage: Text
+
+
+class PassageSettings(Settings):
+    shown_in_training: bool = False
+    """Whether the solver also sees the passage when it trains. It always does when it votes."""
+    challenger_template: Annotated[str, slots("passage", "request")] = (
+        "Passage:\n{{passage}}\n\n{{request}}\n\nBase it on the passage, which must settle its answer. Name everything "
+        "that it asks about and never mention the passage, because the student may not see it."
+    )
+    """The template that puts `{{passage}}` with the challenger's `{{request}}`."""
+    solver_template: Annotated[str, slots("passage", "question")] = "{{passage}}\n\n{{question}}"
+    """The template that puts `{{passage}}` with the `{{question}}`."""
+    examples: list[PassageExample] = []
+    """Format examples for prompts with a passage, each with a `passage`, a `question` and a `response`."""
+
+
+@dataclass(frozen=True)
+class TaskSettings:
+    subject: str = "competition mathematics"
+    prompts: SolverPrompts = field(default_factory=SolverPrompts)
+    answer_pattern: str | None = None
+    passages: PassageSettings = field(default_factory=PassageSettings)
+    filter: Filter = field(default_factory=Filter)

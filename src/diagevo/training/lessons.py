@@ -1,0 +1,102 @@
+"""The one way from a stage to the trainers. A stage says what there is to learn from, and `train` decides how."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from diagevo.method.batching import solver_updates, training_order
+from diagevo.method.diagnosis.failures import Attempt
+from diagevo.method.problem import Problem
+from diagevo.method.protocols import Prompt
+from diagevo.method.records import Usage
+from diagevo.models.processes import distributed
+from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
+from diagevo.recipe.schema import Recipe
+from diagevo.store.run_directory import SOLVER
+from diagevo.store.unfinished import Unfinished
+
+
+@dataclass(frozen=True)
+class Lesson:
+    prompts: Sequence[Prompt]
+    # Takes TRL's keywords, with each completion's `row_number` in `prompts` and the `label_row` that it is judged by.
+    reward: Callable[..., list[float]]
+    problems: Sequence[Problem] = ()  # the solver's, one for each prompt, with their labels and any solutions
+    attempts: list[Attempt] = field(default_factory=list)  # what `reward` has captured; a checkpoint keeps it
+
+
+@dataclass(frozen=True)
+class Session:
+    """Where one role's training in one round starts, runs and ends."""
+
+    name: str
+    label: str
+    start: Path | None  # None is the base model
+    destination: Path
+    seed: Callable[[str], int]  # by purpose
+    usage: Usage
+    log_dir: Path
+    unfinished: Unfinished
+    vllm: VllmUse | None
+    warnings: list[str]
+
+
+def train(recipe: Recipe, session: Session, lesson: Lesson | None) -> dict[str, Any]:
+    """Save the trained role, which stays as it is without a lesson, and return statistics. All ranks call this."""
+    from diagevo.training import grpo  # not at the top, because a finished run's stages import this module
+    from diagevo.training.job import Training
+
+    if lesson is None:
+        grpo.save_unchanged(recipe, session.start, session.destination, session.seed("training"))
+        return {"prompts": 0, "updates": []}
+    role, rows = getattr(recipe, session.name), list(range(len(lesson.prompts)))
+    count, label_rows = role.max_updates, rows
+    if session.name == SOLVER:
+        count, rows = _solver_order(recipe, rows, random.Random(session.seed("order")))
+        # The order is random, and so no question keeps its own label.
+        label_rows = rows[1:] + rows[:1] if recipe.solver.shuffle_labels else rows
+    job = Training(
+        label=session.label,
+        role=role,
+        start=session.start,
+        prompts=[lesson.prompts[row] for row in rows],
+        columns={"row_number": rows, "label_row": label_rows},
+        updates=count,
+        reward=lesson.reward,
+        seed=session.seed("training"),
+        usage=session.usage,
+        log_dir=session.log_dir,
+        unfinished=session.unfinished,
+        attempts=lesson.attempts,
+    )
+    updates = grpo.train(recipe, job, session.destination, session.vllm)
+    _warn_of_idle_training(session, updates)
+    stats = {"prompts": len(rows), "optimizer_steps": count * role.optimizer_steps_per_update, "updates": updates}
+    return stats | ({"questions": len(set(rows))} if lesson.problems else {})
+
+
+def _solver_order(recipe: Recipe, rows: list[int], rng: random.Random) -> tuple[int, list[int]]:
+    """Return the number of updates, and the rows of all of them in order."""
+    solver = recipe.solver
+    multiple = solver.prompt_multiple(distributed.world_size())
+    updates, each = solver_updates(
+        len(rows), solver.prompts_per_update, solver.max_updates, multiple, solver.max_passes
+    )
+    return updates, list(islice(training_order(rows, solver.max_passes, rng), updates * each))
+
+
+def _warn_of_idle_training(session: Session, updates: Sequence[dict[str, float]]) -> None:
+    name, gap = session.name, max(update.get("log_prob_gap", 0) for update in updates)
+    if all(update["no_spread_ratio"] == 1 for update in updates):
+        session.warnings.append(
+            f"The {name} had nothing to learn from: within each group, every completion got the same reward. "
+            f"Raise {name}.prompts_per_update or {name}.completions_per_prompt, and check its format examples."
+        )
+    if gap > LARGEST_USUAL_GAP:
+        session.warnings.append(
+            f"vLLM's log-probabilities differ from the trainer's by up to {gap:.2f} a token, which is more than "
+            "rounding explains. Check runtime.vllm.arguments, or the flags of your server."
+        )
