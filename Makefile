@@ -1,6 +1,6 @@
 PYTHON ?= python3
 DATA ?= ../shared/data
-CASES ?= round savings slots padding grader repetition tally bookkeeping diagnosis responses voting labels documents streaming report
+CASES ?= round slots grader
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready

@@ -1,20 +1,22 @@
-"""What the benchmarks share. Each is run as `python benchmarks/NAME.py DATA`, where DATA holds the public data sets."""
+"""The harness. A case runs as `python benchmarks/CASE.py DATA`, where the folder DATA holds the public data sets."""
 
 import json
-import random
-import resource
+import os
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TextIO
 
 import psutil
 
-T = TypeVar("T")
+DIAGEVO = (sys.executable, "-m", "diagevo")
+# The settings that the recipe qwen3-8b-fast adds.
+SAVINGS = ["voting.min_chance_to_keep=0.1", "voting.max_p1_error=0.12", "curriculum.reuse_scored_questions=true"]
 
 
 def data_file(name: str) -> Path:
@@ -24,51 +26,38 @@ def data_file(name: str) -> Path:
     return path
 
 
-def rows(name: str) -> list[dict[str, Any]]:
+def data_rows(name: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in data_file(name).read_text(encoding="utf-8").splitlines()]
 
 
-def questions(*names: str) -> list[str]:
-    found = [row for name in names for row in rows(f"benchmarks/{name}.jsonl")]
-    return [row.get("question") or row.get("problem") or f"{row['Body']} {row['Question']}" for row in found]
+def arms_and_seeds(all_arms: Collection[str], all_seeds: Iterable[int]) -> tuple[list[str], list[int]]:
+    """Return those that the variables ARMS and SEEDS name, or else all."""
+    arms, seeds = os.environ.get("ARMS", "").split(), os.environ.get("SEEDS", "").split()
+    unknown = [arm for arm in arms if arm not in all_arms] + [seed for seed in seeds if not seed.isdecimal()]
+    if unknown:
+        sys.exit(f"{unknown[0]!r} is neither a seed nor an arm. The arms are: {' '.join(all_arms)}")
+    return arms or list(all_arms), list(map(int, seeds or all_seeds))
 
 
-def mawps_parts() -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Return 300 rows of MAWPS to tune on, and the rest."""
-    random.Random(0).shuffle(found := rows("benchmarks/mawps.jsonl"))
-    return found[:300], found[300:]
+def command(*arguments: object) -> None:
+    """Run a command of diagevo. What it prints goes to standard error, so that standard output holds only figures."""
+    status = subprocess.run([*DIAGEVO, *map(str, arguments)], stdout=sys.stderr).returncode
+    if status:
+        sys.exit(status)
 
 
-def real_responses() -> list[list[str]]:
-    """Models' responses to 100 MATH and 100 GSM8K questions, in turn."""
-    by_question = defaultdict(list)
-    for row in rows("samples/gsm8k_one_response_per_row.jsonl"):
-        by_question[row["question"]].append(row["response"])
-    math = [row["responses"] for row in rows("samples/math_8_responses.jsonl")]
-    return [group for pair in zip(math, by_question.values(), strict=False) for group in pair]
+def stage_metrics(run: Path, number: int) -> dict[str, Any]:
+    return json.loads((run / f"round-{number:03d}/metrics.json").read_text())["stages"]
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
-
-
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
-def report(case: str, *lines: str) -> None:
-    print(case, *lines, sep="\n  ", flush=True)
-
-
-def by_stage(command: list[Any], root: Path) -> tuple[dict[str, float], dict[str, float]]:
+def by_stage(words: Sequence[object], root: Path) -> tuple[dict[str, float], dict[str, float]]:
     """Run a command that names its stage in `root`/progress.json. Return each stage's seconds and its peak memory.
 
     The memory is what all its processes hold together, and is looked at 20 times a second.
     """
     seconds, peaks, stage = defaultdict(float), defaultdict(float), None
     with tempfile.TemporaryFile("w+") as log:
-        with psutil.Popen(list(map(str, command)), stdout=log, stderr=log) as run:
+        with psutil.Popen(list(map(str, words)), stdout=log, stderr=log) as run:
             while run.poll() is None:
                 started = time.monotonic()
                 with suppress(psutil.Error, OSError, ValueError):
@@ -80,5 +69,12 @@ def by_stage(command: list[Any], root: Path) -> tuple[dict[str, float], dict[str
                 seconds[stage] += time.monotonic() - started
         if run.returncode:
             log.seek(0)
-            sys.exit(f"{log.read()[-3000:]}\nThis failed: {' '.join(map(str, command))}")
+            sys.exit(f"{log.read()[-3000:]}\nThis failed: {' '.join(map(str, words))}")
     return seconds, peaks
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]], file: TextIO | None = None) -> None:
+    """Print a table in Markdown, as the manual has it."""
+    for line in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, line))} |", file=file)
+    print(file=file, flush=True)

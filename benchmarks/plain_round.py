@@ -12,8 +12,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from datasets import Dataset
@@ -26,16 +28,13 @@ import diagevo
 from diagevo.method.diagnosis.diagnoser import Diagnoser
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
-from diagevo.method.protocols import Completion
+from diagevo.method.protocols import Completion, Prompt
 from diagevo.method.questions import extract_question
 from diagevo.method.records import Failure
-from diagevo.method.rewards import challenger_scores
-from diagevo.method.voting import count_votes, share
 from diagevo.models.embedding import load_embedder
 from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.loading import compute_dtype, device, load_format
 from diagevo.recipe.reading import load_recipe
-from diagevo.stages.generate import question_requests
 
 RUN, OUTPUT = map(Path, sys.argv[1:])
 RECIPE, MEMORY, RNG = load_recipe(RUN / "recipe.yaml"), diagevo.load_memory(RUN), random.Random(0)
@@ -88,13 +87,25 @@ def agrees(response, label):
     return (answer := diagevo.extract_answer(response)) is not None and equal(answer, label)
 
 
+def tally_of(responses):
+    votes = Counter()
+    for answer in filter(None, map(diagevo.extract_answer, responses)):
+        votes[next((known for known in votes if equal(known, answer)), answer)] += 1
+    return diagevo.Tally(tuple(votes.most_common()), len(responses))
+
+
 def vote(solver, questions):
     """Return the responses and the tally of each distinct question."""
     questions = list(dict.fromkeys(filter(None, questions)))
     groups = generate(solver, list(map(RECIPE.solver_prompt, questions)), RECIPE.solver.sampling, VOTES)
-    return {
-        q: (g, count_votes(list(map(diagevo.extract_answer, g)), equal)) for q, g in zip(questions, groups, strict=True)
-    }
+    return {question: (group, tally_of(group)) for question, group in zip(questions, groups, strict=True)}
+
+
+def requests(count):
+    """Return the causes that each request targets, and its prompt."""
+    rows = diagevo.challenger_prompts(MEMORY, count, RUN / "recipe.yaml", seed=RNG.getrandbits(32)).to_list()
+    prompts = [Prompt(row["prompt"], prefill=RECIPE.challenger.prompts.prefill) for row in rows]
+    return [tuple(row["cause_ids"]) for row in rows], prompts
 
 
 def question_in(text):
@@ -139,14 +150,14 @@ def train_challenger(solver):
     def reward(completions, **_):
         votes = vote(solver, questions := list(map(question_in, completions)))
         tallies = [votes[question][1] if question else None for question in questions]
-        return challenger_scores(questions, tallies, RECIPE.challenger.repetition_weight)
+        return diagevo.diagevo_reward(questions, tallies, SimpleNamespace(settings=RECIPE))
 
     count = RECIPE.challenger.max_updates * RECIPE.challenger.prompts_per_update
-    train("challenger", [prompt for _, prompt in question_requests(RECIPE, MEMORY, count, RNG)], reward)
+    train("challenger", requests(count)[1], reward)
 
 
 def propose(challenger, count):
-    targets, prompts = zip(*question_requests(RECIPE, MEMORY, count, RNG), strict=True)
+    targets, prompts = requests(count)
     replies = generate(challenger, prompts, RECIPE.challenger.sampling, stop_strings="</question>", tokenizer=TOKENIZER)
     return {
         question: target for target, [text] in zip(targets, replies, strict=True) if (question := question_in(text))
@@ -181,7 +192,7 @@ def main():
         targets = propose(challenger := load(OUTPUT / "round-002/challenger"), RECIPE.curriculum.candidates)
     with stage("vote"):
         votes, size = vote(solver, targets), RECIPE.full_curriculum
-        while len(kept := [q for q, (_, tally) in votes.items() if not RECIPE.filter.rejection(tally)]) < size:
+        while len(kept := [q for q, (_, tally) in votes.items() if not diagevo.confidence_filter(q, tally)]) < size:
             targets |= propose(challenger, (size - len(kept)) * len(votes) // max(len(kept), 1))
             votes |= vote(solver, [question for question in targets if question not in votes])
         del solver, challenger
@@ -192,7 +203,7 @@ def main():
         for text, asked, is_right in zip(completions, question, marks, strict=True):
             responses, tally = votes[asked]
             right = next((each for each in responses if agrees(each, tally.label)), "")
-            failure = Failure("q", asked, tally.label, targets[asked].cause_ids, text, right, "construction")
+            failure = Failure("q", asked, tally.label, targets[asked], text, right, "construction")
             failures.extend([failure] * (not is_right))
         return [1.0 if mark else -1.0 for mark in marks]
 
@@ -203,7 +214,7 @@ def main():
         steps = Diagnostician(OneAtATime(load(settings.name)), settings.prompts, settings.sampling, RECIPE.subject)
         chosen = RNG.sample(failures, len(failures))[: RECIPE.diagnosis.max_failures]
         Diagnoser(draft, steps, load_embedder(RECIPE.embedder, DEVICE), RECIPE.diagnosis).diagnose(chosen)
-        p1s = {c.id: [share(votes[q][1], 1) for q in votes if c.id in targets[q].cause_ids] for c in MEMORY.causes}
+        p1s = {c.id: [Fraction(votes[q][1].p1) for q in votes if c.id in targets[q]] for c in MEMORY.causes}
         draft.commit({name: found for name, found in p1s.items() if found}, RECIPE.memory.theta_up).save(
             OUTPUT / "memory.json"
         )

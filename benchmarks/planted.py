@@ -1,4 +1,4 @@
-"""What the memory adds, in a world where the truth is known. docs/planted-world.md has the method.
+"""What the memory adds, in a world where the truth is known. docs/results.md has the method.
 
 make bench CASES=planted ARMS="diagevo no-memory" SEEDS="1 2"
 
@@ -7,14 +7,13 @@ Each run prints a JSON line. The tables go to standard error, and the figure and
 
 import gc
 import json
-import os
-import sys
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
 import torch
+from common import arms_and_seeds
 from planted_world.arms import ARMS, run_arm
 from planted_world.summary import summarise
 from transformers.utils.logging import disable_progress_bar
@@ -23,16 +22,14 @@ FOLDER = Path("runs/planted")
 
 
 def main() -> None:
-    arms, seeds = os.environ.get("ARMS", "").split() or list(ARMS), os.environ.get("SEEDS", "").split() or list("12345")
-    if unknown := [arm for arm in arms if arm not in ARMS] + [seed for seed in seeds if not seed.isdecimal()]:
-        sys.exit(f"{unknown[0]!r} is neither a seed nor an arm. The arms are: {' '.join(ARMS)}")
+    arms, seeds = arms_and_seeds(ARMS, (1, 2, 3, 4, 5))
     torch.set_num_threads(1)  # another number of threads rounds differently, and is no faster on so small a model
     disable_progress_bar()
     import_module("trl.trainer.grpo_trainer")
     gc.freeze()  # each stage collects garbage, which would otherwise spend most of its time on the libraries
     FOLDER.mkdir(parents=True, exist_ok=True)
     results = []
-    for seed in map(int, seeds):
+    for seed in seeds:
         for arm in arms:
             with (
                 tempfile.TemporaryDirectory() as scratch,  # so that a change to the code is never answered by old runs

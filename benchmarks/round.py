@@ -1,6 +1,8 @@
 """Round 2 of a real model, with a memory: diagevo, diagevo with its savings, and `plain_round.py`.
 
-Usage: python benchmarks/round.py DATA [FOLDER]. A FOLDER keeps the results, so that only the missing ones are redone.
+make bench CASES=round prints the table of docs/cost.md.
+
+With `python benchmarks/round.py DATA FOLDER`, the folder keeps the results, so that only the missing ones are redone.
 """
 
 import json
@@ -8,13 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import by_stage, report
+from common import DIAGEVO, SAVINGS, by_stage, print_table, stage_metrics
 from huggingface_hub import hf_hub_download
 
-from diagevo.base.console import table
-from diagevo.recipe.reading import dump_recipe, load_recipe
-from diagevo.store.schedule import STAGES
-
+MODEL, STORED = "HuggingFaceTB/SmolLM2-135M-Instruct", Path(__file__).resolve().parent.parent / "tests/stored"
+STAGES = ("train_challenger", "generate", "vote", "train_solver", "diagnose")
 # The paper's proportions: for every 12 questions that train the challenger, 8 are in the pool and 3 train the solver.
 SIZES = {
     "challenger.max_updates": 2,
@@ -30,55 +30,53 @@ SIZES = {
     "diagnosis.max_failures": 16,
     "runtime.updates_per_checkpoint": "by_time",
 }
-FAST = load_recipe("qwen3-8b-fast")
-SAVINGS = [f"voting.{key}={getattr(FAST.voting, key)}" for key in ("min_chance_to_keep", "max_p1_error")]
-SAVINGS += ["curriculum.reuse_scored_questions=true"]
 
 
-def write_recipe(path: Path) -> None:
+def run_command() -> list[object]:
     """Where the Hub is out of reach, as on some GPU machines, the tests' tiny model stands in."""
-    sizes, stored = [f"{key}={value}" for key, value in SIZES.items()], Path(__file__).parent.parent / "tests/stored"
-    recipe = load_recipe("smoke", sizes)
+    settings = [f"{key}={value}" for key, value in SIZES.items()]
     try:
-        hf_hub_download(recipe.model.name, "config.json")
+        hf_hub_download(MODEL, "config.json")
     except OSError:
-        print(f"{recipe.model.name} is out of reach, so this times a tiny model, whose figures say little.")
-        models = [f"{key}.name={stored.resolve() / 'tiny-model'}" for key in ("model", "diagnostician", "embedder")]
-        recipe = load_recipe(stored / "tiny.yaml", [*sizes, *models])
-    path.write_text(dump_recipe(recipe), encoding="utf-8")
+        print(f"{MODEL} is out of reach, so this times a tiny model, whose figures say little.")
+        settings += [f"{key}.name={STORED / 'tiny-model'}" for key in ("model", "diagnostician", "embedder")]
+        return [*DIAGEVO, "run", STORED / "tiny.yaml", "--set", *settings]
+    print(f"Round 2 of {MODEL}")
+    return [*DIAGEVO, "run", "smoke", "--set", *settings]
 
 
-def measure(arm: str, folder: Path) -> dict[str, list[float]]:
+def measure(arm: str, run: list[object], folder: Path) -> dict[str, list[float]]:
     """Return each stage's seconds, sampled tokens and peak bytes."""
-    root, ours = folder / arm, [sys.executable, "-m", "diagevo", "run", folder / "round.yaml", "--output-dir"]
-    if not (folder / "first/round-001/memory.json").exists():
-        by_stage([*ours, folder / "first", "--set", "rounds=1"], folder / "first")
-    if arm == "plain":
-        command = [sys.executable, Path(__file__).with_name("plain_round.py"), folder / "first", root]
-    else:
-        command = [*ours, root, "--set", f"start.run={folder / 'first'}", *SAVINGS * (arm == "savings")]
-    seconds, peaks = by_stage(command, root)
-    stages = json.loads((root / "round-002/metrics.json").read_text())["stages"]
+    root, first = folder / arm, folder / "first"
+    if not (first / "round-001/memory.json").exists():
+        by_stage([*run, "rounds=1", "--output-dir", first], first)
+    commands = {
+        "plain": [sys.executable, Path(__file__).with_name("plain_round.py"), first, root],
+        "diagevo": [*run, f"start.run={first}", "--output-dir", root],
+        "savings": [*run, f"start.run={first}", *SAVINGS, "--output-dir", root],
+    }
+    seconds, peaks = by_stage(commands[arm], root)
+    stages = stage_metrics(root, 2)
     return {name: [seconds[name], stages[name]["usage"]["completion_tokens"], peaks[name]] for name in STAGES}
 
 
 def main(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    write_recipe(folder / "round.yaml")
-    arms = {}
+    run, arms = run_command(), {}
     for arm in ("diagevo", "savings", "plain"):
-        if not (stored := folder / f"{arm}.json").exists():
-            stored.write_text(json.dumps(measure(arm, folder)))
+        stored = folder / f"{arm}.json"
+        if not stored.exists():
+            stored.write_text(json.dumps(measure(arm, run, folder)))
         stages = json.loads(stored.read_text())
         seconds, tokens, peaks = zip(*stages.values(), strict=True)
         arms[arm] = stages | {"round": [sum(seconds), sum(tokens), max(peaks)]}
-    rows = [["stage", "arm", "seconds", "tokens", "peak GB", "times faster"]]
+    rows = []
     for stage in (*STAGES, "round"):
         for arm in ("plain", "diagevo", "savings"):
             seconds, tokens, peak = arms[arm][stage]
             ratio = f"{arms['plain'][stage][0] / seconds:.1f}" if seconds > 1 else "-"
             rows.append([stage, arm, f"{seconds:.0f}", tokens, f"{peak / 1e9:.1f}", ratio])
-    report(f"Round 2 of {load_recipe(folder / 'round.yaml').model.name}", *table(rows))
+    print_table(["Stage", "Arm", "Seconds", "Tokens", "Peak, GB", "Times as fast"], rows)
 
 
 if __name__ == "__main__":

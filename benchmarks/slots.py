@@ -1,4 +1,7 @@
-"""How full an engine's slots are during a vote of the paper's size, on a simulated engine with long-tailed lengths."""
+"""How full an engine's slots are during a vote of the paper's size, on a simulated engine with long-tailed lengths.
+
+make bench CASES=slots
+"""
 
 import heapq
 import random
@@ -11,21 +14,20 @@ from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.filtering import Filter
 from diagevo.method.protocols import Completion
 from diagevo.method.records import Target
-from diagevo.recipe.reading import load_recipe
 
 
 class Engine:
     """Each slot writes a token in a tick. Lengths are log-normal, with a median of 600 and a limit of 4,096."""
 
     def __init__(self, slots, seed=0):
-        self.slots, self.rng, self.now, self.tokens, self.responses = slots, random.Random(seed), 0, 0, 0
+        self.slots, self.rng, self.now, self.tokens = slots, random.Random(seed), 0, 0
         self.queue, self.running = deque(), []
 
     def send(self, requests):
         self.queue += requests
         while self.queue and len(self.running) < self.slots:
             length = min(4096, 1 + int(600 * self.rng.lognormvariate(0, 0.9)))
-            self.tokens, self.responses = self.tokens + length, self.responses + 1
+            self.tokens += length
             heapq.heappush(self.running, (self.now + length, self.queue.popleft()))
         self.now, request = heapq.heappop(self.running)
         return {request: Completion(response(*request))}
@@ -46,12 +48,10 @@ def response(question, number):
     return f"\\boxed{{{0 if rng.random() < random.Random(question).random() else rng.randrange(1, 30)}}}"
 
 
-def vote(engine, candidates, streams=True, **savings):
+def vote(engine, candidates, streams=True):
     """Two thirds of the candidates are targeted, and the curriculum is full at 3,072 of every 8,000."""
     rule, streaming = Filter(), Streaming(engine.slots, lambda: nullcontext(engine.send)) if streams else None
-    pool = EarlyStoppingPool(
-        engine.solve, lambda _, t: rule.rejection(t), 12, stop_by=rule, streaming=streaming, **savings
-    )
+    pool = EarlyStoppingPool(engine.solve, lambda _, t: rule.rejection(t), 12, stop_by=rule, streaming=streaming)
     proposals = [Proposal(f"q{n}", Target(("C1",) * bool(n % 3)), "", f"Question {n}") for n in range(candidates)]
     pool.add_until_full(proposals, candidates * 3072 // 8000)
     return pool.candidates
@@ -64,9 +64,3 @@ if __name__ == "__main__":
             vote(engine := Engine(slots), 8000, streams)
             way = "streamed" if streams else "in batches"
             print(f"  {slots:,} slots, {way}: {engine.use:.1%} full for {engine.now:,} ticks")
-    print("The challenger's reward for one GPU's 256 questions")
-    for name, error in (("whole votes", None), ("savings", load_recipe("qwen3-8b-fast").voting.max_p1_error)):
-        streaming = Streaming((engine := Engine(512)).slots, lambda: nullcontext(engine.send))
-        pool = EarlyStoppingPool(engine.solve, lambda *_: None, 12, streaming=streaming, max_p1_error=error)
-        pool.measure([f"Question {n}" for n in range(256)])
-        print(f"  {name}: {engine.responses:,} responses; {engine.use:.1%} full for {engine.now:,} ticks")

@@ -1,1 +1,1 @@
-"""A world in which the truth is known. docs/planted-world.md describes it."""
+"""A world in which the truth is known. docs/results.md describes it."""

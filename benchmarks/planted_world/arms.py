@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from common import SAVINGS
 
 import diagevo
 from planted_world.measures import accuracies, greedy_accuracy, measure_round, round_tokens
@@ -33,7 +34,7 @@ ARMS = {
     ],
     "no-stitching": ["targeting.stitching=none"],
     "no-state-changes": ["memory.state_changes=false"],
-    "savings": ["voting.min_chance_to_keep=0.1", "voting.max_p1_error=0.12", "curriculum.reuse_scored_questions=true"],
+    "savings": SAVINGS,
     "long": [],
     "long-contested": ["memory.contested_above=0.5"],
 }

@@ -1,12 +1,12 @@
 """Holds a run against the world's truth."""
 
-import json
 import random
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
+from common import stage_metrics
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import diagevo
@@ -34,8 +34,7 @@ def accuracies(by_skill: dict[str, float]) -> dict[str, float]:
 
 
 def round_tokens(run: Path, number: int) -> int:
-    stages = json.loads((run / f"round-{number:03d}/metrics.json").read_text())["stages"]
-    return sum(stage["usage"]["completion_tokens"] for stage in stages.values())
+    return sum(stage["usage"]["completion_tokens"] for stage in stage_metrics(run, number).values())
 
 
 def measure_round(run: Path, number: int) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/planted-world.md, from the runs' JSON lines.
+"""The tables and the figure of docs/results.md, from the runs' JSON lines.
 
 cd benchmarks && python -m planted_world.summary FOLDER LINES...
 """
@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+from common import print_table
 from scipy.stats import t
 
 from planted_world.arms import BUDGET, at_tokens
@@ -128,10 +129,9 @@ def summarise(results: Iterable[Result], folder: Path) -> None:
     for result in results:
         runs.setdefault(result["arm"], {})[result["seed"]] = result
     for header, *rows in (table(runs) for table in (_arms, _memories)):
-        lines = (header, ["---"] * len(header), *rows)
-        print("", *(f"| {' | '.join(map(str, line))} |" for line in lines), sep="\n", file=sys.stderr)
+        print_table(header, rows, sys.stderr)
     if paired(runs, "diagevo", CONTROL):
-        print("", *_target(runs), sep="\n", file=sys.stderr)
+        print(*_target(runs), sep="\n", file=sys.stderr)
     (folder / "planted.svg").write_text(figure(runs), encoding="utf-8")
 
 
