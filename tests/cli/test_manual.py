@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, its commands and recipes exist, and the README works as it is written."""
+"""The manual's links lead somewhere, it covers the public surface, and its examples work as they are written."""
 
 import os
 import re
@@ -6,66 +6,139 @@ import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import REPOSITORY, STORED
 
+import diagevo
 from diagevo.cli import _parser, main
 from diagevo.recipe.reading import bundled_names, load_recipe
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+README, DOCS = REPOSITORY / "README.md", REPOSITORY / "docs"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
+MANUAL = "\n".join(page.read_text() for page in PAGES)
 GIT_URL = "git+https://github.com/diagevo/diagevo"
 
 
+def blocks(language, text):
+    found = [textwrap.dedent(code) for code in re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)]
+    assert found, f"there is no block of {language}"
+    return found
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)  # a comment in code is no heading
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def commands():
-    for page in PAGES:
-        for block in re.findall(r"```sh\n(.*?)```", page.read_text().replace("\\\n", ""), re.DOTALL):
-            for words in (shlex.split(line.partition(" > ")[0], comments=True) for line in block.splitlines()):
-                if "diagevo" in words:
-                    yield words[words.index("diagevo") + 1 :]
+def shell_lines():
+    return "".join(blocks("sh", MANUAL)).replace("\\\n", "").splitlines()
+
+
+def arguments_of(line):
+    """What follows `diagevo` in a line of a shell, if anything does."""
+    words = shlex.split(line.partition(" > ")[0], comments=True)
+    return words[words.index("diagevo") + 1 :] if "diagevo" in words else []
+
+
+def flags_by_command():
+    [commands] = [action.choices for action in _parser()._actions if action.dest == "command"]
+    return {name: set(parser._option_string_actions) - {"-h", "--help"} for name, parser in commands.items()}
+
+
+COMMANDS = [words for words in map(arguments_of, shell_lines()) if words]
 
 
 def test_links_lead_somewhere():
-    links = [
-        (page, *link)
-        for page in (*PAGES, REPOSITORY / "CHANGELOG.md")
-        for link in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    for page in (*PAGES, REPOSITORY / "CHANGELOG.md"):
+        links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+        assert links, page.name
+        for name, anchor in links:
+            target = page.parent / name if name else page
+            assert target.is_file(), (page.name, name)
+            assert not anchor or anchor in anchors(target), (page.name, name, anchor)
+
+
+def test_the_pages_that_the_code_and_the_recipes_name_exist():
+    files = [
+        file
+        for pattern in ("src/**/*.py", "benchmarks/**/*.py", "examples/*.py", "recipes/**/*.yaml", "hub_cards/*.md")
+        for file in REPOSITORY.glob(pattern)
     ]
-    assert len(links) > len(PAGES)
-    for page, name, anchor in links:
-        target = page.parent / name if name else page
-        assert target.is_file(), (page.name, name)
-        assert not anchor or anchor in anchors(target), (page.name, name, anchor)
+    named = {name for file in files for name in re.findall(r"\bdocs/([\w-]+\.md)", file.read_text())}
+    assert "recipe-keys.md" in named
+    assert named <= {page.name for page in PAGES}
 
 
-@pytest.mark.parametrize("words", list(commands()), ids=" ".join)
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"^\| \[[^]]*\]\(docs/([^)]*)\) \|", README.read_text(), re.MULTILINE)
+    assert "results.md" in listed
+    assert sorted(listed) == sorted(page.name for page in PAGES[1:])
+
+
+def test_every_recipe_and_python_name_is_documented():
+    assert "smoke" in bundled_names()
+    assert [name for name in bundled_names() if f"`{name}`" not in MANUAL] == []
+    assert "run" in diagevo.__all__
+    assert [name for name in diagevo.__all__ if not re.search(rf"\bdiagevo\.{name}\b", MANUAL)] == []
+
+
+def test_every_command_is_shown_and_every_flag_is_documented():
+    flags = flags_by_command()
+    assert "--dry-run" in flags["run"]
+    assert {words[0] for words in COMMANDS} == set(flags)
+    assert set().union(*flags.values()) <= set(re.findall(r"--[a-z-]+", MANUAL))
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
 def test_a_command_has_real_flags_and_keys(words):
     arguments = _parser().parse_args(words)
-    assert arguments.command == words[0]
-    if arguments.command == "run" and not arguments.recipe.endswith(".yaml"):
-        load_recipe(arguments.recipe, arguments.overrides)
+    assert {word for word in words if word.startswith("--")} <= flags_by_command()[words[0]]  # and no abbreviation
+    recipe = getattr(arguments, "recipe", None) or "smoke"
+    # The reader's own file does not exist here, so its settings are tried on a bundled recipe.
+    load_recipe("smoke" if recipe.endswith(".yaml") else recipe, getattr(arguments, "overrides", []))
 
 
 def test_a_command_that_needs_gpus_names_ones_that_it_fits(capsys):
-    text = "\n".join(page.read_text().replace("\\\n", "") for page in PAGES)
-    lines = re.findall(r"^(?:accelerate .* -m )?diagevo (run (?:qwen|octo|abl|base).*)", text, re.MULTILINE)
-    assert len(lines) > 3
+    lines = [line for line in shell_lines() if re.search(r"diagevo run (qwen|octo|ablations|baselines)", line)]
+    assert any(line.startswith("accelerate") for line in lines)
     for line in lines:
         hardware = [] if "--dry-run" in line else ["--dry-run", "--gpus", re.search(r"#.* on (\d+ x \w+)", line)[1]]
-        assert main([*shlex.split(line, comments=True), *hardware]) == 0
+        assert main([*arguments_of(line), *hardware]) == 0
         assert "The run fits." in capsys.readouterr().out, line
 
 
-def test_every_page_and_recipe_is_listed():
-    readme, manual = PAGES[0].read_text(), "".join(page.read_text() for page in PAGES)
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-    assert [name for name in bundled_names() if f"`{name}`" not in manual] == []
+def test_the_guides_recipe_takes_each_addition(tmp_path):
+    section = (DOCS / "first-experiment.md").read_text().partition("## Your own model and subject")[2]
+    first, examples, subject = blocks("yaml", section)
+    (tmp_path / "mine.yaml").write_text(first + examples + subject)
+    recipe = load_recipe(tmp_path / "mine.yaml")
+    assert (recipe.model.name, recipe.lora.rank) == ("my-org/my-model", load_recipe("qwen3-4b-lora").lora.rank)
+    assert (recipe.challenger.prompts.prefill, len(recipe.challenger.prompts.examples)) == ("<question>", 1)
+    assert (recipe.subject, recipe.answers.equality) == ("chemistry", "text")
+    assert re.findall(recipe.answers.pattern, "It is water.\nAnswer: H2O") == ["H2O"]
+
+
+@pytest.mark.parametrize("name", ["first-gpu-run.md", "changing-the-method.md"])
+def test_a_pages_settings_change_a_recipe(name):
+    for block in blocks("yaml", (DOCS / name).read_text()):
+        plain = {"model": {"name": "my-org/my-model"}}
+        assert load_recipe(plain | yaml.safe_load(block)) != load_recipe(plain)
+
+
+def test_the_guides_plug_ins_do_what_it_says():
+    names = {}
+    for code in blocks("python", (DOCS / "changing-the-method.md").read_text()):
+        exec(code, names)
+    split, unanimous = diagevo.Tally((("42", 6), ("48", 2)), 12), diagevo.Tally((("42", 12),), 12)
+    assert names["short_only"]("What is 6 * 7?", split) is None
+    assert names["short_only"]("What is 6 * 7?", unanimous) == "too_easy"
+    assert names["short_only"]("word " * 26, split) == "wordy"
+    assert names["brief"]([r"\boxed{42}"], [[0] * 500], ["42"]) == [0.5]
 
 
 def installed(install, tmp_path):
@@ -92,22 +165,31 @@ def installed(install, tmp_path):
 def test_the_readme_works_in_the_order_shown(smoke_run, tmp_path):
     # With a finished run in its place, `diagevo run smoke` resumes and has nothing left to train.
     shutil.copytree(smoke_run[0], tmp_path / "empty/runs/smoke", copy_function=link_weights_or_copy)
-    (_, install), *blocks = re.findall(r"```(sh|python)\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    install, commands = blocks("sh", README.read_text())
+    [program] = blocks("python", README.read_text())
     output_of = installed(install, tmp_path)
-    assert {language for language, _ in blocks} == {"sh", "python"}
-    for language, code in blocks:
-        assert output_of(language, code), code
+
+    printed = output_of("sh", commands)
+    assert "Its model is in runs/smoke/model" in printed
+    assert "runs/smoke: finished" in printed
+    assert "The run fits." in printed
+
+    first, causes = diagevo.load_curriculum(smoke_run[0])[0], diagevo.load_memory(smoke_run[0]).causes
+    printed = output_of("python", program)
+    assert printed.startswith(f"{first['question']} {first['pseudo_label']}\n")
+    assert causes
+    assert all(cause.description in printed for cause in causes)
 
 
 @pytest.mark.slow
 def test_the_guide_leads_from_the_wheel_to_a_table(tmp_path):
-    guide = (REPOSITORY / "docs/first-experiment.md").read_text()
-    install, init, *steps = re.findall(r"```sh\n(.*?)```", guide, re.DOTALL)
+    guide = (DOCS / "first-experiment.md").read_text().partition("## Your own model and subject")[0]
+    install, init, *steps = blocks("sh", guide)
     output_of, folder = installed(install, tmp_path), tmp_path / "empty"
     output_of("sh", init)
 
     # The guide's edit, and one more that puts the tiny model in the place of the real one.
-    [edit] = re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)
+    [edit] = blocks("yaml", guide)
     shutil.copytree(STORED / "tiny-model", folder / "tiny-model")
     shutil.copy(STORED / "tiny.yaml", folder)
     assert "extends: smoke" in (folder / "my-smoke.yaml").read_text()
@@ -122,11 +204,3 @@ def test_the_guide_leads_from_the_wheel_to_a_table(tmp_path):
 def link_weights_or_copy(source, target):
     """The weights are gigabytes, and nothing writes to them."""
     (os.link if source.endswith(".safetensors") else shutil.copy2)(source, target)
-
-
-def test_the_guides_recipes_load(tmp_path):
-    first, *additions = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/your-own-model.md").read_text(), re.DOTALL)
-    (tmp_path / "mine.yaml").write_text(first)
-    for addition in additions:
-        (tmp_path / "more.yaml").write_text(f"extends: mine.yaml\n{addition}")
-        assert load_recipe(tmp_path / "more.yaml") != load_recipe(tmp_path / "mine.yaml")
