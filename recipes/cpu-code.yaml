@@ -1,4 +1,4 @@
-# Two rounds on a CPU whose labels come from running the challenger's programs. docs/your-code.md is the guide.
+# Two rounds on a CPU whose labels come from running the challenger's programs. docs/your-material.md is the guide.
 extends: smoke
 model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct

@@ -1,4 +1,4 @@
-# Two rounds on a laptop's CPU, with questions and causes that are worth reading. docs/cpu-runs.md has its cost.
+# Two rounds on a laptop's CPU, with questions and causes that are worth reading.
 # The rounds are far too small to make the solver measurably better.
 model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct

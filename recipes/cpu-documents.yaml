@@ -1,4 +1,4 @@
-# Two rounds on a CPU on questions that are written from documents. docs/your-documents.md is the guide.
+# Two rounds on a CPU on questions that are written from documents. docs/your-material.md is the guide.
 extends: cpu-grammar
 model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct

@@ -1,4 +1,4 @@
-# Two rounds on a CPU in which half of each pool is unlabelled questions. docs/your-questions.md is the guide.
+# Two rounds on a CPU in which half of each pool is unlabelled questions. docs/your-material.md is the guide.
 extends: smoke
 model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct

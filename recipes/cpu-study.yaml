@@ -1,4 +1,4 @@
-# A CPU run with a measured gain. docs/cpu-study.md has the figures, and what they do and do not show.
+# A CPU run on the paper's majority labels. docs/results.md says what it does and does not teach.
 extends: cpu-demo
 lora:
   rank: 8

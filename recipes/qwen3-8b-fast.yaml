@@ -1,4 +1,4 @@
-# qwen3-8b with fewer solver responses. These savings depart from the paper; docs/beyond.md says what they cost.
+# qwen3-8b with fewer solver responses. These savings depart from the paper; docs/method.md explains them.
 extends: qwen3-8b.yaml
 
 voting:

@@ -26,30 +26,30 @@ INTRODUCTION = """\
 
 <!-- `make docs` writes this page from the docstrings of the settings classes. Edit those, and not this file. -->
 
-These are all the keys of a [recipe](recipes.md). Only `model.name` is required, and the defaults are the paper's
+These are all the keys of a [recipe](runs.md#recipes). Only `model.name` is required, and the defaults are the paper's
 settings. A plug-in is `FILE.py:NAME` or `MODULE:NAME`; see [Changing the method](changing-the-method.md). A run's
 `recipe.yaml` shows the built-in texts of the prompts.
 """
 
 # The place in the manual that explains a section.
 BACKGROUND = {
-    "answers": "[Your own model and subject](your-own-model.md#4-set-the-subject-and-the-answer-format)",
+    "answers": "[Your own model and subject](first-experiment.md#your-own-model-and-subject)",
     "start": "[Starting from a release](publishing.md#starting-from-a-release)",
-    "questions": "[Your own questions](your-questions.md)",
-    "documents": "[Your own documents](your-documents.md)",
+    "questions": "[Your own questions](your-material.md#questions)",
+    "documents": "[Your own documents](your-material.md#documents)",
     "challenger": "[GRPO](method.md#grpo) and [the challenger's reward](method.md#the-challengers-reward)",
     "solver": "[GRPO](method.md#grpo)",
     "voting": "[Voting and the filter](method.md#voting-and-the-filter)",
     "filter": "[Voting and the filter](method.md#voting-and-the-filter)",
-    "verification": "[Checking questions and labels](beyond.md#checking-questions-and-labels)",
-    "curriculum": "[Responses that are not sampled](method.md#responses-that-are-not-sampled)",
+    "verification": "[Beyond the paper](method.md#beyond-the-paper)",
+    "curriculum": "[Voting and the filter](method.md#voting-and-the-filter)",
     "targeting": "[Targeting](method.md#targeting)",
     "diagnosis": "[Diagnosis](method.md#diagnosis)",
     "memory": "[The commit](method.md#the-commit)",
     "evaluation": "[Evaluation](evaluation.md). In brackets are the matching flags of `diagevo eval`",
-    "stopping": "[Getting the best model](best-round.md)",
+    "stopping": "[Choosing the best round](evaluation.md#choosing-the-best-round)",
     "publish": "[Publishing](publishing.md). In brackets are the matching flags of `diagevo publish`",
-    "runtime": "[vLLM](vllm.md), [Scaling](scaling.md) and [What a run survives](reliability.md)",
+    "runtime": "[Your first run on a GPU](first-gpu-run.md) and [Resuming](runs.md#resuming)",
 }
 
 

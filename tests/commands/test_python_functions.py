@@ -106,7 +106,7 @@ def test_prompts_target_the_causes_that_they_name():
 def test_the_guide_works_as_it_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/your-own-trainer.md").read_text(), re.DOTALL):
+    for block in re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/samples.md").read_text(), re.DOTALL):
         exec(re.sub(r"(?m)^   ", "", block), names)
     assert (names["memory"].round, names["curriculum"][0]["pseudo_label"], len(names["requests"])) == (2, "2", 8)
     assert diagevo.load_memory(Path("memory.json")).round == 1

@@ -92,7 +92,8 @@ def test_a_failed_start_is_not_blamed_on_memory_unless_an_error_says_so(sample):
 
 def test_our_server_needs_no_nvcc_and_neither_does_the_manuals(sample):
     assert sample("--fault=no nvcc")
-    assert "VLLM_USE_FLASHINFER_SAMPLER=0 " in (REPOSITORY / "docs/vllm.md").read_text().partition("```sh\nVLLM")[2]
+    guide = (REPOSITORY / "docs/first-gpu-run.md").read_text()
+    assert "VLLM_USE_FLASHINFER_SAMPLER=0 " in guide.partition("```sh\nVLLM")[2]
 
 
 def test_exported_keys_do_not_lock_us_out_of_our_own_server(sample, monkeypatch):

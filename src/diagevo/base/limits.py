@@ -1,4 +1,4 @@
-"""The most that an input may hold. Each is far above real use; `docs/reliability.md` lists them for users."""
+"""The most that an input may hold. Each is far above real use; `docs/limits.md` lists them for users."""
 
 MAX_DIGITS = 100_000  # of a number that the grader works out
 MAX_ROW_CHARACTERS = 1 << 24

@@ -1,4 +1,4 @@
-"""The known ways in which a self-play run goes bad. `docs/reading-a-run.md` lists the thresholds."""
+"""The known ways in which a self-play run goes bad. `docs/runs.md` lists the thresholds."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Hostile answers. How long they take is in `benchmarks/grader.py`."""
+"""Hostile answers."""
 
 import multiprocessing
 import time

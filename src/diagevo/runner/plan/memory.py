@@ -1,6 +1,6 @@
 """Estimates each stage's peak memory, and refuses a run that cannot fit.
 
-The figures for a CPU are compared with measured peaks by `benchmarks/memory.py`. Those for a GPU are untested.
+`docs/limits.md` says how far to trust the figures.
 """
 
 import math

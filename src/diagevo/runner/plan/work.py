@@ -20,7 +20,7 @@ _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
 _BYTES_PER_TOKEN = 4  # of text, before compression
 # Prompts are measured in characters, so that planning needs no tokenizer.
 _CHARACTERS_PER_TOKEN, _TOKENS_PER_MESSAGE = 3.5, 5
-_USUAL_SHARE_OF_VOTES, _USUAL_SHARE_OF_FURTHER_VOTES = 0.45, 0.4  # about what `benchmarks/savings.py` measures
+_USUAL_SHARE_OF_VOTES, _USUAL_SHARE_OF_FURTHER_VOTES = 0.45, 0.4  # as seen when real votes were replayed
 _A_CAUSE = "word " * 20
 
 
