@@ -1,7 +1,6 @@
 """Hands the trainer's weights to the samplers of all ranks, through each machine's shared memory where it can."""
 
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,12 +12,11 @@ import torch
 
 from diagevo.base.console import size, warn
 from diagevo.models.processes import distributed
+from diagevo.models.processes.child import start_guarded
 from diagevo.training.job import save_policy
 
 SHARED_MEMORY = Path("/dev/shm")
 _SPARE_BYTES = 1 << 26
-# It outlives a process that is killed, and deletes the folder once that process's pipe has closed.
-_JANITOR = 'exec 3<&0; (cat <&3; rm -rf -- "$0") >/dev/null 2>&1 &'
 
 
 @contextmanager
@@ -43,9 +41,10 @@ def exported(trainer: Any, dtype: torch.dtype | None, on_disk: Path, needs_file:
 
 def _every_machine_has_room(needed: int) -> bool:
     free = min(distributed.gather(shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.is_dir() else 0))
-    if (is_short := free < needed + _SPARE_BYTES) and distributed.rank() == 0:
+    has_room = free >= needed + _SPARE_BYTES
+    if not has_room and distributed.rank() == 0:
         _warn_of_disk(needed)
-    return not is_short
+    return has_room
 
 
 @cache
@@ -60,6 +59,6 @@ def _warn_of_disk(needed: int) -> None:
 def _in_shared_memory() -> Iterator[Path]:
     with (
         tempfile.TemporaryDirectory(prefix="diagevo-", dir=SHARED_MEMORY, ignore_cleanup_errors=True) as folder,
-        subprocess.Popen(["sh", "-c", _JANITOR, folder], stdin=subprocess.PIPE, start_new_session=True),
+        start_guarded([], folder),  # deletes it if this process is killed
     ):
         yield Path(folder)

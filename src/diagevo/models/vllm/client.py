@@ -12,13 +12,6 @@ from typing import Any
 
 import httpx
 import torch
-from tenacity import (
-    Retrying,
-    retry_if_exception_type,
-    retry_if_not_exception_type,
-    stop_after_attempt,
-    wait_exponential,
-)
 
 from diagevo.base.console import say
 from diagevo.base.errors import DiagevoError
@@ -30,8 +23,6 @@ from diagevo.recipe.models import Pretrained
 from diagevo.recipe.schema import Runtime
 
 _UNKNOWN = Path("unknown")
-_CONNECTION_FAILED = retry_if_exception_type(httpx.TransportError) & retry_if_not_exception_type(httpx.TimeoutException)
-_BACKOFF = wait_exponential(multiplier=0.25)
 _TOKEN_COUNTERS = re.compile(r"^vllm:(?:prompt|generation)_tokens_total\b.*", re.MULTILINE)
 
 
@@ -88,21 +79,22 @@ class VllmClient:
             raise DiagevoError(f"the server at runtime.vllm.url has {self._base_name}. Start it with this model.")
 
     def _call(self, method: str, path: str, body: Any = None, attempts: int = 4, **options: Any) -> Any:
-        retrying = Retrying(retry=_CONNECTION_FAILED, stop=stop_after_attempt(attempts), wait=_BACKOFF, reraise=True)
-        try:
-            response = retrying(self._send, method, path, json=body, **options)
-        except httpx.TimeoutException:
-            raise self._stalled(path) from None
-        except httpx.TransportError as error:
-            raise self._failure(f"failed on {path} ({type(error).__name__}: {error})") from None
+        for attempt in range(attempts):
+            http = self._http
+            if not http:  # another thread may close it between two attempts
+                raise DiagevoError("vLLM has been stopped.")
+            try:
+                response = http.request(method, path, json=body, **options)
+                break
+            except httpx.TimeoutException:
+                raise self._stalled(path) from None
+            except httpx.TransportError as error:
+                if attempt == attempts - 1:
+                    raise self._failure(f"failed on {path} ({type(error).__name__}: {error})") from None
+                time.sleep(0.25 * 2**attempt)
         if not response.is_success:
             raise self._failure(f"failed on {path} (HTTP {response.status_code}: {response.text[:300]})")
         return response
-
-    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
-        if not (http := self._http):  # another thread may close it between two attempts
-            raise DiagevoError("vLLM has been stopped.")
-        return http.request(method, path, **options)
 
     def _failure(self, what: str) -> DiagevoError:
         theirs = "See the log of the server at runtime.vllm.url. The manual shows how to start it."

@@ -8,20 +8,19 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import httpx
 import torch
-from tenacity import RetryError, Retrying, retry_if_not_result, stop_after_delay, wait_fixed
 
 from diagevo.base.errors import DiagevoError
 from diagevo.base.secrets import HIDDEN, for_logs, secret_flag_values
 from diagevo.models.loading import compute_dtype, usable_context
 from diagevo.models.processes import distributed
-from diagevo.models.processes.child import child_environment
+from diagevo.models.processes.child import child_environment, start_guarded
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.vllm.limits import lora_capacity, refuse_lora_in_fp32
 from diagevo.models.vllm.use import CPU_CACHE_BYTES, VllmUse, is_cpu_build
@@ -30,14 +29,6 @@ from diagevo.recipe.schema import Runtime
 
 _LOG_LINES_SHOWN = 25
 _NO_MEMORY = re.compile(r"(out of|allocate|available|free|KV cache|GPU) memory|MemoryError", re.IGNORECASE)
-# When the pipe on its standard input closes, so also when the run is killed, this ends the server and its workers.
-_SUPERVISOR = """
-import os, signal, subprocess, sys, threading
-def end(*_):
-    os.killpg(0, signal.SIGKILL)
-threading.Thread(target=lambda: end(os.read(0, 1)), daemon=True).start()
-end(subprocess.call(sys.argv[1:], stdin=subprocess.DEVNULL))
-"""
 SERVER_VARIABLES = {
     "VLLM_SERVER_DEV_MODE": "1",
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1",
@@ -104,15 +95,14 @@ class LocalServer:
         own.pop("VLLM_API_KEY", None)  # it is meant for a user's server, and would lock us out of ours
         if own.get("VLLM_LOGGING_LEVEL") == "ERROR":  # importing TRL sets this, and would leave the log empty
             del own["VLLM_LOGGING_LEVEL"]
-        self._process = subprocess.Popen(
-            [sys.executable, "-I", "-c", _SUPERVISOR, *command],
-            stdin=subprocess.PIPE,
+        self._process = start_guarded(
+            command,
+            self._folder.name,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
             env=CPU_VARIABLES | own if is_cpu_build() else own | {"CUDA_VISIBLE_DEVICES": _visible_name(gpu)},
-            start_new_session=True,
         )
         self._reader = threading.Thread(target=self._keep_log, args=(runtime.vllm.arguments,), daemon=True)
         self._reader.start()
@@ -135,23 +125,23 @@ class LocalServer:
                             log.write(line)
 
     def wait_until_ready(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
         with httpx.Client(transport=httpx.HTTPTransport(uds=self.socket), timeout=1) as client:
-            if not _poll(lambda: self._is_ready(client), seconds, interval=0.5):
-                limit = f"{seconds:g} seconds (runtime.vllm.timeout_seconds)"
-                raise DiagevoError(f"vLLM did not start within {limit}. {self.log_excerpt()}")
-
-    def _is_ready(self, client: httpx.Client) -> bool:
-        if self._process.poll() is not None:
-            self._reader.join(5)
+            while self._process.poll() is None:
+                note_progress()  # this wait has a limit of its own
+                with suppress(httpx.TransportError):  # it is still loading
+                    if client.get("http://vllm/health").is_success:
+                        return
+                if time.monotonic() > deadline:
+                    limit = f"{seconds:g} seconds (runtime.vllm.timeout_seconds)"
+                    raise DiagevoError(f"vLLM did not start within {limit}. {self.log_excerpt()}")
+                time.sleep(0.5)
+        self.stop()  # which reads the rest of its log
+        message = f"vLLM did not start. {self.log_excerpt()}"
+        if any(map(_NO_MEMORY.search, self._errors)):  # a sound start logs its memory too
             settings = "runtime.vllm.memory_share, training_memory_share or max_context_tokens"
-            lacks_memory = any(map(_NO_MEMORY.search, self._errors))  # a sound start logs its memory too
-            advice = f"\nIt lacks memory. Change {settings}." * lacks_memory
-            raise DiagevoError(f"vLLM did not start. {self.log_excerpt()}{advice}")
-        note_progress()  # this wait has a limit of its own
-        try:
-            return client.get("http://vllm/health").is_success
-        except httpx.TransportError:  # it is still loading
-            return False
+            message += f"\nIt lacks memory. Change {settings}."
+        raise DiagevoError(message)
 
     def log_excerpt(self) -> str:
         lines = list(self._errors)[-_LOG_LINES_SHOWN:] or list(self._last_lines)
@@ -160,28 +150,16 @@ class LocalServer:
     def stop(self) -> None:
         """Return only when the server's processes are gone, and their memory with them."""
         assert self._process.stdin
-        _poll(self._kill, seconds=10, interval=0.1)  # where nothing reaps orphans, they linger without their memory
+        if self._process.stdin.closed:  # its group's id may be another's by now
+            return
+        with suppress(ProcessLookupError):
+            for _ in range(100):  # where nothing reaps orphans, they linger without their memory
+                os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
+                time.sleep(0.1)
         self._process.stdin.close()
         self._reader.join(5)
         self._folder.cleanup()
-
-    def _kill(self) -> bool:
-        """Kill the server's processes, and return whether none was left to kill."""
-        try:
-            os.killpg(self._process.pid, signal.SIGKILL)
-        except ProcessLookupError:
-            return True
-        self._process.wait()
-        return False
-
-
-def _poll(is_done: Callable[[], bool], seconds: float, interval: float) -> bool:
-    """Call `is_done` until it returns True. Return False if that takes longer than `seconds`."""
-    retrying = Retrying(retry=retry_if_not_result(bool), stop=stop_after_delay(seconds), wait=wait_fixed(interval))
-    try:
-        return retrying(is_done)
-    except RetryError:
-        return False
 
 
 def _visible_name(gpu: int) -> str:
