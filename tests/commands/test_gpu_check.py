@@ -1,6 +1,7 @@
 """`gpu-check` at its tiny size. `tests/models/real_vllm` has the parts that need vLLM."""
 
 import os
+import re
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from diagevo.models.vllm.use import vllm_obstacle
 
 
 def outcomes(output):
-    return dict(line.split(": ", 1) for line in output.partition("\n\n")[0].splitlines() if ": " in line)
+    return dict(re.findall(r"^([\w-]+): (.*)$", output, re.MULTILINE))
 
 
 @pytest.mark.slow
@@ -22,8 +23,8 @@ def test_every_part_passes_without_the_network_and_leaves_nothing_behind(tmp_pat
     assert result.returncode == 0, result.stdout + result.stderr
     passed = dict.fromkeys(("sampling", "challenger", "solver", "lora", "resuming"), "passed")
     assert outcomes(result.stdout).items() >= (passed | {"vllm": "not run", "hand-over": "not run"}).items()
-    assert all(word in result.stdout for word in ("tokens/s", "peak memory", "estimate", "off by 0.00%"))
-    assert not [path for path in tmp_path.rglob("*") if path.is_file()]  # tiny speeds must not reach the dry run
+    assert all(word in result.stdout for word in ("tokens/s", "off by 0.00%"))
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 @pytest.mark.slow

@@ -16,12 +16,6 @@ from diagevo.models.sizes import KNOWN_SHAPES, shape_of
 from diagevo.recipe.models import Pretrained
 from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.runner.plan.memory import peaks
-from diagevo.runner.plan.time import Speed, store_speeds
-
-
-@pytest.fixture(autouse=True)
-def no_measured_speeds(tmp_path, monkeypatch):
-    monkeypatch.setattr(import_module("diagevo.runner.plan.time"), "speeds_file", lambda: tmp_path / "speeds.json")
 
 
 @pytest.fixture
@@ -54,14 +48,10 @@ def test_the_figures_follow_the_settings(plan):
     assert all("The releases fit" in plan(name, "8xH100") for name in ("qwen3-4b", "qwen3-4b-lora"))
 
 
-def test_hours_come_from_a_printed_assumption_until_speeds_are_measured(plan):
-    assumed = plan("qwen3-8b", "8xH100")
-    assert assumed.count("(assumed: ") == 2
-    store_speeds("H100", dict.fromkeys(("vllm", "training"), Speed(tokens_per_second=1000, parameters=4.0955e9)))
-    measured = plan("qwen3-8b", "8xH100")
-    assert ("samples 500 tokens a second" in measured, "assumed" in measured) == (True, False)
-    assert figure(measured, "time") > 5 * figure(assumed, "time")
-    assert "assumed" in plan("qwen3-8b", "8xA100")
+def test_hours_come_from_a_printed_assumption(plan):
+    text = plan("qwen3-8b", "8xH100")
+    assert "runs at 800 TFLOP/s" in text
+    assert figure(text, "time") == pytest.approx(2 * figure(plan("qwen3-8b", "16xH100"), "time"), abs=0.2)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +77,13 @@ def test_what_does_not_fit_names_its_setting(plan, recipe, gpus, overrides, advi
 @pytest.mark.parametrize("text", ["8xH100", "8 x h100", "8X NVIDIA H100-80GB", "8\u00d7H100"])
 def test_gpus_are_named_as_people_write_them(text):
     found = machine.named_machine(text, load_recipe("qwen3-8b"))
-    assert (found.ranks, found.gpu.name, found.sharding) == (8, "H100", "FSDP")
+    assert (found.ranks, found.gpu, found.sharding) == (8, "H100", "FSDP")
+
+
+def test_a_gpu_may_be_named_by_its_number_or_its_size():
+    sizes = {"4090": 23.5, "RTX A6000": 47, "A100 40GB": 39, "A100-80GB": 79, "80GB": 78.4}
+    found = {name: machine.named_machine(name, load_recipe("qwen3-8b")).gpu_memory / 2**30 for name in sizes}
+    assert found == pytest.approx(sizes)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +163,9 @@ def test_a_run_that_cannot_fit_stops_before_it_loads_a_model_unless_told_to_go_o
 
 def test_a_bundled_recipe_that_cannot_fit_is_refused_without_the_hub(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(machine, "_main_memory", lambda: 64e9)
-    monkeypatch.setattr(import_module("diagevo.runner.preflight"), "model_file", lambda *_: sys.exit("it asked the Hub"))
+    monkeypatch.setattr(
+        import_module("diagevo.runner.preflight"), "model_file", lambda *_: sys.exit("it asked the Hub")
+    )
     assert main(["run", "qwen3-8b", "--output-dir", str(tmp_path), "--set", "runtime.device=cpu"]) == 1
     assert "set lora.rank=16" in capsys.readouterr().err
 

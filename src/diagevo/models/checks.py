@@ -54,9 +54,11 @@ def explaining_load_errors(key: str, model: Pretrained) -> Iterator[None]:
 
 def check_language_model(key: str, model: LanguageModel) -> None:
     with explaining_load_errors(key, model):
-        model_file(model, "config.json")  # the Hub's own error says more than what transformers makes of it
+        config_file = model_file(model, "config.json")  # the Hub's own error says more than transformers' would
         if find_adapter_config_file(model.name, revision=model.revision):
             raise ValueError("it is a PEFT adapter. Merge it into its base model and name the result")
+        if not config_file:
+            raise ValueError("its config.json is missing")
         config = load_config(model)
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
             raise ValueError(f"{config.model_type} is not a causal language model")

@@ -15,7 +15,6 @@ from diagevo.recipe.models import Pretrained
 
 INDEX, UNSHARDED = "model.safetensors.index.json", "model.safetensors"
 _SIZE_IN_NAME = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)([mb])(?![a-z])", re.IGNORECASE)
-_COUNTED = "counted in its weight files"
 
 
 @dataclass(frozen=True)
@@ -80,17 +79,25 @@ def weight_names(folder: Path) -> list[str]:
     return shard_names(folder / INDEX) if (folder / INDEX).exists() else [UNSHARDED]
 
 
-def count_parameters(model: Pretrained) -> tuple[int, str] | None:
-    """Return the count and its source: the headers of weights on this machine, a known shape, or the name."""
-    folder = _local_folder(model)
-    with suppress(OSError, ValueError, SafetensorError):  # after an unfinished download, another source is named
-        if folder and (counted := sum(_parameters_in(folder / name) for name in weight_names(folder))):
-            return counted, _COUNTED
+def shape_of(model: Pretrained) -> Shape | None:
+    """Read the shape from the model's files on this machine, or else take it from its name."""
+    folder, counted = _local_folder(model), None
+    if folder:
+        with suppress(OSError, ValueError, SafetensorError):  # its download may be unfinished
+            counted = sum(_parameters_in(folder / name) for name in weight_names(folder))
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # loading it will say what is wrong
+            config = json.loads((folder / "config.json").read_bytes())
+            return replace(_shape_from_config(config.get("text_config") or config), counted=counted)
     if known := known_shape(model):
-        return known.parameters, "from its published shape"
-    if size := _SIZE_IN_NAME.search(Path(model.name).name.replace("_", "-")):
-        return round(float(size[1]) * {"m": 1e6, "b": 1e9}[size[2].lower()]), "going by its name"
-    return None
+        return known
+    size = _SIZE_IN_NAME.search(Path(model.name).name.replace("_", "-"))
+    if size and not counted:
+        counted = round(float(size[1]) * {"m": 1e6, "b": 1e9}[size[2].lower()])
+    if not counted:
+        return None
+    # A layer of width d has about 12 d^2 weights, and a model about d / 100 layers.
+    width = round((counted * 100 / 12) ** (1 / 3))
+    return Shape(max(width // 100, 1), width, 3 * width, width, width // 4, 128_000, counted=counted)
 
 
 def _local_folder(model: Pretrained) -> Path | None:
@@ -106,23 +113,6 @@ def _local_folder(model: Pretrained) -> Path | None:
 def _parameters_in(path: Path) -> int:
     with safe_open(path, framework="numpy") as weights:
         return sum(math.prod(weights.get_slice(name).get_shape()) for name in weights.keys())  # noqa: SIM118
-
-
-def shape_of(model: Pretrained) -> Shape | None:
-    """Read the shape from a configuration on this machine, or else assume the usual proportions for its size."""
-    counted, folder = count_parameters(model), _local_folder(model)
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):  # loading it will say what is wrong
-        if folder:
-            config = json.loads((folder / "config.json").read_bytes())
-            shape = _shape_from_config(config.get("text_config") or config)
-            return replace(shape, counted=counted[0]) if counted and counted[1] == _COUNTED else shape
-    if known := known_shape(model):
-        return known
-    if not counted:
-        return None
-    # A layer of width d has about 12 d^2 weights, and a model about d / 100 layers.
-    width = round((counted[0] * 100 / 12) ** (1 / 3))
-    return Shape(max(width // 100, 1), width, 3 * width, width, width // 4, 128_000, counted=counted[0])
 
 
 def _shape_from_config(config: dict[str, Any]) -> Shape:

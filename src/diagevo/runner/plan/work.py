@@ -1,6 +1,5 @@
 """Works out from the recipe what a round takes at most, and whether the disk has room for it."""
 
-import math
 import random
 import shutil
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
 from diagevo.method.batching import solver_updates
 from diagevo.method.protocols import Prompt
-from diagevo.method.verification import Verification
 from diagevo.models.sizes import shape_of
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import CHALLENGER, SOLVER, RunDirectory
@@ -20,7 +18,6 @@ _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
 _BYTES_PER_TOKEN = 4  # of text, before compression
 # Prompts are measured in characters, so that planning needs no tokenizer.
 _CHARACTERS_PER_TOKEN, _TOKENS_PER_MESSAGE = 3.5, 5
-_USUAL_SHARE_OF_VOTES, _USUAL_SHARE_OF_FURTHER_VOTES = 0.45, 0.4  # about what `benchmarks/savings.py` measures
 _A_CAUSE = "word " * 20
 
 
@@ -33,11 +30,6 @@ class Lengths:
     @property
     def total(self) -> int:
         return self.shared + self.own + self.completion
-
-    def within(self, context: int) -> "Lengths":
-        shared = min(self.shared, context)
-        own = min(self.own, (context - shared) // 2) if self.total > context else self.own
-        return Lengths(shared, own, min(self.completion, context - shared - own))
 
 
 def challenger_lengths(recipe: Recipe) -> Lengths:
@@ -87,11 +79,6 @@ class Work:
     stores_text: bool = True
     stores_model: bool = False
     part: str | None = None  # of its stage, where it is not the main work
-    usual_share: float = 1.0  # of its completions, where votes stop once more are unlikely to matter
-
-    @property
-    def label(self) -> str:
-        return f"  {self.part}" if self.part else self.stage
 
     @property
     def completions(self) -> int:
@@ -101,11 +88,13 @@ class Work:
     def tokens(self) -> int:
         return self.completions * self.tokens_per_completion
 
-    def disk(self, bytes_per_model: float) -> float:
-        return self.stores_text * self.tokens * _BYTES_PER_TOKEN + self.stores_model * bytes_per_model
+    @property
+    def text_bytes(self) -> int:
+        return self.tokens * _BYTES_PER_TOKEN if self.stores_text else 0
 
 
 def round_plan(recipe: Recipe) -> list[Work]:
+    """Return upper bounds, which leave out what stopping a vote early saves."""
     challenger, solver, pool = recipe.challenger, recipe.solver, recipe.curriculum
     asking, solving = challenger.max_completion_tokens, solver.max_completion_tokens
     attempts = solver.completions_per_prompt
@@ -113,61 +102,28 @@ def round_plan(recipe: Recipe) -> list[Work]:
         trained_on = solver.max_updates * solver.prompts_per_update
         return [Work("train_solver", trained_on, attempts, solving, solver.max_updates, stores_model=True)]
 
-    votes = recipe.voting.responses_per_question
+    votes, reuses = recipe.voting.responses_per_question, pool.reuse_scored_questions
     asked, group = recipe.challenger_updates * challenger.prompts_per_update, challenger.completions_per_prompt
     updates, prompts_per_update = solver_updates(
         pool.budget, solver.prompts_per_update, solver.max_updates, solver.prompt_multiple(1), solver.max_passes
     )
-    trained_on = updates * prompts_per_update
+    trained_on, top_up = updates * prompts_per_update, pool.budget - pool.candidates
+    reused = asked * group if reuses else 0
+    share_written = 1 - recipe.questions.share if recipe.questions else 1
     responses = trained_on * attempts
     failures = min(responses, recipe.diagnosis.max_failures or responses) if recipe.diagnoses_with_models else 0
     diagnosing = recipe.diagnostician.max_completion_tokens
-    reused = asked * group * pool.reuse_scored_questions
-    fresh, top_up = max(pool.candidates - reused, 0), max(pool.budget - max(pool.candidates, reused), 0)
-    share = recipe.questions.share if recipe.questions else 0
-    if share:  # the user's questions come on top of the reused ones
-        fresh = max(fresh, math.ceil(share * max(pool.candidates, reused / (1 - share) if reused else 0)))
-    written, written_on_top = max(round((1 - share) * pool.candidates) - reused, 0), round((1 - share) * top_up)
-    further = votes - max(2, votes // 3) if recipe.voting.max_p1_error else 0
-    scoring = _USUAL_SHARE_OF_VOTES if further else 1
-    finishing = Work("vote", reused, further, solving, part="further votes", usual_share=_USUAL_SHARE_OF_FURTHER_VOTES)
     return [
         Work("train_challenger", asked, group, asking, recipe.challenger_updates, stores_text=False, stores_model=True),
-        Work(
-            "train_challenger",
-            asked * group,
-            votes,
-            solving,
-            stores_text=bool(reused),
-            part="solver's votes",
-            usual_share=scoring,
-        ),
-        *_validity_checks(recipe, asked * group),
-        Work("generate", written, 1, asking),
-        Work("vote", fresh, votes, solving),
-        *[finishing] * bool(finishing.completions),
-        Work("vote", written_on_top, 1, asking, part="top-up questions"),
+        Work("train_challenger", asked * group, votes, solving, stores_text=reuses, part="solver's votes"),
+        Work("generate", max(round(share_written * pool.candidates) - reused, 0), 1, asking),
+        Work("vote", pool.candidates, votes, solving),
+        Work("vote", round(share_written * top_up), 1, asking, part="top-up questions"),
         Work("vote", top_up, votes, solving, part="top-up votes"),
-        *_checks(recipe),
         Work("train_solver", trained_on, attempts, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
         Work("diagnose", 2 * failures, 1, diagnosing, stores_text=False, part="deduplicate, place"),
     ]
-
-
-def _validity_checks(recipe: Recipe, questions: int) -> list[Work]:
-    checks = recipe.verification or Verification()
-    replies, tokens = checks.responses_per_check, checks.max_completion_tokens
-    work = Work("train_challenger", questions, replies, tokens, stores_text=False, part="validity checks")
-    return [work] * recipe.challenger.validity_check
-
-
-def _checks(recipe: Recipe) -> list[Work]:
-    checks = recipe.verification
-    if not checks or not (count := bool(checks.question_check) + bool(checks.label_check)):
-        return []
-    prompts, tokens = recipe.curriculum.budget * count, checks.max_completion_tokens
-    return [Work("vote", prompts, checks.responses_per_check, tokens, stores_text=False, part="checks")]
 
 
 def model_bytes(recipe: Recipe) -> float:
@@ -177,49 +133,21 @@ def model_bytes(recipe: Recipe) -> float:
     return _BYTES_PER_WEIGHT * (shape.adapter_parameters(recipe.lora.rank) if recipe.lora else shape.parameters)
 
 
-def release_bytes(recipe: Recipe) -> float:
-    """Return the size of one round's release."""
-    shape, weights, works = shape_of(recipe.model), recipe.publish.weights_with(recipe.lora), round_plan(recipe)
-    whole = shape.parameters * {"fp32": 4, "bf16": 2, "adapter": 0}[weights] if shape else 0
-    return sum(work.stores_model for work in works) * (whole + bool(recipe.lora) * model_bytes(recipe))
-
-
-def temporary_bytes(recipe: Recipe, works: Sequence[Work], bytes_per_model: float) -> float:
-    """Return the disk space that a training stage takes only while it runs."""
-    every, updates = recipe.runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
-    # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
-    checkpoints = min(2, max(updates - 1, 0) // (1 if every == "by_time" else every)) if every else 0
-    exported = updates > 1 and bool(recipe.runtime.vllm.url)  # other samplers get the weights through shared memory
-    return (3 * checkpoints + exported) * bytes_per_model
-
-
-def written_bytes(recipe: Recipe, seconds: float) -> float:
-    """Return the most that a round of that many seconds writes, with what it deletes again."""
-    works, every, each_model = round_plan(recipe), recipe.runtime.updates_per_checkpoint, model_bytes(recipe)
-    between = [max(work.updates - 1, 0) for work in works]
-    if every == "by_time":
-        checkpoints = min(sum(between), int(seconds / 60 / recipe.runtime.minutes_per_checkpoint))
-    else:
-        checkpoints = sum(count // every for count in between) if every else 0
-    exports = sum(between) * bool(recipe.runtime.vllm.url) * (1 if recipe.lora else 0.5)
-    return sum(work.disk(each_model) for work in works) + (3 * checkpoints + exports) * each_model
-
-
-def max_stored_models(recipe: Recipe) -> int:
-    """Count both models of the kept rounds, of the round under way and, with early stopping, of the best round."""
-    assert recipe.runtime.keep_checkpoints
-    return 2 * (recipe.runtime.keep_checkpoints + 1 + bool(recipe.stopping))
-
-
 def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) -> float:
     """Return the most that this work adds to a run directory that already holds `stored_models` models."""
+    runtime, shape = recipe.runtime, shape_of(recipe.model)
     each_model, models = model_bytes(recipe), sum(work.stores_model for work in works)
-    if recipe.runtime.keep_checkpoints:
-        models = min(models, max(max_stored_models(recipe) - stored_models, 1))
+    if runtime.keep_checkpoints:  # the round under way stays too, and with early stopping the best one
+        kept_rounds = runtime.keep_checkpoints + 1 + bool(recipe.stopping)
+        models = min(models, max(2 * kept_rounds - stored_models, 1))
+    every, updates = runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
+    # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
+    checkpoints = min(2, max(updates - 1, 0) // (1 if every == "by_time" else every)) if every else 0
+    exported = updates > 1 and bool(runtime.vllm.url)  # other samplers get the weights through shared memory
     # The result is a link to a round's weights, unless an adapter must be merged. By then no checkpoint is left.
-    merged = _BYTES_PER_WEIGHT * shape.parameters if recipe.lora and (shape := shape_of(recipe.model)) else 0
-    passing = max(temporary_bytes(recipe, works, each_model), merged)
-    return sum(work.disk(0) for work in works) + models * each_model + passing
+    merged = _BYTES_PER_WEIGHT * shape.parameters if recipe.lora and shape else 0
+    passing = max((3 * checkpoints + exported) * each_model, merged)
+    return sum(work.text_bytes for work in works) + models * each_model + passing
 
 
 def check_disk(recipe: Recipe, run: RunDirectory, steps: Sequence[Step]) -> None:
