@@ -23,6 +23,7 @@ class Row:
     tokens: list[int] = field(default_factory=list)
     finish: Finish | None = None
     log_probs: list[float] | None = None  # a list asks vLLM for those of the tokens, before temperature and top-p
+    inserted: set[int] = field(default_factory=set)  # the places in `tokens` of other turns, such as a tool's result
 
 
 class Engine(Protocol):

@@ -58,7 +58,7 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "top_k": 0,
         "min_p": None,
         "repetition_penalty": 1.0,
-        "use_vllm": False,  # its own engine could neither serve the frozen solver nor give its memory back
+        "use_vllm": False,  # `rollouts` says why
         "use_transformers_continuous_batching": False,
         "vllm_importance_sampling_correction": role.importance_cap is not None,
         "vllm_importance_sampling_mode": "token_truncate",

@@ -1,4 +1,9 @@
-"""Implements TRL's `rollout_func`, so that training sees the same tokens, stops and distribution as voting does."""
+"""Implements TRL's `rollout_func`, so that training sees the same tokens, stops and distribution as voting does.
+
+TRL's own vLLM engine would not do. It belongs to one trainer and holds that trainer's weights, so it would start again
+for each training stage, and could not serve the frozen solver between two rollouts. It also has no seed for each
+completion, and merges an adapter into the weights, where bf16 rounds small steps away.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -53,6 +58,8 @@ class Rollouts:
             "completion_ids": [row.tokens for _, row in results],
             # Our own sampler runs the trainer's code, so only vLLM has a gap to correct for.
             "logprobs": [row.log_probs for _, row in results] if self.vllm else None,
+            # Other turns are read as context, and get no loss, KL term or importance weight.
+            "env_mask": [[int(place not in row.inserted) for place in range(len(row.tokens))] for _, row in results],
             "reply": [completion.text for completion, _ in results],
             "cut_off": [completion.finish == "length" for completion, _ in results],
         }
