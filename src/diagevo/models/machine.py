@@ -14,7 +14,7 @@ from diagevo.models.vllm.use import vllm_obstacle
 from diagevo.recipe.schema import Recipe
 
 # The memory that a program can use, in GiB.
-_GPUS = {"B200": 178, "H200": 139, "H100": 79, "A100-40GB": 39, "A100": 79, "L40S": 44, "A6000": 47}
+_GPUS: dict[str, float] = {"B200": 178, "H200": 139, "H100": 79, "A100-40GB": 39, "A100": 79, "L40S": 44, "A6000": 47}
 _GPUS |= {"RTX5090": 31, "RTX4090": 23.5, "RTX3090": 23.5, "A10": 22, "L4": 22}
 
 

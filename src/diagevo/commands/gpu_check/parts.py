@@ -23,7 +23,7 @@ from diagevo.models.sizes import KNOWN_SHAPES, Shape
 from diagevo.models.vllm.hand_over import hand_over_fault
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.recipe.reading import load_recipe
-from diagevo.recipe.schema import Recipe
+from diagevo.recipe.schema import Recipe, Role
 from diagevo.store.unfinished import Unfinished
 from diagevo.training.job import Training
 
@@ -94,7 +94,8 @@ class Check:
 
         lora = ["lora.rank=16", "runtime.vllm.training_memory_share=0.55"] if self._part == "lora" else []
         recipe, usage, frozen = self._recipe(*lora), Usage(), None
-        role, use = recipe.solver, self._use(recipe) if self._on_vllm else None
+        role: Role = recipe.solver
+        use = self._use(recipe) if self._on_vllm else None
         if self._part == "challenger":  # the frozen solver answers between the rollout and the step
             role = recipe.challenger
             frozen = load_sampler(recipe.model, None, recipe.runtime, seed=0, usage=Usage(), label="solver", vllm=use)

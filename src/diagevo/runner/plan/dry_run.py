@@ -177,7 +177,7 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> 
         return [f"  Disk leaves out the checkpoints, and whether the run fits is unknown, until you run: {command}"]
     found, works, weights = peaks(recipe, machine), round_plan(recipe), recipe.publish.weights_with(recipe.lora)
     disk = disk_bytes(recipe, works * rounds)
-    released = shape.parameters * {"fp32": 4, "bf16": 2, "adapter": 0}[weights]
+    released: float = shape.parameters * {"fp32": 4, "bf16": 2, "adapter": 0}[weights]
     if recipe.lora:
         released += model_bytes(recipe)
     released *= sum(work.stores_model for work in works)

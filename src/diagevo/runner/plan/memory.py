@@ -69,6 +69,7 @@ class _Estimator:
         usual = "bf16" if machine.gpu else runtime.cpu_precision
         self._bytes = 2 if (usual if runtime.precision == "auto" else runtime.precision) == "bf16" else 4
         self._has_vllm = runtime.backend == "vllm" and machine.has_vllm
+        self._has_trainers_server = self._has_vllm and not runtime.vllm.url
 
     def stages(self) -> Iterator[Peak]:
         recipe, votes = self._recipe, self._recipe.voting.responses_per_question
@@ -95,10 +96,9 @@ class _Estimator:
         if self._has_vllm:
             server, shortage = self._server(stage, shape, lengths, "memory_share")
             advice = f"Lower runtime.vllm.memory_share, or {smaller}."
-            # The trainer's server sleeps beside it. On a CPU, that frees nothing.
-            asleep = 0 if self._machine.gpu else self._server(stage, self._shape, lengths, "memory_share")[0]
-            in_main = self._machine.local_ranks * _SERVER_WITH_CUDA
-            return self._peak(stage, server + asleep + embedder, advice, shortage, in_main)
+            if self._has_trainers_server and not self._machine.gpu:  # on a CPU, its sleep frees nothing
+                server += self._server(stage, self._shape, lengths, "training_memory_share")[0]
+            return self._peak(stage, server + embedder, advice, shortage, self._machine.local_ranks * _SERVER_WITH_CUDA)
         stored = 2 if stage == "diagnose" and self._recipe.runtime.low_memory_diagnostician else self._bytes
         # While weights are converted, their file is in memory too.
         file = 0 if self._machine.gpu or stored == 2 else 2 * shape.parameters
@@ -124,7 +124,7 @@ class _Estimator:
         moments = 2 * trained if role.max_updates * role.optimizer_steps_per_update > 1 else 0
 
         awake, asleep, shortage = 0.0, 0.0, None  # the sampler, during the rollouts and during the step
-        if self._has_vllm and not recipe.runtime.vllm.url:
+        if self._has_trainers_server:
             awake, shortage = self._server(stage, shape, solver_lengths(recipe), "training_memory_share")
             asleep = 2 * _CUDA_CONTEXT if machine.gpu else awake
         elif not recipe.runtime.vllm.url:
@@ -156,7 +156,7 @@ class _Estimator:
         ranks = self._machine.local_ranks
         if not self._machine.gpu:
             return Peak(stage, 0, ranks * (_PROCESS + on_device), advice, shortage)
-        process = _PROCESS_WITH_CUDA + (_SERVER_WITH_CUDA if self._has_vllm else 0)
+        process = _PROCESS_WITH_CUDA + (_SERVER_WITH_CUDA if self._has_trainers_server else 0)
         return Peak(stage, on_device + _CUDA_CONTEXT, ranks * process + in_main, advice, shortage)
 
     def _activations(self, role: Role, lengths: Lengths, rows: int) -> float:
