@@ -15,8 +15,9 @@ from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.records import Usage
 from diagevo.models.hosting import load_sampler, release_memory
+from diagevo.models.local.engine import TransformersEngine
 from diagevo.models.vllm import limits
-from diagevo.models.vllm.server import SERVER_VARIABLES
+from diagevo.models.vllm.server import SERVER_VARIABLES, LocalServer
 from diagevo.models.vllm.use import VllmUse, is_cpu_build
 from diagevo.recipe.reading import load_recipe
 from diagevo.runner import preflight
@@ -28,6 +29,24 @@ ASK = Prompt(conversation("", [], "Ask."))
 on_cpu_only = pytest.mark.skipif(not is_cpu_build(), reason="it depends on the CPU build")
 
 
+@pytest.fixture
+def servers(monkeypatch):
+    """For each server that this process starts, its processes at the moment when it was ready."""
+    started, wait = [], LocalServer.wait_until_ready
+
+    def wait_and_note(server, seconds):
+        wait(server, seconds)
+        leader = psutil.Process(server._process.pid)
+        started.append([leader, *leader.children(recursive=True)])
+
+    monkeypatch.setattr(LocalServer, "wait_until_ready", wait_and_note)
+    return started
+
+
+def is_alive(process):
+    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
 def recipe_of(model, *overrides):
     return load_recipe(STORED / "tiny.yaml", [f"model.name={model}", "runtime.backend=vllm", *overrides])
 
@@ -36,7 +55,14 @@ def alternating(completions, **_):
     return [float(index % 2) for index in range(len(completions))]
 
 
-def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path):
+def assert_sampled_from_each_new_policy(updates):
+    """The gap exists only where vLLM sampled, and stale weights would make it as large as the policy's drift."""
+    assert updates[-1]["kl"] > 1e-3
+    assert max(update["log_prob_gap"] for update in updates) < 1e-4
+
+
+def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path, monkeypatch, servers):
+    monkeypatch.setattr(TransformersEngine, "complete", lambda *_: pytest.fail("It sampled with transformers."))
     models = [f"model.name={untied}", f"diagnostician.name={untied}", f"embedder.name={STORED / 'tiny-model'}"]
     settings = ["runtime.backend=vllm", "rounds=1", "solver.learning_rate=1e-3", "solver.optimizer_steps_per_update=2"]
     settings += ["voting.max_p1_error=0.2", "runtime.vllm.concurrency=16"]
@@ -46,26 +72,29 @@ def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path):
     for stage in (stats["train_challenger"], stats["train_solver"]):
         assert (stage["hand_over"], len(stage["updates"]) > 1) == ("reload", True)
         assert max(update["log_prob_gap"] for update in stage["updates"]) < 1e-3
+    assert stats["train_solver"]["updates"][-1]["kl"] > 1e-3  # or stale weights would leave no gap either
     assert largest_change(untied / "model.safetensors", root / "round-001/solver/model.safetensors") > 1e-3
     assert diagevo.load_memory(root).causes
     log = (root / "logs/vllm-0.log").read_text()
     assert (log.count("Starting vLLM server"), "Reloading weights" in log, "fall asleep" in log) == (3, True, True)
     assert [stage["engine_starts"] for stage in stats.values()] == [0, 1, 0, 0, 1]  # and one for the whole run
-    assert not [child for child in psutil.Process().children(recursive=True) if "serve" in child.cmdline()]
+    assert len(servers) == 3
+    assert not [process for processes in servers for process in processes if is_alive(process)]
 
 
 @on_cpu_only
-def test_a_tied_head_that_stays_stale_is_found_and_the_engine_restarts(tied, tmp_path, capsys):
+def test_a_tied_head_that_stays_stale_is_found_and_the_engine_restarts(tied, tmp_path, capsys, servers):
     recipe = recipe_of(tied, "solver.learning_rate=0.01")
     assert not preflight.check_vllm(recipe, RunDirectory(tmp_path))
     assert "keeps its old output head" in capsys.readouterr().err
     job = Training("", recipe.solver, None, [ASK] * 4, {}, 2, alternating, 0, Usage(), tmp_path)
     updates = grpo.train(recipe, job, tmp_path / "out/model", VllmUse(beside_trainer=True))
-    assert (updates[1]["kl"] > 1e-3, updates[1]["log_prob_gap"] < 1e-4) == (True, True)
+    assert_sampled_from_each_new_policy(updates)
+    assert len(servers) == 3  # for the check, and for each update
 
 
 @on_cpu_only
-def test_an_adapter_survives_sleep_and_two_engines_score_it_as_transformers_does(tied, tmp_path):
+def test_one_server_takes_each_adapter_and_two_score_the_last_as_transformers_does(tied, tmp_path, servers):
     data = [
         f"evaluation.data={STORED / 'sums.jsonl'}",
         "evaluation.max_completion_tokens=12",
@@ -73,14 +102,16 @@ def test_an_adapter_survives_sleep_and_two_engines_score_it_as_transformers_does
     ]
     recipe = recipe_of(tied, "lora.rank=2", "solver.learning_rate=0.05", "evaluation.backend=vllm", *data)
     job = Training("", recipe.solver, None, [ASK] * 6, {}, 3, alternating, 0, Usage(), tmp_path)
-    updates = grpo.train(recipe, job, tmp_path / "adapter", VllmUse(lora_rank=2, beside_trainer=True, reloads=True))
-    assert (updates[-1]["kl"] > 1e-3, max(update["log_prob_gap"] for update in updates) < 1e-4) == (True, True)
+    use = VllmUse(lora_rank=2, beside_trainer=True, reloads=True, log_dir=tmp_path)
+    assert_sampled_from_each_new_policy(grpo.train(recipe, job, tmp_path / "adapter", use))
     release_memory()
+    log = (tmp_path / "vllm-0.log").read_text()
+    assert (len(servers), log.count("Loaded new LoRA adapter"), "fall asleep" in log) == (1, 2, True)
 
     [task] = resolve(recipe.evaluation)
     score_checkpoint(find_checkpoint(str(tmp_path / "adapter")), "", [task], recipe, tmp_path / "scores", engines=2)
     assert read_scores(tmp_path / "scores")["tasks"]["sums"]["protocol"]["backend"] == "vllm"
-    assert sorted(path.name for path in (tmp_path / "scores").glob("*.log")) == ["vllm-0.log", "vllm-1.log"]
+    assert all("Loaded new LoRA adapter" in (tmp_path / f"scores/vllm-{each}.log").read_text() for each in (0, 1))
     prompts = [recipe.solver_prompt(question.text) for question in task.questions]
     samplers = [
         load_sampler(recipe.model, each, recipe.runtime, seed=0, usage=Usage(), label="")
@@ -94,6 +125,7 @@ TRAIN_SHARDED = """
 import json, pathlib, sys
 from diagevo.models.processes import distributed
 from diagevo.training import grpo
+from diagevo.training.monitor import Monitor
 from diagevo.models.hosting import release_memory
 from diagevo.training.job import Training
 from diagevo.models.vllm.use import VllmUse
@@ -106,11 +138,14 @@ folder = pathlib.Path(sys.argv[2])
 solver = {"completions_per_prompt": 4, "max_completion_tokens": 12, "learning_rate": 0.01, "temperature": 0.8}
 recipe = load_recipe({"model": {"name": sys.argv[1]}, "solver": solver, "runtime": {"device": "cpu"}})
 reward = lambda completions, **_: [float(index % 2) for index in range(len(completions))]
+sharded = []
+Monitor.on_step_end = lambda self, *_, **__: sharded.append(hasattr(self._trainer.model.lm_head.weight, "to_local"))
 with distributed.joined("cpu"):
     prompts = [Prompt(conversation("", [], "Ask."))] * 6
     job = Training("", recipe.solver, None, prompts, {}, 3, reward, 0, Usage(), folder)
     updates = grpo.train(recipe, job, folder / "out/model", VllmUse(beside_trainer=True, reloads=True, log_dir=folder))
     release_memory()
+    assert sharded == [True] * 3
     (folder / f"updates-{distributed.rank()}.json").write_text(json.dumps(updates))
 """
 
@@ -121,15 +156,18 @@ def test_each_rank_of_a_sharded_trainer_hands_its_engine_the_new_weights(untied,
     monkeypatch.chdir(tmp_path)
     result = launch("fsdp", untied, tmp_path, module="both", processes=2)
     assert result.returncode == 0, result.stderr
-    updates = json.loads((tmp_path / "updates-0.json").read_text())
-    assert (updates[-1]["kl"] > 1e-3, max(update["log_prob_gap"] for update in updates) < 1e-4) == (True, True)
-    assert all("Reloading weights" in (tmp_path / f"vllm-{rank}.log").read_text() for rank in (0, 1))
+    for rank in (0, 1):
+        assert_sampled_from_each_new_policy(json.loads((tmp_path / f"updates-{rank}.json").read_text()))
+        log = (tmp_path / f"vllm-{rank}.log").read_text()
+        assert (log.count("Starting vLLM server"), "Reloading weights" in log) == (1, True)
 
 
 def test_the_parts_of_gpu_check_that_need_vllm_pass(tmp_path):
     result = diagevo_command("gpu-check", "--tiny", "--only", "vllm", "hand-over", "challenger", cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert result.stdout.count(": passed") == 3
+    assert all(f"{part}: passed" in result.stdout for part in ("vllm", "hand-over", "challenger"))
+    # One for `vllm`, two for `hand-over`, and one for `challenger`, which need not restart after that proof.
+    assert result.stderr.count("Starting vLLM") == 4
     assert all(words in result.stdout for words in ("takes new layers", "gap to vLLM"))
 
 
@@ -144,7 +182,7 @@ def test_vllm_knows_the_flags_that_only_a_gpu_gets(untied, monkeypatch):
     recipe = recipe_of(untied, "model.revision=main", "runtime.vllm.max_context_tokens=9000", "runtime.precision=bf16")
     flags = vllm_server._serve_arguments(recipe.model, None, recipe.runtime, VllmUse(False, 3, beside_trainer=True), 0)
     parsed = make_arg_parser(FlexibleArgumentParser()).parse_args(flags)
-    assert (parsed.enable_sleep_mode, parsed.gpu_memory_utilization) == (True, 0.4)
+    assert (parsed.enable_sleep_mode, parsed.enable_lora, parsed.gpu_memory_utilization) == (True, True, 0.4)
     assert (parsed.max_lora_rank, parsed.max_model_len) == (8, 1024)
 
 
