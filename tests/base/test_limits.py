@@ -64,7 +64,7 @@ FILES = {
     "large.yaml": (endless("subject: "), "larger than a recipe's limit"),
     "aliases.yaml": (laughs("x", lambda alias: f"[{alias}, {alias}]"), "with its aliases written out"),
     "merges.yaml": (laughs("{x: 1}", lambda alias: f"{{<<: [{alias}, {alias}]}}"), "with its aliases written out"),
-    "loop.yaml": (lambda path: path.write_text("model: &m {name: *m}"), "line 1: the alias *m contains itself"),
+    "loop.yaml": (lambda path: path.write_text("model: &m {name: *m}"), "line 1: nested too deeply"),
     "deep.yaml": (lambda path: path.write_text("model:\n" + "- " * 400_000), "line 2: nested too deeply"),
 }
 

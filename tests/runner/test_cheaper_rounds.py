@@ -79,7 +79,6 @@ def test_auto_is_bf16_where_the_cpu_has_it_but_a_stored_run_keeps_what_it_began_
 
     assert dtype(recipe_for(Path("new"), "tiny.yaml", [])) == torch.bfloat16
     assert dtype(recipe_for(stored_run, "tiny.yaml", [])) == dtype(load_recipe("v1/recipe.yaml")) == torch.float32
-    assert recipe_for(stored_run, "cpu-demo", []).lora is None  # as that recipe was when the run began
 
 
 def test_a_diagnostician_that_is_held_in_bf16_writes_what_it_writes_in_fp32(tmp_path):

@@ -17,7 +17,8 @@ from diagevo.tasks.grading.sandbox import reporting_abandoned
 from diagevo.method.memory import Memory
 from diagevo.method.records import Failure
 from diagevo.method.voting import share
-from diagevo.recipe.changes import differences, with_defaults
+from diagevo.recipe import migrations
+from diagevo.recipe.changes import differences
 from diagevo.recipe.plugins import source_file
 from diagevo.recipe.reading import RecipeSource, recipe_without_training
 from diagevo.recipe.schema import Recipe
@@ -118,12 +119,10 @@ def _is_done(folder: Path, record: DiagnosisRecord) -> bool:
         if taken := [name for name in (MARKER, MEMORY, DIAGNOSES, REPORT) if (folder / name).exists()]:
             raise InputError(f"{folder} has a {taken[0]} and is not a diagnosis. Choose another --output.")
         return False
-    # An earlier release kept a diagnosis without a usable reply as finished.
-    is_void = earlier.stats and 0 < earlier.stats["diagnosed"] == earlier.stats["outcomes"]["unusable"]
-    if earlier.stats is None or is_void or not (folder / MEMORY).is_file():
+    if earlier.stats is None or not (folder / MEMORY).is_file():
         return False
     changes = ["other samples"] * (earlier.failures_sha256 != record.failures_sha256)
-    used = with_defaults(earlier.settings, settings_of(recipe_without_training(None), "diagnose"))
+    used = migrations.settings(earlier.settings, record.settings, folder)
     if changes := [*changes, *differences(used, record.settings)]:
         raise InputError(f"{folder} holds another diagnosis ({'; '.join(changes)}). Choose another --output.")
     return True

@@ -1,14 +1,35 @@
-"""Compares the settings that a stored result used with those of a recipe."""
+"""Nested settings and their dotted keys: how they are merged, and how two of them differ."""
 
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_FREE_FORM = ("chat_template_kwargs", "trl", "peft")  # these are compared whole, so that an added key shows
+FREE_FORM = ("chat_template_kwargs", "trl", "peft")  # these are compared whole, so that an added key shows
 _SHORT = reprlib.Repr()
-
-
 _SHORT.maxstring = 100
+
+
+def value_at(settings: Any, key: str, default: Any = None) -> Any:
+    for name in key.split("."):
+        settings = settings.get(name, default) if isinstance(settings, Mapping) else default
+    return settings
+
+
+def nested(by_dotted_key: Mapping[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for key, value in by_dotted_key.items():
+        for name in reversed(key.split(".")):
+            value = {name: value}
+        settings = merged(settings, value)
+    return settings
+
+
+def merged(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+    settings = dict(base)
+    for key, value in layer.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        settings[key] = merged(base[key], value) if both_sections else value
+    return settings
 
 
 def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
@@ -18,16 +39,6 @@ def without_endpoints(settings: dict[str, Any]) -> dict[str, Any]:
         if isinstance(section, dict)
         else section
         for key, section in settings.items()
-    }
-
-
-def with_defaults(used: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """Fill in the keys that did not exist when `used` was stored."""
-    return defaults | {
-        key: with_defaults(value, defaults[key])
-        if isinstance(value, dict) and isinstance(defaults.get(key), dict) and key not in _FREE_FORM
-        else value
-        for key, value in used.items()
     }
 
 
@@ -50,7 +61,7 @@ def differences(used: dict[str, Any], now: dict[str, Any], prefix: str = "") -> 
     """Yield a line for each setting that has changed. A key that `used` lacks is no difference."""
     for key, before in used.items():
         after = now.get(key)
-        if isinstance(before, dict) and isinstance(after, dict) and key not in _FREE_FORM:
+        if isinstance(before, dict) and isinstance(after, dict) and key not in FREE_FORM:
             yield from differences(before, after, f"{prefix}{key}.")
         elif before != after:
             yield f"{prefix}{key}: was {_SHORT.repr(before)}, is now {_SHORT.repr(after)}"

@@ -10,6 +10,10 @@ from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
 from diagevo.method.protocols import Sampling
 from diagevo.method.settings import Count, NonNegative, Settings, Text
 
+KEY_VARIABLES = [
+    f"{section}.api_key_variable" for section in ("diagnostician.endpoint", "embedder.endpoint", "evaluation.judge")
+]
+
 
 def _is_a_base_url(url: str) -> str:
     parts = urlsplit(url)

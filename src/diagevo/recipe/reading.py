@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,13 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import FORMAT_VERSION, MANIFEST, MARKER, RECIPE, bundled_folder, check_version
 from diagevo.base.limits import MAX_RECIPE_ANCESTORS
 from diagevo.base.secrets import without_secret_flags
+from diagevo.recipe import migrations
+from diagevo.recipe.changes import merged, nested, value_at
 from diagevo.recipe.messages import Layers, explain, takes_text
+from diagevo.recipe.models import KEY_VARIABLES
 from diagevo.recipe.releases import Start
 from diagevo.recipe.schema import Recipe
-from diagevo.recipe.yaml_text import dump_yaml, parse_yaml, read_yaml
+from diagevo.recipe.yaml_text import dump_yaml, parse_yaml, read_settings
 
 RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -26,21 +28,6 @@ RELEASED = "released"  # marks a published recipe that names plug-ins
 
 _SUFFIXES = (".yaml", ".yml")
 _BUNDLED = bundled_folder("recipes")
-# What a run did before each of these keys existed, where a default or a bundled recipe now says otherwise.
-_EARLIER_VALUES: dict[str, Any] = {
-    "challenger.importance_cap": None,
-    "solver.importance_cap": None,
-    "voting.candidates_per_cause": 4,
-    "publish.weights": "fp32",
-    "runtime.check_memory": False,
-    "runtime.cpu_precision": "fp32",
-}
-# `cpu-demo` had other values for these before `runtime.cpu_precision` existed.
-_CHANGED_IN_A_RECIPE = ("lora", "challenger.learning_rate", "solver.learning_rate")
-
-_KEY_VARIABLES = [
-    f"{section}.api_key_variable" for section in ("diagnostician.endpoint", "embedder.endpoint", "evaluation.judge")
-]
 
 
 def bundled_names() -> list[str]:
@@ -72,13 +59,10 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mappi
     layers = _inherit("the recipe", dict(source), Path(), ()) if isinstance(source, Mapping) else _read(locate(source))
     bundled = sum(Path(origin).is_relative_to(_BUNDLED) for origin, _ in layers)
     released = {origin for origin, settings in layers if settings.pop(RELEASED, False)}
-    layers.insert(bundled, ("the run's stored recipe", _nested(kept or {})))
+    layers.insert(bundled, ("the run's stored recipe", nested(kept or {})))
     layers += [("--set", _override(text)) for text in overrides]
-    merged: dict[str, Any] = {}
-    for _, layer in layers:
-        merged = _merge(merged, layer)
     try:
-        recipe = Recipe.model_validate(merged)
+        recipe = Recipe.model_validate(reduce(merged, (layer for _, layer in layers)))
     except ValidationError as error:
         raise InputError(explain(error, layers)) from None
     _refuse_what_a_release_names(recipe, layers, released)
@@ -87,11 +71,11 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mappi
 
 def _refuse_what_a_release_names(recipe: Recipe, layers: Layers, released: set[str]) -> None:
     settings = recipe.model_dump()
-    for key in (*recipe.plugins, *_KEY_VARIABLES):
-        name, set_by = _value_at(settings, key), [origin for origin, layer in layers if _value_at(layer, key)]
+    for key in (*recipe.plugins, *KEY_VARIABLES):
+        name, set_by = value_at(settings, key), [origin for origin, layer in layers if value_at(layer, key)]
         if not name or not set_by or set_by[-1] not in released:
             continue
-        if key in _KEY_VARIABLES:
+        if key in KEY_VARIABLES:
             raise InputError(
                 f"{set_by[-1]} comes from a release and asks for one of your keys. If you trust its endpoint, name "
                 f"the variable yourself: --set {key}=NAME."
@@ -106,43 +90,12 @@ def is_recipe_of_a_run(path: Path) -> bool:
     return path.name == RECIPE and (path.parent / MARKER).exists()
 
 
-def with_earlier_values(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Complete a stored recipe's settings with what its run did about the keys that were added since."""
-    settings = _merge(_nested(_EARLIER_VALUES), stored)
-    if _value_at(stored, "start.publish_text") is not None:
-        return settings
-    # Until that key was added, OPENAI_API_KEY was written out as a default, and `stopping` needed no validation file.
-    unsafe = [key for key in _KEY_VARIABLES if _value_at(stored, key) == "OPENAI_API_KEY"]
-    if not _value_at(stored, "stopping.validation"):
-        unsafe.append("stopping")
-    return _merge(settings, _nested(dict.fromkeys(unsafe)))
-
-
-def _value_at(settings: Any, key: str) -> Any:
-    for name in key.split("."):
-        settings = settings.get(name) if isinstance(settings, Mapping) else None
-    return settings
-
-
-def values_to_keep(stored_recipe: Path) -> dict[str, Any]:
-    """Return the earlier values that a run has gone by, so that a new default does not change it midway."""
-    try:
-        stored = with_earlier_values(written := read_settings(stored_recipe))
-        own = ["runtime.cpu_precision", *(() if "cpu_precision" in written["runtime"] else _CHANGED_IN_A_RECIPE)]
-        kept = {key: reduce(getitem, key.split("."), stored) for key in own}
-    except (InputError, LookupError, TypeError):  # the run has not begun, or its stages' records must speak for it
-        return {}
-    return kept | {key: was for key, was in _EARLIER_VALUES.items() if _merge(stored, _nested({key: was})) == stored}
-
-
 def _read(path: Path, children: tuple[Path, ...] = ()) -> list[tuple[str, dict[str, Any]]]:
     """Return the settings of the file and of its ancestors, each with its origin, the oldest first."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself: {' -> '.join(file.name for file in (*children, path))}.")
     settings = read_settings(path)
-    if is_recipe_of_a_run(path):  # the earliest lack their version
-        settings.setdefault("format_version", FORMAT_VERSION)
-    layers = _inherit(str(path), settings, path.parent, (*children, path.resolve()))
+    layers = _inherit(str(path), settings, path.parent, (*children, path.resolve()), is_recipe_of_a_run(path))
     if settings.get(RELEASED) or _lies_in_a_release(path):  # then so does whatever it extends
         return [(origin, {**layer, RELEASED: True}) for origin, layer in layers]
     return layers
@@ -155,20 +108,12 @@ def _lies_in_a_release(path: Path) -> bool:
     return bool(in_hub_cache) or downloaded_to_a_folder or (path.parent / MANIFEST).exists()
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """Read one file as it stands: `extends` is not followed, and nothing is validated."""
-    settings = read_yaml(path)
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} must hold 'key: value' lines, but " + ("is empty." if not settings else "does not."))
-    return settings
-
-
 def _inherit(
-    origin: str, settings: dict[str, Any], folder: Path, lineage: tuple[Path, ...]
+    origin: str, settings: dict[str, Any], folder: Path, lineage: tuple[Path, ...], is_stored: bool = False
 ) -> list[tuple[str, dict[str, Any]]]:
-    if "format_version" in settings:  # a stored recipe
-        check_version(settings.pop("format_version"), origin)
-        settings = settings if "extends" in settings else with_earlier_values(settings)
+    if "extends" not in settings and (is_stored or "format_version" in settings):
+        settings = migrations.recipe(settings, origin)
+    check_version(settings.pop("format_version", FORMAT_VERSION), origin)
     if len(lineage) > MAX_RECIPE_ANCESTORS:
         raise InputError(f"{origin}: extends: the chain is longer than the limit of {MAX_RECIPE_ANCESTORS} recipes.")
     parent = settings.pop("extends", None)
@@ -190,24 +135,7 @@ def _override(text: str) -> dict[str, Any]:
     # A prompt is full of colons and braces, so text is taken as it stands unless it is quoted.
     quoted = len(written) > 1 and written[0] == written[-1] and written[0] in "'\""
     literal = takes_text(key) and written != "null" and not quoted
-    return _nested({key: text.partition("=")[2] if literal else parse_yaml(written, f"--set {key}")})
-
-
-def _nested(by_dotted_key: Mapping[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for key, value in by_dotted_key.items():
-        for name in reversed(key.split(".")):
-            value = {name: value}
-        settings = _merge(settings, value)
-    return settings
-
-
-def _merge(base: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in layer.items():
-        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merge(base[key], value) if both_sections else value
-    return merged
+    return nested({key: text.partition("=")[2] if literal else parse_yaml(written, f"--set {key}")})
 
 
 def dump_recipe(recipe: Recipe) -> str:

@@ -3,11 +3,12 @@
 import io
 import re
 import warnings
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, MappingNode, ScalarNode, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
@@ -16,19 +17,30 @@ from diagevo.base.files import open_text
 from diagevo.base.limits import MAX_NESTING, MAX_RECIPE_BYTES, MAX_RECIPE_CHARACTERS, MAX_RECIPE_VALUES
 
 
-def read_yaml(path: Path) -> Any:
+def read_settings(path: Path) -> dict[str, Any]:
+    """Read one recipe as it stands: `extends` is not followed, and nothing is validated."""
     with open_text(path) as file:
         text = file.read(MAX_RECIPE_BYTES + 1)  # a pipe has no size to ask for
     if max(len(text), path.stat().st_size) > MAX_RECIPE_BYTES:
         raise InputError(f"{path} is larger than a recipe's limit of {MAX_RECIPE_BYTES:,} bytes.")
-    return parse_yaml(text, str(path))
+    settings = parse_yaml(text, str(path))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} must hold 'key: value' lines, but " + ("is empty." if not settings else "does not."))
+    return settings
 
 
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # ruamel's warnings quote the text, which may hold a key
-            _check_size(text, origin)
-            return YAML(typ="safe", pure=True).load(text)
+            yaml = YAML(typ="safe", pure=True)
+            yaml.max_depth = MAX_NESTING + 1
+            document = yaml.compose(text)
+            if document is None:
+                return None
+            _check_size(document, origin)
+            return yaml.constructor.construct_document(document)
+    except MaxDepthExceededError as error:
+        raise _too_deep(f"{origin}, line {error.problem_mark.line + 1}") from None
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(part for part in (error.context, error.problem) if part)
@@ -38,45 +50,25 @@ def parse_yaml(text: str, origin: str) -> Any:
         raise InputError(f"{origin}: not valid YAML: {str(error).partition(chr(10))[0][:300]}.") from None
 
 
-@dataclass
-class _Size:
-    anchor: str | None = None
-    values: int = 1
-    characters: int = 0
-    depth: int = 0
-
-    def add(self, child: "_Size") -> None:
-        self.values += child.values
-        self.characters += child.characters
-        self.depth = max(self.depth, child.depth + 1)
+def _too_deep(place: str) -> InputError:
+    return InputError(f"{place}: nested too deeply; the limit is {MAX_NESTING} levels.")
 
 
-def _check_size(text: str, origin: str) -> None:
-    """Check the limits on the parser's events, so that no alias is written out to be measured."""
-    anchored: dict[str, _Size] = {}
-    parents, whole = [_Size()], _Size()
-    for event in YAML(typ="safe", pure=True).parse(text):
-        place = f"{origin}, line {event.start_mark.line + 1}"
-        if isinstance(event, events.CollectionEndEvent):
-            node = parents.pop()
-        elif isinstance(event, events.NodeEvent):
-            node = _Size(event.anchor, characters=len(getattr(event, "value", "")))
-            if isinstance(event, events.AliasEvent):
-                if any(parent.anchor == event.anchor for parent in parents):
-                    raise InputError(f"{place}: the alias *{event.anchor} contains itself.")
-                node = anchored.get(event.anchor, node)
-            whole.add(node)
+def _check_size(document: Any, origin: str) -> None:
+    """Walk the document as if its aliases were written out, but no further than the limits."""
+    pending, values, characters = [(document, 0)], 1, 0
+    while pending:
+        node, depth = pending.pop()
+        place = f"{origin}, line {node.start_mark.line + 1}"
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+        elif depth == MAX_NESTING:  # also an alias that contains itself
+            raise _too_deep(place)
         else:
-            continue
-        if isinstance(event, events.CollectionStartEvent):
-            parents.append(node)
-        else:
-            parents[-1].add(node)
-            if node.anchor:
-                anchored[node.anchor] = node
-        if len(parents) - 1 + node.depth > MAX_NESTING:
-            raise InputError(f"{place}: nested too deeply; the limit is {MAX_NESTING} levels.")
-        if whole.values > MAX_RECIPE_VALUES or whole.characters > MAX_RECIPE_CHARACTERS:
+            children = list(chain.from_iterable(node.value)) if isinstance(node, MappingNode) else node.value
+            pending += [(child, depth + 1) for child in children]
+            values += len(children)
+        if values > MAX_RECIPE_VALUES or characters > MAX_RECIPE_CHARACTERS:
             raise InputError(
                 f"{place}: with its aliases written out, this passes a recipe's limit of {MAX_RECIPE_VALUES:,} values "
                 f"or {MAX_RECIPE_CHARACTERS:,} characters."

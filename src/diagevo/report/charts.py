@@ -143,7 +143,7 @@ class Charts:
                 "fillcolor": "rgba(0,114,178,0.10)",
                 "line": {"color": FATE_COLOURS[0], "width": 1},
             }
-            if rule.get("rule", "confidence") == "confidence":  # a plug-in need not go by these thresholds
+            if rule["rule"] == "confidence":  # a plug-in need not go by these thresholds
                 plot.add_scatter(x=xs, y=ys, name="filter", mode="lines", hoverinfo="skip", **area)
             voted = (row for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate")
             cells = Counter((row["reason"], row["p1"], row["p2"]) for row in voted)

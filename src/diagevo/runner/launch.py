@@ -9,10 +9,10 @@ from pathlib import Path
 
 from diagevo.base.console import say
 from diagevo.base.errors import InputError
-from diagevo.base.files import RECIPE
 from diagevo.models.processes import distributed
 from diagevo.models.processes.watchdog import progress_expected, watchdog
-from diagevo.recipe.reading import RecipeSource, is_recipe_of_a_run, load_recipe, locate, values_to_keep
+from diagevo.recipe.migrations import values_to_keep
+from diagevo.recipe.reading import RecipeSource, is_recipe_of_a_run, load_recipe, locate
 from diagevo.recipe.schema import Recipe
 from diagevo.runner.callbacks import Reporter, RoundEnd, started
 from diagevo.runner.loop import run_rounds
@@ -37,7 +37,7 @@ def run(recipe: RecipeSource, output_dir: OutputDir = None, *, overrides: Iterab
 def recipe_for(root: Path, source: RecipeSource, overrides: Iterable[str]) -> Recipe:
     """Load the recipe for the run in `root`. A default that has changed since that run began does not apply."""
     overrides = overrides if isinstance(overrides, str) else list(overrides)
-    kept = values_to_keep(root / RECIPE)
+    kept = values_to_keep(root)
     recipe, fresh = load_recipe(source, overrides, kept), load_recipe(source, overrides)
     if held := [f"{key}={json.dumps(kept[key])}" for key in kept if attrgetter(key)(recipe) != attrgetter(key)(fresh)]:
         say(f"{root} keeps these values that it began with: {', '.join(held)}.")

@@ -1,14 +1,13 @@
 """Decides what is complete, and refuses to build on results that no longer fit the recipe or each other."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import RECIPE, sha256
-from diagevo.recipe.changes import differences, with_defaults
-from diagevo.recipe.reading import load_recipe, with_earlier_values
+from diagevo.recipe import migrations
+from diagevo.recipe.changes import differences
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import declaration, settings_of
 from diagevo.store.run_directory import CHALLENGER, PRUNED, SOLVER, RunDirectory, StageRecord, StoredFile, round_name
@@ -24,7 +23,6 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
     done = max((index + 1 for index, record in enumerate(records) if record and not missing[index]), default=0)
     produced: dict[str, StoredFile] = {}
     changes: dict[str, None] = {}
-    unrecorded = _unrecorded(run, recipe)
     for (number, stage), record in zip(order[:done], records, strict=False):
         if record is None or any(produced.get(name) != file for name, file in record.inputs.items()):
             raise InputError(
@@ -32,7 +30,7 @@ def completed_steps(run: RunDirectory, recipe: Recipe, warn: Callable[[str], Non
                 f"from another run. Restore it, or delete {round_name(number)} and the rounds after it."
             )
         produced.update(record.outputs)
-        changes.update(dict.fromkeys(_changes(record.settings, unrecorded, recipe, stage)))
+        changes.update(dict.fromkeys(_changes(run, record.settings, recipe, stage)))
     if changes:
         raise InputError(
             f"{run.root} has complete stages that used other settings:\n  " + "\n  ".join(changes) + "\n"
@@ -68,7 +66,7 @@ def _check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
     """Refuse settings under which the interrupted stage, the one after `complete` steps, would start again."""
     for number, stage in Schedule.of(run).steps(max(run.rounds(), default=0))[complete : complete + 1]:
         unfinished = Unfinished(run.unfinished(number, stage))
-        if changes := _changes(unfinished.bound_settings(), _unrecorded(run, recipe), recipe, stage):
+        if changes := _changes(run, unfinished.bound_settings(), recipe, stage):
             raise InputError(
                 f"Round {number} {stage} was begun with other settings:\n  " + "\n  ".join(changes) + "\n"
                 f"Resume with the settings in {run.root / RECIPE}, or delete {unfinished.folder} to begin it again."
@@ -78,24 +76,13 @@ def _check_unfinished(run: RunDirectory, recipe: Recipe, complete: int) -> None:
 def settings_to_bind(run: RunDirectory, recipe: Recipe, number: int, stage: str) -> dict[str, Any]:
     """Return the stage's settings. Unfinished work keeps its own spelling of them, which its checkpoint names."""
     bound = Unfinished(run.unfinished(number, stage)).bound_settings()
-    is_same = bound and not _changes(bound, _unrecorded(run, recipe), recipe, stage)
+    is_same = bound and not _changes(run, bound, recipe, stage)
     return bound if is_same else settings_of(recipe, stage)
 
 
-def _changes(used: dict[str, Any], unrecorded: Recipe, recipe: Recipe, stage: str) -> list[str]:
-    filled = used and with_defaults(used, settings_of(unrecorded, stage))
-    return list(differences(filled, settings_of(recipe, stage)))
-
-
-def _unrecorded(run: RunDirectory, recipe: Recipe) -> Recipe:
-    """Return a recipe that says what an earlier release did about the keys that its records lack."""
-    with suppress(InputError):
-        recipe = load_recipe(run.root / RECIPE)
-    # These two existed, but the vote did not record them.
-    solver = recipe.solver.model_dump(include={"max_updates", "prompts_per_update"})
-    return Recipe.model_validate(
-        with_earlier_values({"model": recipe.model, "solver": solver, "lora": recipe.lora and {}})
-    )
+def _changes(run: RunDirectory, used: dict[str, Any], recipe: Recipe, stage: str) -> list[str]:
+    now = settings_of(recipe, stage)
+    return list(differences(migrations.settings(used, now, run.root), now)) if used else []
 
 
 def damage(run: RunDirectory, records: Mapping[Step, StageRecord]) -> str | None:

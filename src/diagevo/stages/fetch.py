@@ -10,15 +10,17 @@ from typing import Any
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
-from diagevo.base.files import FORMAT_VERSION, RECIPE, check_version
+from diagevo.base.files import RECIPE
 from diagevo.evaluation.contamination import QuestionIndex
 from diagevo.method.glossary import FATES
 from diagevo.method.memory import Memory
 from diagevo.models.sizes import INDEX, shard_names
+from diagevo.recipe import migrations
 from diagevo.recipe.changes import differences, without_endpoints
 from diagevo.recipe.models import Pretrained
-from diagevo.recipe.reading import load_recipe, read_settings, with_earlier_values
+from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.yaml_text import read_settings
 from diagevo.stages import Stage, settings_of
 from diagevo.store.given_curriculum import read_given_curriculum
 from diagevo.store.material import TEST_QUESTIONS, Item, Material
@@ -83,11 +85,7 @@ def _private_in(artifact: Artifact | None, source: str, with_weights: bool) -> t
         if withheld := artifact.manifest.withheld:
             warn(f"{artifact.origin} lacks {withheld:,} private entries, which its run directory has.")
         return Inherited(kinds=artifact.manifest.private if with_weights else [], causes=[]), ()
-    # An earlier release let derived text through, so only one that used nothing private is known to be clean.
-    theirs = read_settings(artifact.verified(RECIPE))
-    sections = [theirs.get(name) for name in ("questions", "documents", "start")]
-    used = [each for each in sections if isinstance(each, dict) and any(each.values()) and not each.get("publish_text")]
-    return Inherited() if used else Inherited(kinds=[]), ()
+    return Inherited() if migrations.may_hold_private_text(artifact.verified(RECIPE)) else Inherited(kinds=[]), ()
 
 
 def _write_private_text(folder: Path, texts: Iterable[str]) -> None:
@@ -149,9 +147,7 @@ def _continued(recipe: Recipe, source: str, number: int | None, offline: bool) -
     if not challenger.lineage == solver.lineage == memory.lineage:
         raise InputError(f"The challenger, solver and memory of round {number} of {source} come from different runs.")
     stored = memory.verified(RECIPE) if RECIPE in memory.files else (local_folder(source) or Path()) / RECIPE
-    theirs = read_settings(stored)
-    check_version(theirs.get("format_version", FORMAT_VERSION), stored)
-    theirs = with_earlier_values(theirs)
+    theirs = migrations.recipe(read_settings(stored), stored)
     _compare_settings(recipe, theirs, source)
     if recipe.lora and (Path(recipe.model.name).is_dir() or not offline):
         _compare_base_models(recipe, solver, theirs, source)
@@ -174,7 +170,7 @@ def _compare_base_models(recipe: Recipe, solver: Artifact, theirs: dict[str, Any
     from diagevo.models.loading import check_base_model, weights_fingerprint
 
     fingerprint = solver.base_model
-    if not fingerprint:  # an earlier release noted only the base model's name
+    if not fingerprint:  # the source has only the base model's name
         named = Pretrained(name=theirs["model"]["name"], revision=theirs["model"].get("revision"))
         with suppress(InputError), explaining_load_errors("model.name", named):
             fingerprint = weights_fingerprint(named) if named.name != LOCAL_NAME else None

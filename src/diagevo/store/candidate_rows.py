@@ -53,7 +53,7 @@ def candidate_rows(
     elif not (path := run.path(number, CURRICULUM)).exists():  # a run may start from one
         return []
     rows = read_table(path, list(defaults), optional=defaults.keys() - {"id", "question"}).to_pylist()
-    pattern = complete["generate"].settings["challenger"].get("question_pattern") if "generate" in complete else None
+    pattern = complete["generate"].settings["challenger"]["question_pattern"] if "generate" in complete else None
     return [
         {"round": number, **defaults, **row, "format_fault": fault_of(row, pattern), "training": []} for row in rows
     ]
@@ -83,6 +83,8 @@ def add_training(rows: list[Row], folder: Path, complete: Collection[str], with_
 
 def success_in_training(records: Mapping[str, StageRecord]) -> str:
     """Say what a positive reward means in this round."""
-    solver = records["train_solver"].settings["solver"] if "train_solver" in records else {}
-    is_label = solver.get("reward", "label") == "label" and not solver.get("shuffle_labels")
-    return "had the label" if is_label else "got a positive reward"
+    if "train_solver" in records:
+        solver = records["train_solver"].settings["solver"]
+        if solver["reward"] != "label" or solver["shuffle_labels"]:
+            return "got a positive reward"
+    return "had the label"

@@ -1,16 +1,14 @@
 """The small JSON files that stand alone: a memory, a run's best round, and the record of `diagevo diagnose`."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from diagevo.base.errors import InputError
 from diagevo.base.files import read_json, read_record, require_record, write_json
 from diagevo.method.memory import Memory
-from diagevo.recipe.evaluation import VALIDATION
+from diagevo.recipe import migrations
 from diagevo.store.run_directory import RunDirectory
 
 BEST, DIAGNOSIS = "best.json", "diagnosis.json"
@@ -24,7 +22,6 @@ class BestRound(BaseModel):
     """The round whose solver to use, in a run with a validation file."""
 
     round: int  # 0 is the untrained model
-    by: Literal["validation", "signals"] = "validation"
     reason: str
     judged_up_to: int
     has_stopped: bool
@@ -50,14 +47,11 @@ def best_of(accuracies: Mapping[int, float]) -> int:
 def read_best(run: RunDirectory) -> BestRound | None:
     fault = "does not name a best round. Delete it, and the run writes it again."
     best = read_record(run.root / BEST, BestRound, fault)
-    if best is None or best.by == "signals":  # an earlier release's guess from the report's warnings
+    if best is None:
         return None
-    if not best.accuracies:  # an earlier release kept them only with the scores
-        for number in range(best.judged_up_to + 1):
-            with suppress(InputError, KeyError):
-                scores = read_json(run.scores_folder(number) / "scores.json")
-                best.accuracies[number] = scores["tasks"][VALIDATION]["accuracy"]["value"]
-    return best
+    scores = {number: run.scores_folder(number) / "scores.json" for number in range(best.judged_up_to + 1)}
+    current = migrations.best_round(read_json(run.root / BEST), scores)
+    return BestRound(**current) if current else None
 
 
 def last_round(run: RunDirectory, planned: int) -> int:
@@ -73,7 +67,7 @@ class DiagnosisRecord(BaseModel):
     failures_sha256: str
     settings: dict[str, Any]
     samples: dict[str, int]
-    stats: dict[str, Any] | None = None
+    stats: Annotated[dict[str, Any] | None, AfterValidator(migrations.diagnosis_stats)] = None
 
 
 def read_diagnosis(folder: Path) -> DiagnosisRecord | None:

@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import MARKER, RECIPE, flush_to_disk, read_json, read_record, sha256, write_json
+from diagevo.recipe import migrations
 
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
@@ -36,7 +37,7 @@ class StoredFile(BaseModel):
 class StageRecord(BaseModel):
     """Written last, so a stage is complete when its record exists. Paths are relative to the run directory."""
 
-    settings: dict[str, Any]
+    settings: Annotated[dict[str, Any], AfterValidator(migrations.recorded_sections)]
     inputs: dict[str, StoredFile]
     outputs: dict[str, StoredFile]
     plugins: dict[str, str] = {}  # by recipe key, the copy in `plugins/` that the stage ran
