@@ -127,7 +127,7 @@ def test_judged_scores_stand_beside_the_rules_and_a_failed_call_is_asked_again(s
         [False],
     ]
     assert main(["compare", "out", "out"]) == 0
-    assert re.search(r"q +judge +5 +40\.0 +40\.0", capsys.readouterr().out)
+    assert re.search(r"q \(judged\) +5 +40\.0 +40\.0", capsys.readouterr().out)
 
 
 def test_only_a_plain_yes_or_no_is_a_verdict(server, capsys):

@@ -117,7 +117,7 @@ def test_overlaid_runs_keep_a_models_text_as_text(browser, stored_run):
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
         assert page.locator("#chart-length .legendtext").all_text_contents() == ["v1", "<i>other"]
         page.evaluate("p = document.getElementById('chart-pca'); p.scrollIntoView()")
-        page.evaluate("Plotly.Fx.hover(p, [{curveNumber: p.data.findLastIndex(t => t.hovertext), pointNumber: 0}])")
+        page.evaluate("Plotly.Fx.hover(p, [{curveNumber: p.data.length - 1, pointNumber: p.data.at(-1).x.length - 1}])")
         expect(page.locator("#chart-pca .hovertext")).to_contain_text('</script><img src="x"')
         expect(page.locator(".run").last).to_contain_text(HOSTILE)
         assert page.locator("main img, main b, main i, main script, main a:not([href^='#'])").count() == 0

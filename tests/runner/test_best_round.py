@@ -86,6 +86,12 @@ def test_a_model_is_withdrawn_when_validation_shows_that_it_is_worse(marks, caps
     assert (Path("v1/model").exists(), RunDirectory(Path("v1")).round_before(3, "solver")) == (True, 2)
 
 
+def test_each_tasks_score_is_printed_once_for_a_model(marks, capsys):
+    assert main(["run", "v1/recipe.yaml", "--set", *VALIDATED]) == 0
+    rows = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    assert (rows.count("sums"), rows.count("validation")) == (3, 3)
+
+
 def test_a_folder_of_the_users_is_not_taken_for_the_result(marks, capsys):
     shutil.copytree("tiny-model", "v1/model")
     assert main(["run", "v1/recipe.yaml"]) == 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.evaluation.checkpoints import find_checkpoint, scored_the_solver
+from diagevo.evaluation.checkpoints import find_checkpoint
 from diagevo.evaluation.details import read_details
 from diagevo.evaluation.display import describe_scores
 from diagevo.evaluation.scores import SCORES, Scores, read_scores
@@ -15,6 +15,7 @@ from diagevo.evaluation.scoring import score_checkpoint
 from diagevo.evaluation.tasks import Task, resolve
 from diagevo.recipe.evaluation import VALIDATION, Evaluation
 from diagevo.recipe.schema import Recipe
+from diagevo.report.facts import read_facts
 from diagevo.report.page import refresh_report
 from diagevo.runner.evaluating import score_round
 from diagevo.runner.held_out import check_apart, questions_of
@@ -83,31 +84,25 @@ def _finish(scores: list[Scores], tasks: list[Task], folder: Path) -> None:
 
 def folders_to_compare(a: str, b: str) -> tuple[Path, Path]:
     """A run stands for its best or else its latest scored round, and two runs for the latest that both have."""
-    scored = {source: _scored_rounds(source) for source in (a, b) if RunDirectory(Path(source).expanduser()).exists()}
-    common = set.intersection(*scored.values()) if scored else set()
-    if scored and not common:
+    folders = {source: RunDirectory(Path(source).expanduser()) for source in (a, b)}
+    runs = {source: run for source, run in folders.items() if run.exists()}
+    common = set.intersection(*map(_scored_rounds, runs.values())) if runs else set()
+    if runs and not common:
         raise InputError(f"{a} and {b} have no scored round in common. Name a round of each, such as RUN/round-001.")
-    if len(scored) == 1 and (best := read_best(RunDirectory(Path(*scored).expanduser()))) and best.round in common:
-        common = {best.round}
-    first, second = (
-        RunDirectory(Path(source).expanduser()).scores_folder(max(common))
-        if source in scored
-        else _scores_folder(source)
-        for source in (a, b)
-    )
+    best = read_best(*runs.values()) if len(runs) == 1 else None
+    number = best.round if best and best.round in common else max(common, default=0)
+    first, second = (runs[each].scores_folder(number) if each in runs else _scores_folder(each) for each in (a, b))
     if a != b and first.resolve() == second.resolve():
         raise InputError(f"{a} and {b} are both the scores in {first}, so there is nothing to compare.")
-    if len({scores.checkpoint for folder in (first, second) if (scores := read_scores(folder))}) == 1:
+    if len({scores.checkpoint for scores in map(read_scores, (first, second)) if scores}) == 1:
         warn("A and B are scores of the same model.")
     return first, second
 
 
-def _scored_rounds(source: str) -> set[int]:
-    run = RunDirectory(Path(source).expanduser())
-    found = {number: read_scores(run.scores_folder(number)) for number in run.rounds() if number}
-    if rounds := {n for n, scores in found.items() if scores and scored_the_solver(scores.checkpoint, run, n)}:
+def _scored_rounds(run: RunDirectory) -> set[int]:
+    if rounds := set(read_facts(run.root, with_questions=False).scores) - {0}:
         return rounds
-    raise InputError(f"{source} has no scores of a trained round. Run `diagevo eval` on it.")
+    raise InputError(f"{run.root} has no scores of a trained round. Run `diagevo eval` on it.")
 
 
 def _scores_folder(source: str) -> Path:

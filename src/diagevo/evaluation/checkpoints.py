@@ -9,6 +9,7 @@ from pathlib import Path
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import sha256
+from diagevo.evaluation.scores import Scores, read_scores
 from diagevo.store.release import recorded_files
 from diagevo.store.run_directory import RunDirectory
 
@@ -77,11 +78,13 @@ def folder_fingerprint(folder: Path) -> str:
     return _fingerprint({file.name: sha256(file) for pattern in _MODEL_FILES for file in folder.glob(pattern)})
 
 
-def scored_the_solver(fingerprint: str, run: RunDirectory, number: int) -> bool:
-    """Return whether this is the fingerprint of a round's solver. It goes by recorded hashes, and reads no weights."""
-    files = recorded_files(run, number, "solver")
+def scores_of_round(run: RunDirectory, number: int) -> Scores | None:
+    """Read a round's scores, and refuse another checkpoint's. This goes by recorded hashes, and reads no weights."""
+    scores, files = read_scores(run.scores_folder(number)), recorded_files(run, number, "solver")
     hashes = {name: file.sha256 for name, file in files.items() if any(fnmatch(name, kind) for kind in _MODEL_FILES)}
-    return fingerprint.endswith(_fingerprint(hashes))  # an adapter's follows that of its base model
+    if scores and number and not scores.checkpoint.endswith(_fingerprint(hashes)):  # an adapter's follows its base's
+        raise InputError(f"the scores in {run.scores_folder(number)} are of another checkpoint. Run `diagevo eval`.")
+    return scores
 
 
 def _fingerprint(hashes: Mapping[str, str]) -> str:

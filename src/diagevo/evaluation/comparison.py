@@ -25,6 +25,10 @@ class Difference:
     b: float
     b_minus_a: Estimate
 
+    @property
+    def title(self) -> str:
+        return f"{self.task} (judged)" if self.grader == "judge" else self.task
+
 
 def compare(
     folder_a: Path, folder_b: Path, warn: Callable[[str], None] = warn, like_with_like: bool = False
@@ -39,7 +43,12 @@ def compare(
     rows = []
     for name in shared:
         task_a, task_b = a.tasks[name], b.tasks[name]
-        pairs = _paired(name, read_details(folder_a / task_a.details), read_details(folder_b / task_b.details), warn)
+        left, right = by_question(folder_a / task_a.details), by_question(folder_b / task_b.details)
+        pairs = [(detail, right[key]) for key, detail in left.items() if key in right]
+        if not pairs:
+            raise InputError(f"{name}: the two were scored on different questions, so there is nothing to pair.")
+        if left.keys() != right.keys():
+            warn(f"{name}: {len(left):,} and {len(right):,} questions; only the {len(pairs):,} in both are compared.")
         if changed := differing([task_a.protocol, task_b.protocol]):
             warn(f"{name}: the two were scored with different settings: {', '.join(changed)}.")
         if not like_with_like and (note := task_b.training_note or task_a.training_note):  # the report has its own
@@ -52,20 +61,15 @@ def compare(
     return rows + _averages(rows, "rules") + _averages(rows, "judge")
 
 
-def is_comparable(folder_a: Path, folder_b: Path, name: str) -> bool:
-    """Return whether both were asked the same questions of this task, in the same way."""
-    a, b = (_scores(folder).tasks.get(name) for folder in (folder_a, folder_b))
+def change(folder_a: Path, folder_b: Path, name: str) -> Difference | None:
+    """Return the difference on one task, or None unless both were asked its questions, and in the same way."""
+    a, b = (scores.tasks.get(name) if scores else None for scores in map(read_scores, (folder_a, folder_b)))
     if not a or not b or not _NO_OTHER_TASK.issuperset(differing([a.protocol, b.protocol])):
-        return False
-    return (
-        by_question(read_details(folder_a / a.details)).keys() == by_question(read_details(folder_b / b.details)).keys()
-    )
-
-
-def change(folder_a: Path, folder_b: Path, name: str) -> Difference:
-    """Return the difference on one task, for which the two are comparable."""
-    a, b = (read_details(folder / _scores(folder).tasks[name].details) for folder in (folder_a, folder_b))
-    return _difference(name, _paired(name, a, b, warn), judged=False)
+        return None
+    left, right = by_question(folder_a / a.details), by_question(folder_b / b.details)
+    if left.keys() != right.keys():
+        return None
+    return _difference(name, [(left[key], right[key]) for key in left], judged=False)
 
 
 def _scores(folder: Path) -> Scores:
@@ -74,23 +78,11 @@ def _scores(folder: Path) -> Scores:
     raise InputError(f"{folder} has no scores. Give a folder that `diagevo eval` wrote.")
 
 
-def _paired(
-    name: str, a: Sequence[Detail], b: Sequence[Detail], warn: Callable[[str], None]
-) -> list[tuple[Detail, Detail]]:
-    """Pair the questions by their text and gold answer, because a position depends on the copy of the data."""
-    left, right = by_question(a), by_question(b)
-    pairs = [(detail, right[key]) for key, detail in left.items() if key in right]
-    if not pairs:
-        raise InputError(f"{name}: the two were scored on different questions, so there is nothing to pair.")
-    if len(pairs) < max(len(a), len(b)):
-        warn(f"{name}: of {len(a):,} and {len(b):,} questions, only the {len(pairs):,} in both are compared.")
-    return pairs
-
-
-def by_question(details: Sequence[Detail]) -> dict[tuple[str, str, int], Detail]:
+def by_question(path: Path) -> dict[tuple[str, str, int], Detail]:
+    """Read details by their question's text and gold answer, because a position depends on the copy of the data."""
     seen: Counter[tuple[str, str]] = Counter()
     keyed = {}
-    for detail in details:
+    for detail in read_details(path):
         seen[detail.question, detail.answer] += 1
         keyed[detail.question, detail.answer, seen[detail.question, detail.answer]] = detail
     return keyed

@@ -96,9 +96,8 @@ class QuestionIndex:
         tokens = tokens_of(question)
         wording, numbers = _wording(tokens), _numbers(tokens)
         shares, found = self._shares(wording), []
-        if (
-            same := self._wordings.get(hash(wording))
-        ) is not None:  # it is no copy, so its numbers or their order differ
+        same = self._wordings.get(hash(wording))
+        if same is not None:  # it is no copy, so its numbers or their order differ
             shares.pop(same, None)
             if sum(map(str.isalpha, wording)) >= _PHRASE_WORDS:  # all bare sums are worded alike
                 found.append(Overlap(min(self._variants[same].values()), 1.0, False))

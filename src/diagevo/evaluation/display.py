@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from diagevo.base.console import table
 from diagevo.evaluation.comparison import Difference
-from diagevo.evaluation.scores import Scores, TaskScores
+from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores
 from diagevo.evaluation.statistics import Estimate
 
 
@@ -38,29 +38,24 @@ def _notes(name: str, task: TaskScores) -> list[str]:
     return notes
 
 
-def describe_scores(scores: Scores) -> str:
-    rows: list[list[object]] = [["task", "questions", "accuracy %", "judged %", "no answer %", "truncated %"]]
-    for name, task in scores.tasks.items():
-        count = f"{task.questions:,}" + f" of {task.questions_available:,}" * (
-            task.questions < task.questions_available
-        )
+def describe_scores(scores: Scores, names: Collection[str] = ()) -> str:
+    """Lay out the named tasks and their averages, or else all."""
+    tasks = {name: task for name, task in scores.tasks.items() if name in names or not names}
+    rows = [["task", "questions", "accuracy %", "no answer %", "truncated %", "judged %"]]
+    for name, task in tasks.items():
+        available = f" of {task.questions_available:,}" if task.questions < task.questions_available else ""
         shares = [f"{100 * share:.1f}" for share in (task.no_answer, task.truncated)]
-        rows.append([name, count, percent(task.accuracy), _judged(task), *shares])
+        rows.append([name, f"{task.questions:,}{available}", percent(task.accuracy), *shares, _judged(task)])
     for name, mean in scores.averages.items():
-        rows.append([f"{name} average", "", percent(mean.accuracy), percent(mean.judged_accuracy), "", ""])
-    lines = table(_without(rows, [] if any(task.judge for task in scores.tasks.values()) else [3]))
-    notes = [f"  {note}" for name, task in scores.tasks.items() for note in _notes(name, task)]
+        if tasks.keys() & set(AVERAGES[name]):
+            rows.append([f"{name} average", "", percent(mean.accuracy), "", "", percent(mean.judged_accuracy)])
+    lines = table(rows if any(task.judge for task in tasks.values()) else [row[:-1] for row in rows])
+    notes = [f"  {note}" for name, task in tasks.items() for note in _notes(name, task)]
     return "\n".join([f"\n{scores.model}, with 95 % intervals", *map(str.rstrip, lines), *notes, ""])
 
 
 def describe_differences(differences: Sequence[Difference]) -> str:
-    rows: list[list[object]] = [["task", "grader", "questions", "A %", "B %", "B - A, with its 95 % interval"]]
-    rows += [
-        [row.task, row.grader, row.questions, f"{100 * row.a:.1f}", f"{100 * row.b:.1f}", percent(row.b_minus_a, "+")]
-        for row in differences
-    ]
-    return "\n".join(table(_without(rows, [] if any(row.grader == "judge" for row in differences) else [1])))
-
-
-def _without(rows: Sequence[Sequence[object]], columns: Collection[int]) -> list[list[object]]:
-    return [[cell for index, cell in enumerate(row) if index not in columns] for row in rows]
+    rows: list[list[object]] = [["task", "questions", "A %", "B %", "B - A, with its 95 % interval"]]
+    for row in differences:
+        rows.append([row.title, row.questions, f"{100 * row.a:.1f}", f"{100 * row.b:.1f}", percent(row.b_minus_a, "+")])
+    return "\n".join(table(rows))

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from filelock import FileLock
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from diagevo.base.files import read_record, write_json
 from diagevo.evaluation.details import Detail
@@ -57,7 +57,13 @@ class Scores(BaseModel):
     model: str
     checkpoint: str
     tasks: dict[str, TaskScores]
-    averages: dict[str, Average]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def averages(self) -> dict[str, Average]:
+        by_rule = group_averages({name: task.accuracy for name, task in self.tasks.items()})
+        judged = group_averages({name: task.whole_judged_accuracy for name, task in self.tasks.items()})
+        return {group: Average(accuracy=mean, judged_accuracy=judged.get(group)) for group, mean in by_rule.items()}
 
 
 def question_scores(details: Sequence[Detail], judged: bool = False) -> list[float]:
@@ -75,9 +81,7 @@ def summarise(details: Sequence[Detail], file: str, questions_available: int, pr
         questions_available=questions_available,
         protocol=protocol,
         accuracy=share(question_scores(details), responses),
-        judged_accuracy=share(question_scores(details, judged=True), responses)
-        if judge and not is_unanswered
-        else None,
+        judged_accuracy=share(question_scores(details, True), responses) if judge and not is_unanswered else None,
         judge=judge,
         unjudged_responses=judged.count(None),
         no_answer=fmean(answer is None for detail in details for answer in detail.extracted),
@@ -107,9 +111,6 @@ def add_scores(folder: Path, model: str, checkpoint: str, tasks: Mapping[str, Ta
     with FileLock(folder / ".lock"):
         earlier = read_scores(folder)
         tasks = {**(earlier.tasks if earlier and earlier.checkpoint == checkpoint else {}), **tasks}
-        by_rule = group_averages({name: task.accuracy for name, task in tasks.items()})
-        judged = group_averages({name: task.whole_judged_accuracy for name, task in tasks.items()})
-        averages = {group: Average(accuracy=mean, judged_accuracy=judged.get(group)) for group, mean in by_rule.items()}
-        scores = Scores(model=model, checkpoint=checkpoint, tasks=tasks, averages=averages)
+        scores = Scores(model=model, checkpoint=checkpoint, tasks=tasks)
         write_json(folder / SCORES, scores.model_dump(mode="json"))
     return scores

@@ -15,9 +15,9 @@ from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS
-from diagevo.evaluation.checkpoints import scored_the_solver
-from diagevo.evaluation.comparison import Difference, change, is_comparable
-from diagevo.evaluation.scores import TaskScores, read_scores
+from diagevo.evaluation.checkpoints import scores_of_round
+from diagevo.evaluation.comparison import Difference, change
+from diagevo.evaluation.scores import TaskScores
 from diagevo.method.glossary import FATES, voter_of
 from diagevo.publishing.redaction import Redactor
 from diagevo.publishing.rounds import Releasable
@@ -140,16 +140,15 @@ def _with_our_reasons(stats: dict[str, Any]) -> dict[str, Any]:
     return stats | {"dropped": dropped}
 
 
-def _scores(source: Releasable, number: int) -> tuple[dict[str, TaskScores], dict[str, Difference]]:
+def _scores(source: Releasable, number: int) -> tuple[dict[str, TaskScores], dict[str, Difference | None]]:
     """Return the scores and their changes from the untrained model. The user's files lose their names."""
     folder, untrained = source.run.scores_folder(number), source.run.scores_folder(0)
     try:
-        scores = read_scores(folder)
-        tasks = scores.tasks if scores and scored_the_solver(scores.checkpoint, source.run, number) else {}
+        scores = scores_of_round(source.run, number)
+        tasks = scores.tasks if scores else {}
         own = [task for task in tasks if task not in (*BENCHMARKS, VALIDATION)]
         names = {task: f"own-test-{own.index(task) + 1}" if task in own else task for task in tasks}
-        paired = [task for task in tasks if read_scores(untrained) and is_comparable(untrained, folder, task)]
-        return {names[t]: tasks[t] for t in tasks}, {names[t]: change(untrained, folder, t) for t in paired}
+        return {names[t]: tasks[t] for t in tasks}, {names[t]: change(untrained, folder, t) for t in tasks}
     except InputError as error:
         warn(f"The card of round {number} has no scores: {error}")
         return {}, {}

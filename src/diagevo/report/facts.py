@@ -1,6 +1,7 @@
 """Reads what a report shows. A run may be unfinished or lack files; what cannot be read is noted and left out."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import MARKER, RECIPE
-from diagevo.evaluation.checkpoints import scored_the_solver
+from diagevo.evaluation.checkpoints import scores_of_round
 from diagevo.evaluation.comparison import Difference, compare
-from diagevo.evaluation.scores import Scores, read_scores
+from diagevo.evaluation.scores import Scores
 from diagevo.method.glossary import voter_of
 from diagevo.method.memory import Memory
 from diagevo.recipe.changes import flattened, without_endpoints
@@ -27,15 +28,7 @@ from diagevo.store.records import (
     read_diagnosis,
     read_memory,
 )
-from diagevo.store.run_directory import (
-    CURRICULUM,
-    FETCH,
-    MEMORY,
-    SOLVER,
-    RunDirectory,
-    StageRecord,
-    round_name,
-)
+from diagevo.store.run_directory import CURRICULUM, FETCH, MEMORY, SOLVER, RunDirectory, StageRecord, round_name
 from diagevo.store.schedule import Schedule, present_records
 
 
@@ -57,6 +50,10 @@ class Round:
     @property
     def candidates(self) -> list[Row]:
         return self.rows if "vote" in self.records else []
+
+    @property
+    def voted(self) -> list[Row]:
+        return [row for row in self.candidates if row["p1"] is not None and row["reason"] != "duplicate"]
 
     @property
     def written(self) -> list[Row]:
@@ -87,6 +84,7 @@ class Facts:
     gains: list[Difference] = field(default_factory=list)  # of `shown_round` over the untrained model
     best: BestRound | None = None
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # those that its stages printed
 
     def scores_folder(self, number: int) -> Path:
         return RunDirectory(self.root).scores_folder(number)
@@ -118,6 +116,7 @@ def read_facts(source: Path, with_questions: bool = True) -> Facts:
         _read_run(RunDirectory.existing(source), facts, with_questions)
     elif (record := read_diagnosis(source)) and record.stats:
         facts.diagnosis, facts.memory = record, read_memory(source / MEMORY)
+        facts.warnings = record.stats["warnings"]
         facts.state = f"Diagnosis of {', '.join(record.sources)} by {record.settings['diagnostician']['name']}"
     elif record:
         raise InputError(f"The diagnosis in {source} is unfinished. The same `diagevo diagnose` command finishes it.")
@@ -143,9 +142,12 @@ def _read_run(run: RunDirectory, facts: Facts, with_questions: bool) -> None:
     for (number, stage), record in records.items():
         if stage != FETCH:
             rounds.setdefault(number, Round(number, facts.voter(number))).records[stage] = record
+            facts.warnings += [f"Round {number} {stage}: {text}" for text in record.stats["warnings"]]
     facts.rounds = list(rounds.values())
-    numbers = sorted({0, *(number for number, _ in records)})
-    _read_scores(run, numbers, facts)
+    for number in sorted({0, *(number for number, _ in records)}):
+        with facts.noting_faults():
+            if scores := scores_of_round(run, number):
+                facts.scores[number] = scores
     if not with_questions:
         return
     for each in facts.rounds:
@@ -183,11 +185,11 @@ def _read_round(run: RunDirectory, each: Round, facts: Facts) -> None:
                 facts.note(f"Left out: {path} audits a curriculum that has since been made again.")
 
 
-def _read_scores(run: RunDirectory, numbers: list[int], facts: Facts) -> None:
-    for number in numbers:
-        folder = facts.scores_folder(number)
-        with facts.noting_faults():
-            if (scores := read_scores(folder)) and (number == 0 or scored_the_solver(scores.checkpoint, run, number)):
-                facts.scores[number] = scores
-            elif scores:
-                facts.note(f"Left out: the scores in {folder} are those of another checkpoint. Run `diagevo eval`.")
+def names_apart(folders: Sequence[Path], reserved: str = "") -> list[str]:
+    """Name each folder with as much of its path as tells it from the others."""
+    paths = [folder.resolve().parts for folder in folders]
+    names = [parts[-1] for parts in paths]
+    for depth in range(2, max(map(len, paths), default=0)):
+        taken = Counter([reserved, *dict(zip(paths, names, strict=True)).values()])
+        names = ["/".join(path[-depth:]) if taken[name] > 1 else name for name, path in zip(names, paths, strict=True)]
+    return names

@@ -3,8 +3,7 @@
 import html
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import plotly.graph_objects as go
 
@@ -21,25 +20,16 @@ STAGE_COLOURS = ("#3d2b1f", "#6f4e37", "#a07855", "#c9a986", "#e8d9c4")
 _LINE_COLOURS = ("#1f2430", "#b91c1c", "#0f5c5c", "#8a6d00", "#6b7280", "#701a55", "#1e3a8a", "#3f6212")
 _DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "x")
+PERCENT = {"tickformat": ".0%", "hoverformat": ".1%"}
 
 
-@dataclass(frozen=True)
-class Chart:
-    id: str
-    title: str
-    caption: str
-    figure: Any
-
-
-@dataclass(frozen=True)
-class Series:
-    """One measure of one run."""
-
+class Point(NamedTuple):
     run: str
-    measure: str
-    points: Sequence[tuple[float, float | None]]
-    intervals: Sequence[tuple[float, float]] = ()
-    places: Sequence[str] = ()  # what a hover calls each x; by default, its round
+    measure: str  # a run has a line or a part of its bars for each
+    x: float
+    y: float | None
+    interval: tuple[float, float] | None = None
+    place: str = ""  # what a hover calls x; by default, its round
 
 
 def as_text(text: str, width: int = 60) -> str:
@@ -64,94 +54,69 @@ def figure(x_title: str, y_title: str, **y_axis: Any) -> Any:
     )
 
 
-def lines(series: Iterable[Series], runs: Sequence[str], y_title: str, x_title: str = "round", **y_axis: Any) -> Any:
+def lines(points: Iterable[Point], runs: Sequence[str], y_title: str, x_title: str = "round", **y_axis: Any) -> Any:
     """Colour tells overlaid runs apart, or else the measures of the one run."""
-    drawn = [each for each in series if any(y is not None for _, y in each.points)]
-    measures, plot = list(dict.fromkeys(each.measure for each in drawn)), figure(x_title, y_title, **y_axis)
-    for place, each in enumerate(drawn):
-        kind, is_overlay = measures.index(each.measure), len(runs) > 1
-        colour = _LINE_COLOURS[(runs.index(each.run) if is_overlay else kind) % len(_LINE_COLOURS)]
-        # A line that later ones may cover is drawn wider, so that it shows on both sides of them.
-        covering = min(4, sum(_come_close(each, later, drawn) for later in drawn[place + 1 :]))
-        xs, ys = zip(*each.points, strict=True)
-        name = as_text(": ".join(filter(None, [each.run * is_overlay, each.measure])))
-        interval = " (95 % interval %{customdata[0]:.1%} to %{customdata[1]:.1%})" * bool(each.intervals)
+    series: dict[tuple[str, str], list[Point]] = {}
+    for point in points:
+        if point.y is not None:
+            series.setdefault((point.run, point.measure), []).append(point)
+    measures, is_overlay = list(dict.fromkeys(measure for _, measure in series)), len(runs) > 1
+    plot = figure(x_title, y_title, rangemode="tozero", **y_axis)
+    for (run, measure), line in series.items():
+        kind = measures.index(measure)
+        colour = _LINE_COLOURS[(runs.index(run) if is_overlay else kind) % len(_LINE_COLOURS)]
+        wider = min(len(runs) - 1 - runs.index(run), 3)  # so that it still shows where a later run covers it
+        name = as_text(f"{run}: {measure}".removesuffix(": ") if is_overlay else measure)
+        intervals = [(point.y, *point.interval) for point in line if point.interval and point.y is not None]
+        hover = " (95 % interval %{customdata[1]:.1%} to %{customdata[2]:.1%})" if intervals else ""
         plot.add_scatter(
-            x=xs,
-            y=ys,
+            x=[point.x for point in line],
+            y=[point.y for point in line],
             name=name,
-            showlegend=is_overlay or bool(each.measure),
+            showlegend=bool(name),
             mode="lines+markers",
-            line={"color": colour, "dash": _DASHES[kind % len(_DASHES)], "width": 2 + 2.5 * covering},
-            marker={"symbol": _SYMBOLS[kind % len(_SYMBOLS)], "size": 7 + 4 * covering},
-            opacity=0.55 if covering else 1,
-            error_y=_error_bars(ys, each.intervals),
-            text=list(each.places) or [f"round {x}" if x else "the untrained model" for x in xs],
-            customdata=list(each.intervals) or None,
-            hovertemplate=f"{name or y_title}, %{{text}}: %{{y}}{interval}<extra></extra>",
+            line={"color": colour, "dash": _DASHES[kind % len(_DASHES)], "width": 2 + 1.5 * wider},
+            marker={"symbol": _SYMBOLS[kind % len(_SYMBOLS)], "size": 7 + 3 * wider},
+            error_y_array=[high - y for y, _, high in intervals] or None,
+            error_y_arrayminus=[y - low for y, low, _ in intervals] or None,
+            text=[point.place or (f"round {point.x}" if point.x else "the untrained model") for point in line],
+            customdata=intervals or None,
+            hovertemplate=f"{name or y_title}, %{{text}}: %{{y}}{hover}<extra></extra>",
             cliponaxis=False,
         )
-    plot.update_layout(hovermode="x")  # which names every line at a place, also one that lies under another
-    steps = [x for each in drawn for x, _ in each.points]
-    if steps:
-        span = max(steps) - min(steps)
-        plot.update_xaxes(dtick=max(1, span // 10), tick0=0, range=[min(steps) - 0.3, max(steps) + 0.3])
-    return plot
+    last = max((point.x for line in series.values() for point in line), default=0)
+    plot.update_xaxes(dtick=max(1, last // 10), tick0=0)
+    return plot.update_layout(hovermode="x")  # which names every line at a place, also one that lies under another
 
 
-def _come_close(first: Series, second: Series, drawn: Sequence[Series]) -> bool:
-    height, theirs = max(abs(y or 0) for each in drawn for _, y in each.points), dict(second.points)
-    gaps = [abs(y - other) for x, y in first.points if y is not None and (other := theirs.get(x)) is not None]
-    return bool(gaps) and 2 * sum(gap <= height / 100 for gap in gaps) >= len(gaps)
-
-
-def with_whole_ticks(plot: Any, largest: float) -> Any:
+def with_whole_ticks(plot: Any) -> Any:
     """Plotly would give a small count ticks such as 0.5."""
+    largest = max((y for trace in plot.data for y in trace.y), default=0)
     return plot.update_yaxes(tickformat=",d", hoverformat=",d", dtick=1 if largest < 10 else None)
-
-
-def _error_bars(values: Sequence[float], intervals: Sequence[tuple[float, float]]) -> dict[str, Any] | None:
-    if not intervals:
-        return None
-    above = [high - value for value, (_, high) in zip(values, intervals, strict=True)]
-    below = [value - low for value, (low, _) in zip(values, intervals, strict=True)]
-    return {"type": "data", "array": above, "arrayminus": below, "thickness": 1.2}
 
 
 def stacks(
     bars: Mapping[tuple[str, int], Mapping[str, float]], colours: Mapping[str, str], y_title: str, **y_axis: Any
 ) -> Any:
     """Draw a stacked bar for each (run, round), with the parts that `colours` names."""
-    plot = figure("round", y_title, **y_axis).update_layout(barmode="stack", bargap=0.35)
-    unit = y_title.removeprefix("share ")
+    plot = figure("round", y_title, **y_axis).update_layout(barmode="stack", bargap=0.35, showlegend=True)
+    runs, rounds = [as_text(run, 200) for run, _ in bars], [str(number) for _, number in bars]
+    is_overlay = len(set(runs)) > 1
     for part, colour in colours.items():
-        if any(values := [counts.get(part, 0) for counts in bars.values()]):
-            plot.add_bar(
-                x=categories(list(bars)),
-                y=values,
-                name=as_text(part),
-                marker_color=colour,
-                showlegend=True,
-                customdata=[number for _, number in bars],
-                hovertemplate=f"{as_text(part)}, round %{{customdata}}: %{{y}} {unit}<extra></extra>",
-            )
-    return plot.update_xaxes(type="multicategory" if len({run for run, _ in bars}) > 1 else "category")
+        values = [counts.get(part, 0) for counts in bars.values()]
+        if any(values):
+            plot.add_bar(x=[runs, rounds] if is_overlay else rounds, y=values, name=as_text(part), marker_color=colour)
+    return plot.update_xaxes(type="multicategory" if is_overlay else "category")
 
 
-def categories(keys: Sequence[tuple[str, int]]) -> list[Any]:
-    runs, rounds = [as_text(run, 200) for run, _ in keys], [str(number) for _, number in keys]
-    return [runs, rounds] if len(set(runs)) > 1 else list(rounds)
-
-
-def with_views(plot: Any, views: Mapping[str, Sequence[int]]) -> Any:
-    """Add a menu that shows one set of traces at a time. The last is shown first."""
-    masks = {label: [index in shown for index in range(len(plot.data))] for label, shown in views.items()}
-    for trace, visible in zip(plot.data, [*masks.values()][-1] if masks else [], strict=True):
-        trace.visible = visible
-    if len(masks) > 1:
-        buttons = [
-            {"label": as_text(label), "method": "restyle", "args": [{"visible": mask}]} for label, mask in masks.items()
-        ]
+def with_views(plot: Any) -> Any:
+    """Add a menu that shows the traces of one `meta` at a time. The last is shown first."""
+    views = list(dict.fromkeys(trace.meta for trace in plot.data))
+    buttons = [
+        {"label": view, "method": "restyle", "args": [{"visible": [trace.meta == view for trace in plot.data]}]}
+        for view in views
+    ]
+    if len(views) > 1:
         below_the_axis = {"x": 1, "y": -0.1, "xanchor": "right", "direction": "up", "bgcolor": "white"}
         plot.update_layout(updatemenus=[{"buttons": buttons, "active": len(buttons) - 1, **below_the_axis}])
-    return plot
+    return plot.update_layout(showlegend=True).for_each_trace(lambda each: each.update(visible=each.meta == views[-1]))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from diagevo.base.console import counted
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.evaluation.comparison import Difference
+from diagevo.evaluation.display import points
 from diagevo.evaluation.scores import AVERAGES
 from diagevo.method.glossary import voter_of
 from diagevo.recipe.evaluation import VALIDATION
@@ -99,16 +100,13 @@ def _verdicts(facts: Facts) -> list[str]:
         return [f"Not measured. {lacking}. The command “diagevo eval” adds scores to this page."]
     tasks = facts.scores[facts.shown_round].tasks
     # An average stands for its benchmarks, but must hide neither the user's own task nor one that fell.
-    averaged = {name for group, names in AVERAGES.items() for name in names if _has_average(facts, group)}
+    compared = {gain.task for gain in facts.gains}
+    averaged = {name for group, names in AVERAGES.items() if f"{group} average" in compared for name in names}
     worse = [gain for gain in facts.gains if gain.b_minus_a.high < 0]
     others = [gain for gain in facts.gains if gain not in worse and gain.task not in averaged]
     others.sort(key=lambda gain: gain.task in BENCHMARKS or gain.task not in tasks)
     verdicts = [_verdict(gain, facts.shown_round, "Better" if worse else "Yes") for gain in (*worse, *others)]
     return verdicts + [f"{name}: {task.training_note}" for name, task in tasks.items() if task.trained_on]
-
-
-def _has_average(facts: Facts, group: str) -> bool:
-    return any(gain.task == f"{group} average" for gain in facts.gains)
 
 
 def _verdict(gain: Difference, number: int, for_a_gain: str) -> str:
@@ -117,9 +115,8 @@ def _verdict(gain: Difference, number: int, for_a_gain: str) -> str:
     if gain.task == VALIDATION and change.low > 0:
         word = "Better"  # the round was chosen on these questions, so they cannot say yes
     return (
-        f"{word} on {gain.task}{' (judged)' * (gain.grader == 'judge')}: {100 * gain.a:.1f} % untrained and "
-        f"{100 * gain.b:.1f} % after round {number}, or {100 * change.value:+.1f} points (paired 95 % interval "
-        f"{100 * change.low:+.1f} to {100 * change.high:+.1f}; {counted(gain.questions, 'question')})."
+        f"{word} on {gain.title}: {100 * gain.a:.1f} % untrained and {100 * gain.b:.1f} % after round {number}, "
+        f"or {points(change)} on {counted(gain.questions, 'question')}."
     )
 
 

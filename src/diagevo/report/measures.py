@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import pairwise
 from statistics import fmean
 
-from diagevo.tasks.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
 from diagevo.report.facts import Round
+from diagevo.tasks.grading.spelling import MAX_CHARACTERS, compact, respell, unmarked
 
 _LARGEST_SAMPLE = 200
 _TOKEN = re.compile(r"\\?\w+|[^\w\s]")
@@ -46,8 +46,7 @@ def _bigram_counts(questions: tuple[str, ...]) -> tuple[int, Counter[int]]:
 
 def difficulty(each: Round) -> float | None:
     """Return 1 - mean p1 of the distinct questions that were voted on."""
-    shares = [row["p1"] for row in each.candidates if row["p1"] is not None and row["reason"] != "duplicate"]
-    return 1 - fmean(shares) if shares else None
+    return 1 - fmean(row["p1"] for row in each.voted) if each.voted else None
 
 
 def ill_posed_share(each: Round) -> float | None:

@@ -1,7 +1,9 @@
 """How the runs of an overlay differ: in their settings, and in what came of them."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -38,50 +40,45 @@ def _values(values: Sequence[Any]) -> list[str]:
 
 
 def outcomes(runs: Sequence[Facts]) -> Lines:
-    def total(stage: str, key: str) -> Callable[[Facts], str]:
-        return lambda run: f"{sum(each.stats(stage).get(key, 0) for each in run.rounds):,}"
-
-    def causes(state: str) -> Callable[[Facts], str]:
-        return lambda run: f"{sum(cause.state == state for cause in run.memory.causes):,}" if run.memory else _NONE
-
-    measures = {
-        "Rounds trained": lambda run: str(sum("train_solver" in each.records for each in run.rounds)),
-        "Candidates": total("vote", "candidates"),
-        "Kept": total("vote", "kept"),
-        "Active causes": causes("active"),
-        "Mastered causes": causes("mastered"),
-        "Tokens written": lambda run: f"{sum(each.tokens for each in run.rounds):,}",
-        "Time": lambda run: duration(sum(r.stats["seconds"] for each in run.rounds for r in each.records.values())),
-    }
-    return {name: list(map(measure, runs)) for name, measure in measures.items()} | _scores(runs)
-
-
-def _scores(runs: Sequence[Facts]) -> Lines:
-    lines: Lines = {}
-
-    def put(name: str, place: int, text: str) -> None:
-        lines.setdefault(name, [_NONE] * len(runs))[place] = text
-
     # Runs are compared after the same number of rounds, as a difference would otherwise be one of training time.
-    scored = [(place, run) for place, run in enumerate(runs) if set(run.scores) - {0}]
-    common = set.intersection(*(set(run.scores) - {0} for _, run in scored)) if scored else set()
-    for place, run in enumerate(runs):
-        if run.scores:
-            number = max(common.intersection(run.scores) or run.scores)
-            for task, scores in run.scores[number].tasks.items():
-                trained_on = " (test-time training)" * bool(scores.trained_on)
-                put(f"{task}, %", place, f"{100 * scores.accuracy.value:.1f} after round {number}{trained_on}")
-    for place, run in scored[1:]:
-        _, first = scored[0]
-        if not common:
-            run.note(f"Its scores are not compared with those of {first.name}: no round is scored in all runs.")
-            continue
-        try:
-            changes = compare(first.scores_folder(max(common)), run.scores_folder(max(common)), run.note)
-        except InputError:
-            run.note(f"Its scores are not compared with those of {first.name}: they share no question.")
-            continue
-        for change in (change for change in changes if change.grader == "rules"):
-            name = f"{change.task} minus {first.name} after round {max(common)}, with its paired 95 % interval"
-            put(name, place, percent(change.b_minus_a, "+"))
-    return lines
+    scored = [run for run in runs if set(run.scores) - {0}]
+    common = max(set.intersection(*(set(run.scores) for run in scored)), default=0) if scored else 0
+    columns = [_totals(run) | _scores(run, common) for run in runs]
+    for run in scored[1:]:
+        columns[runs.index(run)] |= _differences(scored[0], run, common)
+    return {name: [column.get(name, _NONE) for column in columns] for each in columns for name in each}
+
+
+def _totals(run: Facts) -> dict[str, str]:
+    states = Counter(cause.state for cause in run.memory.causes) if run.memory else None
+    return {
+        "Rounds trained": str(sum("train_solver" in each.records for each in run.rounds)),
+        "Candidates": f"{sum(each.stats('vote').get('candidates', 0) for each in run.rounds):,}",
+        "Kept": f"{sum(each.stats('vote').get('kept', 0) for each in run.rounds):,}",
+        "Active causes": _NONE if states is None else f"{states['active']:,}",
+        "Mastered causes": _NONE if states is None else f"{states['mastered']:,}",
+        "Tokens written": f"{sum(each.tokens for each in run.rounds):,}",
+        "Time": duration(sum(record.stats["seconds"] for each in run.rounds for record in each.records.values())),
+    }
+
+
+def _scores(run: Facts, common: int) -> dict[str, str]:
+    if not run.scores:
+        return {}
+    number, cells = common if common and common in run.scores else max(run.scores), {}
+    for name, task in run.scores[number].tasks.items():
+        trained_on = " (test-time training)" if task.trained_on else ""
+        cells[f"{name}, %"] = f"{100 * task.accuracy.value:.1f} after round {number}{trained_on}"
+    return cells
+
+
+def _differences(first: Facts, run: Facts, number: int) -> dict[str, str]:
+    why = "no round is scored in all runs"
+    if number:
+        why = "they share no question"
+        with suppress(InputError):
+            changes = compare(first.scores_folder(number), run.scores_folder(number), run.note)
+            title = f"minus {first.name} after round {number}, with its paired 95 % interval"
+            return {f"{each.task} {title}": percent(each.b_minus_a, "+") for each in changes if each.grader == "rules"}
+    run.note(f"Its scores are not compared with those of {first.name}: {why}.")
+    return {}

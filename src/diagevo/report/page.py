@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +19,7 @@ from diagevo.method.glossary import MODE_MEANINGS
 from diagevo.report.candidates import browser_data, fates_in
 from diagevo.report.causes import skills_of
 from diagevo.report.charts import Charts
-from diagevo.report.facts import Facts, read_facts
+from diagevo.report.facts import Facts, names_apart, read_facts
 from diagevo.report.findings import findings
 from diagevo.report.health import Symptom, symptoms
 from diagevo.report.overlay import differing_settings, outcomes
@@ -32,7 +31,8 @@ _SCRIPTS = ("katex/katex.min.js", "search.js", "math.js", "candidates.js", "memo
 
 def write_report(sources: Sequence[Path], destination: Path) -> list[Facts]:
     runs = [read_facts(source) for source in sources]
-    _name_apart(runs)
+    for run, name in zip(runs, names_apart(sources), strict=True):
+        run.name = name
     with output_file(destination) as partial:
         partial.write_text(render(runs), encoding="utf-8")
     return runs
@@ -50,30 +50,14 @@ def refresh_report(root: Path) -> list[Symptom]:
     return found
 
 
-def _name_apart(runs: Sequence[Facts]) -> None:
-    """Runs whose folders have one name get as much of their paths as tells them apart."""
-    paths = [run.root.resolve().parts for run in runs]
-    for depth in range(2, max(map(len, paths)) + 1):
-        taken = Counter(run.name for run in runs)
-        for run, parts in zip(runs, paths, strict=True):
-            if taken[run.name] > 1:
-                run.name = "/".join(parts[-depth:])
-
-
 def render(runs: Sequence[Facts]) -> str:
     sections, hide = Charts(runs).sections(), token_hider()
     overlay = {"settings": differing_settings(runs), "outcomes": outcomes(runs)} if len(runs) > 1 else None
     views = []
     for number, facts in enumerate(runs, 1):
         skills = skills_of(facts)
-        view = {
-            "key": f"run{number}",
-            "place": number - 1,
-            "facts": facts,
-            "skills": skills,
-            "findings": findings(facts, skills),
-        }
-        views.append(view | {"symptoms": symptoms(facts), "stage_warnings": _stage_warnings(facts)})
+        view = {"key": f"run{number}", "place": number - 1, "facts": facts, "skills": skills}
+        views.append(view | {"findings": findings(facts, skills), "symptoms": symptoms(facts)})
     votes = [vote for facts in runs for each in facts.rounds if (vote := each.stats("vote"))]
     scripts, plotly = list(map(_asset, _SCRIPTS)), get_plotlyjs() if sections else ""
     environment = Environment(
@@ -101,17 +85,6 @@ def render(runs: Sequence[Facts]) -> str:
         katex_licence=_asset("katex/LICENSE"),
         version=version("diagevo"),
     )
-
-
-def _stage_warnings(facts: Facts) -> list[str]:
-    if facts.diagnosis and facts.diagnosis.stats:
-        return list(facts.diagnosis.stats["warnings"])
-    return [
-        f"Round {each.number} {stage}: {text}"
-        for each in facts.rounds
-        for stage, record in each.records.items()
-        for text in record.stats["warnings"]
-    ]
 
 
 def _percent(share: Any) -> str:

@@ -32,7 +32,7 @@ def score_round(
     folder = into / run.scores_name(number)
     checkpoint, trained_on = find_checkpoint(name, revision), training_questions(run, number)
     scores = score_checkpoint(checkpoint, label, tasks, _as_it_samples(recipe), folder, engines, trained_on)
-    say(describe_scores(scores))
+    say(describe_scores(scores, [task.name for task in tasks]))
     return scores
 
 

@@ -2,10 +2,9 @@
 
 from diagevo.base.console import say
 from diagevo.base.files import write_json
-from diagevo.evaluation.comparison import change, is_comparable
+from diagevo.evaluation.comparison import Difference, change
 from diagevo.evaluation.display import points
 from diagevo.evaluation.scores import read_scores
-from diagevo.evaluation.statistics import Estimate
 from diagevo.method.glossary import voter_of
 from diagevo.recipe.evaluation import VALIDATION
 from diagevo.runner.callbacks import Callback, RoundEnd
@@ -60,7 +59,8 @@ class StopRule(Callback):
         since = sum(number > best and number in trained for number in self._accuracies)
         assert self._recipe.stopping
         patience = self._recipe.stopping.patience
-        gain = f", or {points(self._change(0, best))} over the untrained model" if best else ""
+        found = self._change(0, best)
+        gain = f", or {points(found.b_minus_a)} over the untrained model" if best and found else ""
         scores = read_scores(self._run.scores_folder(best))
         if scores and (seen := scores.tasks[VALIDATION].trained_on):  # the file was named after the training
             gain += f", though it trained on {seen:,} of those questions"
@@ -78,26 +78,25 @@ class StopRule(Callback):
 
     def _score(self, number: int) -> None:
         self._evaluator.score(number)
-        if not self._evaluator.has_scored(number) or (number and 0 not in self._accuracies):
-            return
         # A round whose model is deleted has only its stored scores, which may be those of another file.
-        untrained, folder = self._run.scores_folder(0), self._run.scores_folder(number)
-        if (scores := read_scores(folder)) and is_comparable(untrained, folder, VALIDATION):
-            self._accuracies[number] = scores.tasks[VALIDATION].accuracy.value
+        is_comparable = number == 0 or 0 in self._accuracies
+        if self._evaluator.has_scored(number) and is_comparable and (found := self._change(0, number)):
+            self._accuracies[number] = found.b
 
-    def _change(self, before: int, after: int) -> Estimate:
-        return change(self._run.scores_folder(before), self._run.scores_folder(after), VALIDATION).b_minus_a
+    def _change(self, before: int, after: int) -> Difference | None:
+        return change(self._run.scores_folder(before), self._run.scores_folder(after), VALIDATION)
 
     def _decides_next_start(self, latest: int) -> bool:
         """A round that has begun keeps the solver that it began with."""
         return latest + 1 not in self._run.rounds()
 
     def _choose_next_start(self, latest: int, best: int) -> None:
-        if (loss := self._change(best, latest)).high >= 0:
+        loss = self._change(best, latest)
+        if not loss or loss.b_minus_a.high >= 0:
             self._run.path(latest, SET_ASIDE).unlink(missing_ok=True)
             return
         write_json(self._run.path(latest, SET_ASIDE), {"best": best})
         say(
-            f"Round {latest} is clearly worse than the best: {points(loss)}. "
+            f"Round {latest} is clearly worse than the best: {points(loss.b_minus_a)}. "
             f"Any next round starts from {voter_of(best)}, and keeps the memory."
         )

@@ -5,8 +5,9 @@ import io
 import re
 from collections.abc import Callable
 
-from diagevo.store.user_files.sheets import as_spreadsheet_text
 from diagevo.commands.table.scores import Cell, Line, Table
+from diagevo.evaluation.display import percent
+from diagevo.store.user_files.sheets import as_spreadsheet_text
 
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -38,10 +39,8 @@ def _score(cell: Cell | None, plus_minus: str) -> str:
     return f"{100 * cell.mean:.1f}" + ("" if cell.deviation is None else f" {plus_minus} {100 * cell.deviation:.1f}")
 
 
-def _difference(cell: Cell | None, number: str = "{:+.1f}") -> str:
-    if not (change := cell and cell.difference):
-        return ""
-    return "{} ({} to {})".format(*(number.format(100 * x) for x in (change.value, change.low, change.high)))
+def _difference(cell: Cell | None) -> str:
+    return percent(cell.difference, "+") if cell and cell.difference else ""
 
 
 def _cells(line: Line, name: str, scores: list[str]) -> list[str]:
@@ -71,7 +70,8 @@ def latex(table: Table) -> str:
     lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline", row(header), r"\hline"]
     for line in table.lines:
         lines.append(row(_cells(line, text(line.name), [_score(cell, r"$\pm$") for cell in line.cells])))
-        if any(changes := [_difference(cell, "${:+.1f}$") for cell in line.cells]):
+        changes = [re.sub(r"[-+][\d.]+", r"$\g<0>$", _difference(cell)) for cell in line.cells]
+        if any(changes):
             lines.append(row(["", "", "", *(change and rf"{{\scriptsize {change}}}" for change in changes), ""]))
     body = [*lines, r"\hline", r"\end{tabular}", rf"\caption{{{text(_caption(table))}}}"]
     return "\n".join([r"\begin{table}", r"\centering", *body, r"\end{table}"])
@@ -85,9 +85,8 @@ def as_csv(table: Table) -> str:
     writer.writerow(["recipe", "seeds", "round", *names, "tokens"])
     for line in table.lines:
         numbers = ["" if share is None else f"{100 * share:.2f}" for cell in line.cells for share in _numbers(cell)]
-        writer.writerow(
-            [as_spreadsheet_text(_one_line(line.name)), line.seeds, line.rounds, *numbers, round(line.tokens)]
-        )
+        name = as_spreadsheet_text(_one_line(line.name))
+        writer.writerow([name, line.seeds, line.rounds, *numbers, round(line.tokens)])
     return output.getvalue().removesuffix("\n")
 
 

@@ -1,21 +1,24 @@
 """Groups runs that differ only in their seed, and chooses the round that each is scored at."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
-from diagevo.evaluation.scores import Scores
+from diagevo.evaluation.comparison import by_question
+from diagevo.evaluation.scores import Scores, question_scores
 from diagevo.recipe.changes import differing
-from diagevo.report.facts import Facts, read_facts
+from diagevo.report.facts import Facts, names_apart, read_facts
 from diagevo.store.run_directory import RunDirectory, seed_runs
 
 UNTRAINED = "untrained"
 _KEYS_NAMED = 8
+
+Marks = dict[Any, float]  # a score for each question
 
 
 @dataclass
@@ -30,9 +33,15 @@ class Scored:
     def scores(self) -> Scores:
         return self.facts.scores[self.round]
 
-    @property
-    def folder(self) -> Path:
-        return self.facts.scores_folder(self.round)
+    @cached_property
+    def marks(self) -> dict[tuple[str, bool], Marks]:
+        """By task, and by whether they are the judge's. Those count only if it has ruled on every answer."""
+        marks = {}
+        for name, task in self.scores.tasks.items():
+            details = by_question(self.facts.scores_folder(self.round) / task.details)
+            for judged in (False, True) if task.whole_judged_accuracy else (False,):
+                marks[name, judged] = dict(zip(details, question_scores(list(details.values()), judged), strict=True))
+        return marks
 
     @property
     def tokens(self) -> int:
@@ -61,11 +70,8 @@ def read_rows(sources: Sequence[str], number: int | None) -> list[Row]:
             warn(f"{facts.root} is left out: it has the settings and the seed of {twin.root}.")
         else:
             group.append(facts)
-    rows = [
-        Row(name, seeds)
-        for name, group in zip(_names(groups), groups, strict=True)
-        if (seeds := _scored(group, number))
-    ]
+    rows = [Row(name, _scored(group, number)) for name, group in zip(_names(groups), groups, strict=True)]
+    rows = [row for row in rows if row.seeds]
     if not rows:
         raise InputError("No run has scores to show" + ("." if number is None else f" for round {number}."))
     for row in rows:
@@ -74,29 +80,22 @@ def read_rows(sources: Sequence[str], number: int | None) -> list[Row]:
 
 
 def _read_runs(sources: Sequence[str]) -> list[Facts]:
-    runs = {}
-    for source in sources:
-        root = Path(source).expanduser()
+    folders = []
+    for root in (Path(source).expanduser() for source in sources):
         seeds = seed_runs(root)
-        for path in [*seeds, root] if RunDirectory(root).exists() or not seeds else seeds:
-            if (place := RunDirectory.existing(path).root.resolve()) not in runs:
-                runs[place] = read_facts(path, with_questions=False)
-    for facts in runs.values():
+        folders += seeds if seeds and not RunDirectory(root).exists() else [*seeds, RunDirectory.existing(root).root]
+    runs = [read_facts(path, with_questions=False) for path in {path.resolve(): path for path in folders}.values()]
+    for facts in runs:
         for note in facts.notes:
             warn(f"{facts.root}: {note}")
         if not facts.settings:
             warn(f"{facts.root} is left out: it has no recipe that can be read.")
-    return [facts for facts in runs.values() if facts.settings]
+    return [facts for facts in runs if facts.settings]
 
 
 def _names(groups: Sequence[Sequence[Facts]]) -> list[str]:
     """Name each group after its folder, with as much of the path as tells the groups apart."""
-    paths = [_folder_of(group).parts for group in groups]
-    names = [parts[-1] for parts in paths]
-    for depth in range(2, max(map(len, paths), default=0)):
-        taken = set(zip(names, paths, strict=True))
-        clashes = Counter([UNTRAINED, *(name for name, _ in taken)])
-        names = ["/".join(p[-depth:]) if clashes[name] > 1 else name for name, p in zip(names, paths, strict=True)]
+    names = names_apart([_folder_of(group) for group in groups], reserved=UNTRAINED)
     seeds = (" ".join(str(facts.settings["seed"]) for facts in group) for group in groups)
     return [f"{name} (seed {own})" if names.count(name) > 1 else name for name, own in zip(names, seeds, strict=True)]
 
@@ -116,17 +115,19 @@ def _scored(group: Sequence[Facts], number: int | None) -> list[Scored]:
     common = set.intersection(*scored) if scored else set()
     found = []
     for facts in group:
-        is_chosen = number is None and facts.best and facts.is_finished
-        wanted = facts.best.round if is_chosen and facts.best else max(common, default=-1) if number is None else number
+        best = facts.best if number is None and facts.is_finished else None
+        wanted = max(common, default=-1) if number is None else number
+        if best:
+            wanted = best.round
         if wanted not in facts.scores:
             has = ", ".join(map(str, facts.scores)) or "none"
-            lacking = f"no scores of round {wanted}" if is_chosen or number is not None else "no scored round to share"
+            lacking = f"no scores of round {wanted}" if best or number is not None else "no scored round to share"
             advice = "`diagevo eval` scores a run" if facts.is_finished else "It is unfinished"
             warn(f"{facts.root} is left out: it has {lacking} (scored rounds: {has}). {advice}.")
             continue
-        if number is None and not is_chosen and wanted < facts.last_round:
+        if number is None and not best and wanted < facts.last_round:
             warn(f"{facts.root} is shown at round {wanted} of {facts.last_round}, the latest that its row has scored.")
-        found.append(Scored(facts, wanted, bool(is_chosen)))
+        found.append(Scored(facts, wanted, was_chosen=bool(best)))
     return found
 
 

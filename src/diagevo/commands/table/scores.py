@@ -1,22 +1,16 @@
 """The table's numbers: means over seeds, and differences whose intervals cover seeds and questions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
-from diagevo.evaluation.comparison import by_question
-from diagevo.evaluation.details import read_details
-from diagevo.evaluation.scores import AVERAGES, question_scores
+from diagevo.commands.table.rows import UNTRAINED, Marks, Row, Scored
+from diagevo.evaluation.scores import AVERAGES
 from diagevo.evaluation.statistics import Estimate, average, over_seeds, paired_difference
 from diagevo.recipe.changes import differing
-from diagevo.commands.table.rows import UNTRAINED, Row, Scored
-
-Marks = dict[Any, float]  # a score for each question
 
 
 class Column(NamedTuple):
@@ -39,18 +33,17 @@ class Line(NamedTuple):
     cells: list[Cell | None]
 
 
-@dataclass
-class Table:
+class Table(NamedTuple):
     columns: list[str]
     lines: list[Line]
     against: str  # what the differences are taken from
 
 
 def tabulate(rows: Sequence[Row], against: str | None) -> Table:
-    scorer, shown = _Scorer(), [*_untrained_rows(rows), *rows]
+    shown = [*_untrained_rows(rows), *rows]
     base = None if against in (None, UNTRAINED) else _named(shown, against or "")
     columns, lines = _columns(shown), []
-    _warn_of_protocols(rows)
+    _warn_of_unlike_scoring(rows)
     for row in shown:
         other = base or (row.untrained if any(row is each for each in rows) else row)
         if not other.seeds:
@@ -58,12 +51,10 @@ def tabulate(rows: Sequence[Row], against: str | None) -> Table:
         elif other is not row and (len(row.seeds) == 1 or (base and len(base.seeds) == 1 and base.seeds[0].round)):
             warn(f"The intervals of {row.name} leave out the spread between runs of a row that has only one seed.")
         rounds = ", ".join(map(str, sorted({each.round for each in row.seeds})))
-        cells = [scorer.cell(row, other, column) for column in columns]
+        cells = [_cell(row, other, column) for column in columns]
         trained_on = any(task.trained_on for each in row.seeds for task in each.scores.tasks.values())
         name = row.name + " (test-time training)" * trained_on
         lines.append(Line(name, len(row.seeds), rounds, fmean(each.tokens for each in row.seeds), cells))
-    for text in dict.fromkeys(scorer.warnings):
-        warn(text)
     return Table([column.name for column in columns], lines, base.name if base else "the row's untrained model")
 
 
@@ -91,11 +82,6 @@ def _named(rows: Sequence[Row], name: str) -> Row:
     return found[0]
 
 
-def _has(scored: Scored, task: str, is_judged: bool) -> bool:
-    scores = scored.scores.tasks.get(task)
-    return scores is not None and (not is_judged or bool(scores.judge and not scores.unjudged_responses))
-
-
 def _columns(rows: Sequence[Row]) -> list[Column]:
     checkpoints = [each for row in rows for each in row.seeds]
     groups = {task: (task,) for each in checkpoints for task in each.scores.tasks}
@@ -103,7 +89,7 @@ def _columns(rows: Sequence[Row]) -> list[Column]:
         Column(name + " (judged)" * is_judged, tasks, is_judged)
         for is_judged in (False, True)
         for name, tasks in {**groups, **{f"{group} average": tasks for group, tasks in AVERAGES.items()}}.items()
-        if any(all(_has(each, task, is_judged) for task in tasks) for each in checkpoints)
+        if any(all((task, is_judged) in each.marks for task in tasks) for each in checkpoints)
     ]
 
 
@@ -114,56 +100,34 @@ def _protocol(scored: Scored, task: str) -> dict[str, Any]:
     return {key: value for key, value in scores.protocol.items() if key != "seed"} | asking | {"judge": scores.judge}
 
 
-def _warn_of_protocols(rows: Sequence[Row]) -> None:
+def _warn_of_unlike_scoring(rows: Sequence[Row]) -> None:
     checkpoints = [each for row in rows for each in (*row.seeds, *row.untrained.seeds)]
     for task in dict.fromkeys(task for each in checkpoints for task in each.scores.tasks):
-        if keys := differing([_protocol(each, task) for each in checkpoints if task in each.scores.tasks]):
+        first, *others = (each for each in checkpoints if task in each.scores.tasks)
+        if keys := differing([_protocol(each, task) for each in (first, *others)]):
             warn(f"{task}: the models were scored with different settings: {', '.join(keys)}.")
+        if unlike := [each for each in others if each.marks[task, False].keys() != first.marks[task, False].keys()]:
+            warn(
+                f"{task}: {unlike[0].facts.root} was scored on different questions than {first.facts.root}. A mean is "
+                "over a run's own questions, and a difference over those that both sides have."
+            )
 
 
-class _Scorer:
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-        self._first: dict[str, tuple[str, Marks]] = {}
-        self._read = cache(_read_marks)
-
-    def cell(self, row: Row, other: Row, column: Column) -> Cell | None:
-        if not (ours := self._marks(row, column)):
-            return None
-        means = _by_seed(ours)
-        theirs = self._marks(other, column) if other is not row else None
-        responses = min(each.scores.tasks[task].protocol["responses"] for each in row.seeds for task in column.tasks)
-        return Cell(
-            fmean(means),
-            stdev(means) if len(means) > 1 else None,
-            _difference(theirs, ours, responses) if theirs else None,
-        )
-
-    def _marks(self, row: Row, column: Column) -> list[list[Marks]] | None:
-        """Return the marks by task and seed, or None if a seed lacks a task."""
-        has = [all(_has(each, task, column.is_judged) for task in column.tasks) for each in row.seeds]
-        if not has:
-            return None
-        if not all(has):
-            self.warnings.append(f"{row.name} has no {column.name}, because not all its seeds are scored on it.")
-            return None
-        marks = [
-            [self._read(each.folder / each.scores.tasks[task].details, column.is_judged) for each in row.seeds]
-            for task in column.tasks
-        ]
-        for task, by_seed in zip(column.tasks, marks, strict=True):
-            name, first = self._first.setdefault(task, (row.name, by_seed[0]))
-            if any(each.keys() != first.keys() for each in by_seed):
-                self.warnings.append(
-                    f"{task}: {row.name} was scored on different questions than a seed of {name}. A mean is over a "
-                    "run's own questions, and a difference over those that both sides have."
-                )
-        return marks
+def _cell(row: Row, other: Row, column: Column) -> Cell | None:
+    ours, theirs = _marks(row, column), _marks(other, column)
+    if not ours:
+        warn(f"{row.name} has no {column.name}, because not all its seeds are scored on it.")
+        return None
+    means = _by_seed(ours)
+    responses = min(each.scores.tasks[task].protocol["responses"] for each in row.seeds for task in column.tasks)
+    difference = _difference(theirs, ours, responses) if theirs and other is not row else None
+    return Cell(fmean(means), stdev(means) if len(means) > 1 else None, difference)
 
 
-def _read_marks(path: Path, is_judged: bool) -> Marks:
-    details = by_question(read_details(path))
-    return dict(zip(details, question_scores(list(details.values()), is_judged), strict=True))
+def _marks(row: Row, column: Column) -> list[list[Marks]] | None:
+    """Return the marks by task and seed, or None if a seed lacks a task."""
+    marks = [[each.marks.get((task, column.is_judged), {}) for each in row.seeds] for task in column.tasks]
+    return marks if row.seeds and all(map(all, marks)) else None
 
 
 def _by_seed(marks: Sequence[Sequence[Marks]]) -> list[float]:
