@@ -11,7 +11,7 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import NewerFormatError
 from diagevo.base.limits import MAX_SOURCE_BYTES
 from diagevo.store.tables import is_our_table, read_table, write_table
-from diagevo.store.user_files.rows import Row, text_in
+from diagevo.store.user_files.rows import Row, filled_columns, text_in
 from diagevo.store.user_files.sources import Rows
 
 _NEEDED = ("question", "pseudo_label")
@@ -48,7 +48,7 @@ def read_given_curriculum(path: Path, source: str) -> Callable[[Path], object]:
 def _checked(rows: list[Row], needed: tuple[str, ...]) -> list[dict[str, Any]]:
     if not rows:
         raise InputError("it has no rows.")
-    columns = list(dict.fromkeys(key for row in rows for key in row.cells))
+    columns = filled_columns(rows)
     if missing := [name for name in needed if name not in columns]:
         raise InputError(
             f"it lacks values for {', '.join(missing)}. Its columns with values are: {', '.join(columns[:30])}."

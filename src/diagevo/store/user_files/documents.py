@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import check_unpacked, open_text
 from diagevo.base.limits import MAX_SOURCE_BYTES
 from diagevo.recipe.sources import Documents, Source
-from diagevo.store.user_files.rows import Row, clean_text, column_key, text_in
+from diagevo.store.user_files.rows import Row, clean_text, column_key, filled_columns, text_in
 from diagevo.store.user_files.sources import Rows, check_size, format_of, is_hub_id, is_saved_dataset, visible_files
 
 _MARKDOWN = (".md", ".markdown", ".mdx")
@@ -90,24 +89,14 @@ def _documents(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool
 def _pages(file: Path) -> list[str]:
     from pypdf import PdfReader
 
+    logging.getLogger("pypdf").setLevel(logging.ERROR)  # it warns of every flaw that it works around
     try:
-        with _quiet("pypdf"):
-            pages = [page.extract_text() for page in PdfReader(file).pages]
+        pages = [page.extract_text() for page in PdfReader(file).pages]
     except Exception as error:  # pypdf raises many kinds for a damaged file
         raise InputError(f"{file} cannot be read as a PDF: {str(error).rstrip('.') or repr(error)}.") from None
     if empty := sum(not page.strip() for page in pages):
         warn(f"{file}: {empty:,} of its {len(pages):,} pages have no text. A scan needs OCR first.")
     return pages
-
-
-@contextmanager
-def _quiet(logger: str) -> Iterator[None]:
-    level = logging.getLogger(logger).level
-    logging.getLogger(logger).setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logging.getLogger(logger).setLevel(level)
 
 
 def source_rows(path: Path, settings: Source, is_header: Callable[[Sequence[str]], bool]) -> Rows:
@@ -117,8 +106,9 @@ def source_rows(path: Path, settings: Source, is_header: Callable[[Sequence[str]
 def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
     wanted = [column_key(settings.column)] if settings.column else _TEXT_COLUMNS
     rows = source_rows(path, settings, lambda keys: bool(set(keys) & set(wanted)))
-    keys = list(dict.fromkeys(key for row in rows for key in row.cells))
-    if not (column := next((name for name in wanted if name in keys), None)):
+    keys = filled_columns(rows)
+    column = next((name for name in wanted if name in keys), None)
+    if column is None:
         sought = repr(settings.column) if settings.column else "of text (such as text, content, document)"
         raise InputError(f"{path} has no column {sought}. It has: {', '.join(keys)}. Name one with documents.column.")
     for number, row in enumerate(rows, 1):

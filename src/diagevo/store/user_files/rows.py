@@ -5,6 +5,7 @@ import json
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
@@ -43,6 +44,10 @@ class Row:
                 raise InputError(f"{place}: two columns are named {name!r}, and they differ.")
         _check_size(place, cells)
         return cls(place, dict(_nested(cells, _MAX_NAME_PARTS - 1)) | cells, commas)
+
+
+def filled_columns(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row.cells))
 
 
 def _is_empty(value: Any) -> bool:
@@ -92,23 +97,21 @@ def as_list(value: Any) -> list[Any] | None:
 
 def parsed_cell(value: Any) -> Any:
     """Return the list or mapping that a cell of text spells out. Any other cell stays as it is."""
-    if isinstance(value, str) and re.match(r"\s*[\[{]", value):
-        check_json_size("A cell", value)
-        for parse in (json.loads, ast.literal_eval):
-            if parse is ast.literal_eval and _is_unfit_for_literal_eval(value):
-                break
-            try:
-                with warnings.catch_warnings(action="ignore"):  # about LaTeX's backslashes
-                    return found if isinstance(found := parse(value.strip()), list | dict) else value
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                continue
-    return value
-
-
-def _is_unfit_for_literal_eval(cell: str) -> bool:
-    bare = _STRING.sub("s", cell)
+    if not isinstance(value, str) or not re.match(r"\s*[\[{]", value):
+        return value
+    check_json_size("A cell", value)
+    with suppress(ValueError, RecursionError):
+        return json.loads(value.strip())
+    bare = _STRING.sub("s", value)
     # NumPy prints no commas, and Python would join its strings into one.
-    return bool(re.search(r"s\s+s", bare)) or len(bare) > 3 * _MAX_LITERAL_ITEMS
+    if re.search(r"s\s+s", bare) or len(bare) > 3 * _MAX_LITERAL_ITEMS:
+        return value
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        with warnings.catch_warnings(action="ignore"):  # about LaTeX's backslashes
+            found = ast.literal_eval(value.strip())
+        if isinstance(found, list | dict):
+            return found
+    return value
 
 
 def as_messages(cell: Any) -> Any:

@@ -23,14 +23,8 @@ Record = tuple[str, list[Any]]  # a row's place in the file, and its cells
 # A spreadsheet runs a cell that starts like this, unless an apostrophe stands in front.
 _FORMULA = re.compile(r"'*\s*[-=+@\uff1d\uff0b\uff0d\uff20\t\r]")
 _NEGATIVE_NUMBER = re.compile(r"-(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-
-
 _DELIMITERS = ",;\t|"
-
-
 _MAX_LINES_ABOVE_HEADER, _MAX_COLUMNS = 20, 100_000
-
-
 _TOTAL = re.compile(r"(?i)\s*(grand |sub)?(totals?|sum):?[\d\s.,%-]*")  # a whole row: that word, and only numbers
 
 
@@ -71,7 +65,8 @@ def _named(records: Iterator[Record], delimiter: str = "") -> Iterator[Row]:
             last = Row.of(place, named, commas=delimiter == ";")
     if last and _TOTAL.fullmatch(" ".join(map(str, last.cells.values()))):
         raise InputError(f"{last.place}: this is a spreadsheet's total, and not a question. Delete it.")
-    yield from filter(None, [last])
+    if last:
+        yield last
 
 
 def workbook_rows(path: Path, is_header: IsHeader, name: str | None) -> Iterator[Row]:

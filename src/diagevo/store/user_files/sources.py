@@ -24,14 +24,15 @@ _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
 
 def format_of(path: Path) -> str | None:
     """Return the suffix that says how to read the file, or None if it has none that we read."""
-    if path.suffix.lower() == ".gz":
-        return inner if (inner := Path(path.stem).suffix.lower()) in _TEXT else None
-    return path.suffix.lower() if path.suffix.lower() in _SUFFIXES else None
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    return suffix if suffix in (_TEXT if name.endswith(".gz") else _SUFFIXES) else None
 
 
 def data_name(path: Path) -> str:
     """Return the name of a file without its suffixes."""
-    return path.name if not format_of(path) else Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+    suffix = format_of(path)
+    return path.name[: path.name.lower().rindex(suffix)] if suffix else path.name
 
 
 def is_hub_id(path: Path) -> bool:
