@@ -75,6 +75,19 @@ def test_an_interrupted_run_of_version_1_goes_on_from_its_checkpoint(stored_run,
     assert stage_stats(Path("v1-interrupted"), 1)["train_solver"]["taken_over"]["updates"] == 1
 
 
+def test_a_key_that_no_record_has_must_keep_its_default(stored_run, capsys):
+    """So it is with any key that a later release adds, be it a whole section or a part of one."""
+    for path in Path("v1").glob("round-*/stages/*.json"):
+        with editing(path) as record:
+            record["settings"].pop("subject")
+            record["settings"].get("filter", {}).pop("tau", None)
+    assert main(["run", "v1/recipe.yaml"]) == 0
+    assert main(["run", "v1/recipe.yaml", "--set", "subject=logic", "filter.tau=2"]) == 2
+    message = capsys.readouterr().err
+    assert "subject: was 'competition mathematics', is now 'logic'" in message
+    assert "filter.tau: was 1.6, is now 2.0" in message
+
+
 def make_newer(path):
     if path.suffix == ".json":
         with editing(path) as content:

@@ -9,7 +9,9 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from diagevo import __version__
 from diagevo.base.console import is_first_process, keep_library_bars_out_of_logs, say, survive_closed_output
@@ -19,47 +21,46 @@ from diagevo.base.secrets import for_logs, without_tokens
 from diagevo.cli import evaluate, inspect, publish, samples
 from diagevo.cli.samples import add_overrides
 from diagevo.cli.signals import Stopper
-from diagevo.tasks.grading.sandbox import reporting_abandoned
+from diagevo.commands.gpu_check import PARTS, check_gpu
 from diagevo.recipe.reading import bundled_names, load_recipe
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import STAGES
-from diagevo.commands.gpu_check import PARTS, check_gpu
+from diagevo.tasks.grading.sandbox import reporting_abandoned
 
 _STAGES = [*STAGES, "evaluate", "publish"]
 
 
 def _parser() -> argparse.ArgumentParser:
     # No abbreviations: one that works today would break when a later release adds a flag.
-    parser = argparse.ArgumentParser(
-        prog="diagevo", description="Make a language model improve itself without labelled data.", allow_abbrev=False
-    )
+    strict: Any = partial(argparse.ArgumentParser, allow_abbrev=False)
+    parser = strict(prog="diagevo", description="Make a language model improve itself without labelled data.")
     parser.add_argument("--version", action="version", version=f"diagevo {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=strict)
 
-    init = commands.add_parser("init", help="write a recipe to edit, and accelerate's configs", allow_abbrev=False)
+    init = commands.add_parser("init", help="write a recipe to edit, and accelerate's configs")
     init.add_argument("recipe", nargs="?", default="smoke", metavar="RECIPE", help="the one to start from (smoke)")
     init.add_argument("--dir", type=Path, default=Path(), metavar="DIR", help="default: the working directory")
     init.set_defaults(handler=_init)
 
-    trial = commands.add_parser("try", help="sample a little of a round, and train nothing", allow_abbrev=False)
+    trial = commands.add_parser("try", help="sample a little of a round, and train nothing")
     _add_recipe_arguments(trial, writes_a_run=False)
     trial.add_argument("--count", type=int, metavar="N", help="candidates to write (at most 32, or 128 with vLLM)")
     trial.add_argument("--json", action="store_true", help="print JSON, with every candidate and response")
     trial.set_defaults(handler=_try)
 
-    run = commands.add_parser("run", help="run a recipe's rounds; the same command resumes", allow_abbrev=False)
+    run = commands.add_parser("run", help="run a recipe's rounds; the same command resumes")
     _add_recipe_arguments(run)
     run.add_argument("--seeds", type=int, action="extend", nargs="+", metavar="N", help="run each into DIR/seed-N")
     run.add_argument("--dry-run", action="store_true", help="print what the run needs, and load no model")
     run.add_argument("--gpus", metavar="NxNAME", help="for --dry-run: plan for these GPUs, such as 8xH100 or 4x48GB")
 
-    stage = commands.add_parser("stage", help="run one stage of one round", allow_abbrev=False)
+    stage = commands.add_parser("stage", help="run one stage of one round")
     stage.add_argument("name", choices=_STAGES, metavar="NAME", help=", ".join(_STAGES))
     _add_recipe_arguments(stage)
     stage.add_argument("--round", type=int, required=True, metavar="T", help="the round, counted from 1")
     for command in (run, stage):
         command.set_defaults(handler=_train)
-    check = commands.add_parser("gpu-check", help="try this machine's GPU before a long run", allow_abbrev=False)
+    check = commands.add_parser("gpu-check", help="try this machine's GPU before a long run")
     check.add_argument("--tiny", action="store_true", help="at a tiny size, which also runs on a CPU")
     check.add_argument("--only", action="extend", nargs="+", choices=PARTS, metavar="PART", help=", ".join(PARTS))
     check.set_defaults(handler=lambda arguments: check_gpu(arguments.only or PARTS, arguments.tiny))

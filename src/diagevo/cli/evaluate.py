@@ -49,7 +49,7 @@ _FLAG_OF = {key: flag for flag, (key, _) in (_DATA_FLAGS | _SCORING_FLAGS).items
 
 
 def add_commands(commands: Any) -> None:
-    score = commands.add_parser("eval", help="score a model, or a run's solvers", allow_abbrev=False)
+    score = commands.add_parser("eval", help="score a model, or a run's solvers")
     score.add_argument("source", metavar="MODEL_OR_RUN", help="a model id, a model or adapter folder, or a run")
     _add_flags(score, _DATA_FLAGS | _SCORING_FLAGS)
     score.add_argument("--prompts", metavar="RECIPE", help="ask as this recipe's or run's solver is, or `protocol`")
@@ -57,20 +57,20 @@ def add_commands(commands: Any) -> None:
     score.add_argument("--output-dir", type=Path, metavar="DIR", help="default: evals/<model>, or RUN/eval")
     score.set_defaults(handler=_score)
 
-    compare = commands.add_parser("compare", help="the paired difference of two scored models", allow_abbrev=False)
+    compare = commands.add_parser("compare", help="the paired difference of two scored models")
     for name in "AB":
         compare.add_argument(name.lower(), metavar=name, help="a folder of scores, or the model or run that was scored")
     compare.add_argument("--json", action="store_true", help="print JSON")
     compare.set_defaults(handler=_compare)
 
-    table = commands.add_parser("table", help="scores over seeds, as a table for a paper", allow_abbrev=False)
+    table = commands.add_parser("table", help="scores over seeds, as a table for a paper")
     table.add_argument("runs", nargs="+", metavar="RUN", help="a run, or a folder of seeds")
     table.add_argument("--format", choices=["md", "csv", "latex"], default="md")
     table.add_argument("--against", metavar="ROW", help="a row's name or run (default: each row's untrained model)")
     table.add_argument("--round", type=int, metavar="T", help="default: the last, or the stop rule's best")
     table.set_defaults(handler=_table)
 
-    check = commands.add_parser("contamination", help="list questions that overlap a benchmark's", allow_abbrev=False)
+    check = commands.add_parser("contamination", help="list questions that overlap a benchmark's")
     check.add_argument("source", metavar="RUN")
     _add_flags(check, _DATA_FLAGS)
     check.add_argument("--round", type=int, metavar="T", help="default: all")
@@ -87,9 +87,7 @@ def _add_flags(command: argparse.ArgumentParser, flags: dict[str, tuple[str, dic
 def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
     """Apply the flags to a run's recipe or to the defaults. --tasks or --data replaces the recipe's evaluation."""
     flags = {key: value for key, value in vars(arguments).items() if key in _FLAG_OF and value is not None}
-    settings = (
-        load_recipe(run.root / RECIPE) if run else load_recipe({"model": {"name": arguments.source}})
-    ).model_dump()
+    settings = load_recipe(run.root / RECIPE if run else {"model": {"name": arguments.source}}).model_dump()
     settings["runtime"]["device"] = "auto"  # a run may be scored on another machine
     if "evaluation.tasks" in flags or "evaluation.data" in flags:
         settings["evaluation"] = Evaluation(backend=settings["evaluation"]["backend"]).model_dump()
@@ -118,28 +116,24 @@ def _run_that_holds(model: Path) -> Path | None:
 
 def _score(arguments: argparse.Namespace) -> None:
     sources, folder = runs_in(arguments.source), arguments.output_dir and arguments.output_dir.expanduser()
-    for source in sources:
-        _score_one(arguments, RunDirectory(source), folder / source.name if folder and len(sources) > 1 else folder)
-
-
-def _score_one(arguments: argparse.Namespace, run: RunDirectory, folder: Path | None) -> None:
-    if run.exists() and getattr(arguments, "model.revision"):
+    runs = [run for run in map(RunDirectory, sources) if run.exists()]
+    if runs and getattr(arguments, "model.revision"):
         raise InputError("--revision is for a model on the Hub. For a run, use --round.")
-    if not run.exists() and arguments.round is not None:
+    if not runs and arguments.round is not None:
         raise InputError(f"--round is for a run directory, and {arguments.source} is none.")
-    recipe = _recipe(arguments, run if run.exists() else None)
-    from diagevo.commands import evaluate
+    recipes = [_recipe(arguments, run) for run in runs] or [_recipe(arguments, None)]
+    from diagevo.commands.evaluate import score_model, score_run
 
-    if run.exists():
-        evaluate.score_run(recipe, run, arguments.round, folder)
-    else:
-        evaluate.score_model(recipe, folder)
+    if not runs:
+        return score_model(recipes[0], folder)
+    for run, recipe in zip(runs, recipes, strict=True):
+        score_run(recipe, run, arguments.round, folder / run.root.name if folder and len(runs) > 1 else folder)
 
 
 def _compare(arguments: argparse.Namespace) -> None:
+    from diagevo.commands.evaluate import folders_to_compare
     from diagevo.evaluation.comparison import compare
     from diagevo.evaluation.display import describe_differences
-    from diagevo.commands.evaluate import folders_to_compare
 
     a, b = folders_to_compare(arguments.a, arguments.b)
     differences = compare(a, b)

@@ -32,12 +32,12 @@ _ORACLE_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def add_commands(commands: Any) -> None:
-    status = commands.add_parser("status", help="show a run's stage, progress and ETA", allow_abbrev=False)
+    status = commands.add_parser("status", help="show a run's stage, progress and ETA")
     status.add_argument("run", metavar="RUN")
     status.add_argument("--json", action="store_true", help="print JSON")
     status.set_defaults(handler=_status)
 
-    show = commands.add_parser("show", help="print a run's questions, votes and responses", allow_abbrev=False)
+    show = commands.add_parser("show", help="print a run's questions, votes and responses")
     show.add_argument("run", metavar="RUN")
     show.add_argument("--round", type=int, metavar="T", help="default: all")
     show.add_argument("--reason", metavar="R", help="only this fate, such as kept or too_hard")
@@ -49,14 +49,14 @@ def add_commands(commands: Any) -> None:
     show.add_argument("--json", action="store_true", help="print JSON")
     show.set_defaults(handler=_show)
 
-    report = commands.add_parser("report", help="write a run's report as one HTML file", allow_abbrev=False)
+    report = commands.add_parser("report", help="write a run's report as one HTML file")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run or a diagnosis; several are overlaid")
     report.add_argument(
         "--output", type=Path, metavar="FILE", help=f"default: RUN/{REPORT}, or {_OVERLAY} in the first of several"
     )
     report.set_defaults(handler=_report)
 
-    audit = commands.add_parser("audit", help="check pseudo-labels against a stronger model", allow_abbrev=False)
+    audit = commands.add_parser("audit", help="check pseudo-labels against a stronger model")
     audit.add_argument("run", metavar="RUN")
     for flag, (key, options) in _ORACLE_FLAGS.items():
         audit.add_argument(flag, dest=f"oracle.{key}", **options)
@@ -104,9 +104,6 @@ def _audit(arguments: argparse.Namespace) -> None:
     from diagevo.commands.audit import audit_run, check_calls, describe_audits
 
     audits = audit_run(run, oracle, arguments.round)
-    print(
-        json.dumps({"audits": [a.model_dump() for a in audits]}, indent=2)
-        if arguments.json
-        else describe_audits(audits)
-    )
+    records = {"audits": [audit.model_dump() for audit in audits]}
+    print(json.dumps(records, indent=2) if arguments.json else describe_audits(audits))
     check_calls(audits)

@@ -26,14 +26,14 @@ SOURCE_FLAGS: dict[str, dict[str, Any]] = {
 
 
 def add_commands(commands: Any) -> None:
-    vote = commands.add_parser("filter", help="vote on your own samples, and filter them", allow_abbrev=False)
+    vote = commands.add_parser("filter", help="vote on your own samples, and filter them")
     vote.add_argument("--output", type=Path, required=True, metavar="FILE", help=", ".join(OUTPUT_SUFFIXES))
     vote.add_argument("--all", action="store_true", help="also write the dropped questions, with their reasons")
     for name, field in Filter.model_fields.items():
         vote.add_argument(f"--{name.replace('_', '-')}", type=float, metavar="X", help=f"default: {field.default}")
     vote.set_defaults(handler=_filter)
 
-    diagnose = commands.add_parser("diagnose", help="build a memory from any model's samples", allow_abbrev=False)
+    diagnose = commands.add_parser("diagnose", help="build a memory from any model's samples")
     diagnose.add_argument("--output", type=Path, required=True, metavar="DIR", help="for the memory and its report")
     diagnose.add_argument("--recipe", help="take the diagnostician, its prompts and the embedder from this recipe")
     diagnose.add_argument("--diagnostician", metavar="MODEL", help="default: the recipe's, or else the paper's")

@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from functools import reduce
 from pathlib import Path
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import bundled_folder
+from diagevo.recipe.changes import value_at
 from diagevo.recipe.reading import bundled_names, load_recipe, locate
 from diagevo.recipe.yaml_text import dump_yaml
 
@@ -73,9 +73,9 @@ def _recipe_text(source: str) -> str:
         section, _, name = key.rpartition(".")
         if section and settings[section] is None:
             continue
-        lines += [f"{section}:"] * (section not in ("", section_before))
-        value = reduce(dict.__getitem__, key.split("."), settings)
-        lines.append(f"{'  ' * bool(section)}{_entry(name, value)}  # {comment}")
+        if section not in ("", section_before):
+            lines.append(f"{section}:")
+        lines.append(f"{'  ' if section else ''}{_entry(name, value_at(settings, key))}  # {comment}")
         section_before = section
     return "\n".join(lines) + "\n"
 

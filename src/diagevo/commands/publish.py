@@ -4,18 +4,10 @@ from pathlib import Path
 
 from diagevo.base.console import say
 from diagevo.base.errors import InputError
-from diagevo.base.files import MARKER, RECIPE
-from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
 from diagevo.runner.resume import complete_rounds
 from diagevo.store.run_directory import RunDirectory
-
-
-def stored_recipe(run: RunDirectory) -> Recipe:
-    if not run.exists() or not (run.root / RECIPE).is_file():
-        raise InputError(f"{run.root} is not a run directory: it needs a {MARKER} and a {RECIPE}.")
-    return load_recipe(run.root / RECIPE)
 
 
 def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int | None, folder: Path | None) -> None:

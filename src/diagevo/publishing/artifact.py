@@ -1,8 +1,14 @@
 """Assembles the files of one artifact of one round."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from diagevo.base.console import say
+from diagevo.base.errors import InputError
 from diagevo.base.files import MANIFEST, RECIPE, sha256, write_json, write_text
 from diagevo.publishing.cards import Sibling, render_card
 from diagevo.publishing.private_text import public_curriculum, public_memory
@@ -17,6 +23,25 @@ from diagevo.store.sources import find_artifact
 from diagevo.store.tables import write_causes
 
 
+@contextmanager
+def only_publisher(scratch: Path) -> Iterator[None]:
+    """Keep other processes out of the `scratch` folder, and delete it at the end."""
+    lock = FileLock(scratch.with_name(f"{scratch.name}.lock"))
+    try:
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            say(f"Waiting for the other process that is publishing in {scratch.parent}.")
+            lock.acquire()
+    except OSError as error:
+        raise InputError(f"Publishing needs to write in {scratch.parent}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        lock.release()
+
+
 def assemble(
     source: Releasable, number: int, kind: Kind, siblings: Mapping[Kind, Sibling], scratch: Path
 ) -> dict[str, Path]:
@@ -24,6 +49,7 @@ def assemble(
     stored = find_artifact(source.run.root, kind, number)
     files = {name: stored.verified(name) for name in stored.files}
     known = {files[name]: file for name, file in stored.files.items()}  # weights take minutes to hash
+    shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     provenance, redactor, withheld = Provenance(source.run, source.recipe), Redactor(source.recipe, source.run.root), 0
     if repo_type(kind) == "model":

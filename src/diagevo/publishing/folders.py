@@ -3,12 +3,10 @@
 import shutil
 from pathlib import Path
 
-from filelock import FileLock
-
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import MANIFEST, flush_to_disk, write_json
-from diagevo.publishing.artifact import assemble
+from diagevo.publishing.artifact import assemble, only_publisher
 from diagevo.publishing.cards import Sibling
 from diagevo.publishing.rounds import Releasable
 from diagevo.store.records import BEST, read_best
@@ -21,7 +19,7 @@ def publish_to_folder(source: Releasable, root: Path) -> None:
         raise InputError(f"{root} is a run directory. Choose another --to-dir.")
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / ".publishing.lock"):
+        with only_publisher(root / ".publishing"):
             _check_owner(source, root)
             for number in source.rounds:
                 is_new = _write_round(source, number, root)
@@ -34,10 +32,10 @@ def publish_to_folder(source: Releasable, root: Path) -> None:
 
 def _name_best(source: Releasable, folders: RunDirectory) -> None:
     """Folders have no `main`, so a file names their best round."""
-    earlier, best = read_best(folders), source.best_up_to(max(folders.rounds(), default=0))
+    best = source.best_up_to(max(folders.rounds(), default=0))
     if best:
         write_json(folders.root / BEST, best.model_dump())
-    elif earlier:
+    elif read_best(folders):
         (folders.root / BEST).unlink()
     say(f"The best is {best}." if best else "No validation file has measured the gain of these rounds.")
 
@@ -56,16 +54,12 @@ def _write_round(source: Releasable, number: int, root: Path) -> bool:
     if left_out := [kind for kind in source.kinds if kind not in whole]:
         warn(f"{tag} has no {' and no '.join(left_out)}: deleted from the run.")
     siblings = {kind: Sibling(f"{tag}/{kind}", on_hub=False) for kind in whole}
-    try:
-        for kind in due:
-            shutil.rmtree(partial, ignore_errors=True)
-            for name, path in assemble(source, number, kind, siblings, partial).items():
-                if path != partial / name:
-                    (partial / name).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(path, partial / name)
-                flush_to_disk(partial / name)
-            (root / tag).mkdir(exist_ok=True)
-            partial.rename(root / tag / kind)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    for kind in due:
+        for name, path in assemble(source, number, kind, siblings, partial).items():
+            if path != partial / name:
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, partial / name)
+            flush_to_disk(partial / name)
+        (root / tag).mkdir(exist_ok=True)
+        partial.rename(root / tag / kind)
     return bool(due)

@@ -6,37 +6,23 @@ If the latest round is not the best, one more commit then puts the best back on 
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoCard, constants
 from huggingface_hub.errors import RemoteEntryNotFoundError
 
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import MANIFEST, sha256, write_json, write_text
-from diagevo.publishing.artifact import assemble
+from diagevo.publishing.artifact import assemble, only_publisher
 from diagevo.publishing.cards import Sibling, render_empty_card
 from diagevo.publishing.hub_requests import with_or_without_xet, with_retries
 from diagevo.publishing.rounds import Releasable
-from diagevo.store.release import (
-    CARD,
-    Kind,
-    Manifest,
-    path_in_run,
-    read_manifest,
-    recorded_files,
-    repo_id,
-    repo_type,
-    tagged_round,
-)
+from diagevo.store.release import CARD, Kind, Manifest, path_in_run, read_manifest, repo_id, repo_type, tagged_round
 from diagevo.store.run_directory import round_name
-
-_SCRATCH = ".publishing"
 
 
 @dataclass
@@ -67,27 +53,9 @@ def check_access(source: Releasable) -> None:
 
 
 def publish_to_hub(source: Releasable) -> None:
-    with _only_uploader(source.run.root) as scratch:
+    scratch = source.run.root / ".publishing"  # beside the checkpoints, where there is room for merged weights
+    with only_publisher(scratch):
         with_retries(lambda: _catch_up(source, HfApi(), scratch))
-
-
-@contextmanager
-def _only_uploader(root: Path) -> Iterator[Path]:
-    """Keep other uploaders out, and yield a folder beside the checkpoints that has room for merged weights."""
-    lock = FileLock(root / f"{_SCRATCH}.lock")
-    try:
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            say(f"Waiting for the other process that is publishing {root}.")
-            lock.acquire()
-    except OSError as error:
-        raise InputError(f"Publishing needs to write in {root}: {error.strerror}.") from None
-    try:
-        yield root / _SCRATCH
-    finally:
-        shutil.rmtree(root / _SCRATCH, ignore_errors=True)
-        lock.release()
 
 
 def _open(source: Releasable, api: HfApi) -> list[_Repo]:
@@ -153,7 +121,6 @@ def _catch_up(source: Releasable, api: HfApi, scratch: Path) -> None:
             warn(f"{tag} has no {' and no '.join(left_out)} on the Hub: deleted from the run before it was published.")
         for repo in due:
             siblings = {each.kind: Sibling(each.id, True, each.commit_of(number)) for each in whole}
-            shutil.rmtree(scratch, ignore_errors=True)
             _commit(api, repo, f"Add round {number}", assemble(source, number, repo.kind, siblings, scratch))
         untagged = [repo for repo in whole if number not in repo.tags]
         for repo in untagged:
@@ -168,12 +135,8 @@ def _catch_up(source: Releasable, api: HfApi, scratch: Path) -> None:
         prefix = constants.REPO_TYPES_URL_PREFIXES.get(repo_type(repo.kind), "")
         say(f"  {api.endpoint}/{prefix}{repo.id} ({'private' if repo.private else 'public'})")
     latest = max(repo.latest for repo in repos)
-    best = source.best_up_to(latest)
-    if best:
-        say(
-            f"The best is {best}. "
-            + ("`main` holds it." if best.round in repos[0].tags else "`main` holds only a card.")
-        )
+    if best := source.best_up_to(latest):
+        say(f"The best is {best}. `main` holds {'it' if best.round in repos[0].tags else 'only a card'}.")
     else:
         say(f"`main` holds the last round, {latest}. Its gain is not measured.")
 
@@ -195,13 +158,11 @@ def _put_best_on_main(source: Releasable, api: HfApi, repo: _Repo, scratch: Path
         return Path(api.hf_hub_download(repo.id, name, cache_dir=scratch, **where))
 
     # The tag's own files go back, and the Hub has their content already. Those that the run has need no download.
-    manifest, own = read_manifest(download(MANIFEST), repo.id), recorded_files(source.run, number, repo.kind)
+    manifest = read_manifest(download(MANIFEST), repo.id)
     files = {CARD: download(CARD), MANIFEST: scratch / MANIFEST}
     for name, file in manifest.files.items():
         path = path_in_run(source.run, number, repo.kind, name)
-        files[name] = (
-            path if own.get(name) == file and path.is_file() and sha256(path) == file.sha256 else download(name)
-        )
+        files[name] = path if path.is_file() and sha256(path) == file.sha256 else download(name)
     write_json(files[MANIFEST], manifest.model_copy(update=notes).model_dump(mode="json", exclude_none=True))
     _commit(api, repo, f"Put round {number} back on main", files)
 

@@ -2,20 +2,19 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import httpx
 from huggingface_hub import constants, get_session, get_token, set_client_factory
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled
-from tenacity import RetryCallState, retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from diagevo.base.console import warn
-from diagevo.base.errors import DiagevoError, InputError
+from diagevo.base.errors import DiagevoError, InputError, causes_of
 from diagevo.publishing.redaction import without_secrets
 
-_ATTEMPTS = 3  # the client repeats most single requests itself, but never a commit or a tag
-_BACKOFF = wait_exponential(exp_base=4)
+_PAUSES_SECONDS = (1, 4)  # the client repeats most single requests itself, but never a commit or a tag
 _LONGEST_PAUSE_SECONDS = 60
 _TIMEOUT = httpx.Timeout(120, connect=15)
 # 409 and 412 mean that a commit or a tag arrived although its reply was lost. The next attempt reads what is there.
@@ -23,12 +22,6 @@ _TRANSIENT_STATUSES = (408, 409, 412, 425, 429)
 # This leaves out the quota of requests, which recovers by itself.
 _OVER_QUOTA = re.compile(r"storage (?:limit|quota|space)(?: \w+)?|(?<!request )quota (?:is )?exceeded", re.IGNORECASE)
 _REQUEST_ERRORS = (httpx.HTTPError, json.JSONDecodeError, LocalEntryNotFoundError, OfflineModeIsEnabled)
-
-
-class _TransientError(DiagevoError):
-    def __init__(self, message: str, retry_after: str = "") -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 def require_token() -> None:
@@ -42,7 +35,23 @@ def with_retries(attempt: Callable[[], object]) -> None:
     # The default client waits for ever on a silent server. Its hooks enforce the offline mode, so they are kept.
     hooks = get_session().event_hooks
     set_client_factory(lambda: httpx.Client(event_hooks=hooks, follow_redirects=True, timeout=_TIMEOUT))
-    _call(attempt)
+    for pause in (*_PAUSES_SECONDS, None):
+        try:
+            attempt()
+            return
+        except DiagevoError:
+            raise
+        except Exception as error:
+            _refuse_if_over_quota(error)
+            cause = _failed_request(error)
+            if cause is None:
+                raise
+            message, asked = _transient_fault(error, cause)
+        if pause is None:
+            raise DiagevoError(message)
+        seconds = min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdecimal() else pause
+        warn(f"{message} Trying again in {seconds} s.")
+        time.sleep(seconds)
 
 
 def with_or_without_xet(upload: Callable[[], str]) -> str:
@@ -58,54 +67,28 @@ def with_or_without_xet(upload: Callable[[], str]) -> str:
     return upload()
 
 
-def _pause(state: RetryCallState) -> float:
-    asked = getattr(state.outcome and state.outcome.exception(), "retry_after", "")
-    return min(int(asked), _LONGEST_PAUSE_SECONDS) if asked.isdigit() else _BACKOFF(state)
-
-
-def _warn_of_retry(state: RetryCallState) -> None:
-    assert state.outcome
-    warn(f"{state.outcome.exception()} Trying again in {state.upcoming_sleep:g} s.")
-
-
-@retry(
-    retry=retry_if_exception_type(_TransientError),
-    stop=stop_after_attempt(_ATTEMPTS),
-    wait=_pause,
-    before_sleep=_warn_of_retry,
-    reraise=True,
-)
-def _call(attempt: Callable[[], object]) -> None:
-    try:
-        attempt()
-    except DiagevoError:
-        raise
-    except Exception as error:
-        _refuse_if_over_quota(error)
-        if cause := _failed_request(error):
-            raise _explained(error, cause) from None
-        raise
-
-
-def _explained(error: BaseException, cause: BaseException) -> DiagevoError:
+def _transient_fault(error: BaseException, cause: BaseException) -> tuple[str, str]:
+    """Return the message and the Retry-After of a failure that may pass, and raise any other."""
     if not isinstance(cause, HfHubHTTPError | httpx.HTTPStatusError):
         message = without_secrets(f"The Hub failed: {type(cause).__name__}: {cause}".rstrip(". ")) + "."
-        return DiagevoError(message) if isinstance(cause, OfflineModeIsEnabled) else _TransientError(message)
+        if isinstance(cause, OfflineModeIsEnabled):
+            raise DiagevoError(message) from None
+        return message, ""
     # An HTTP error's own text is not shown, because it has the URL, which for a large file holds a signature.
     is_explanation = isinstance(error, ValueError) and not isinstance(error, httpx.HTTPError)
     said = str(error) if is_explanation else getattr(cause, "server_message", None) or ""
     status = cause.response.status_code
     reason = without_secrets(f"HTTP {status}: {' '.join(said.split())[:300]}".rstrip(".: "))
     if status in (401, 403, 404):
-        return InputError(f"The Hub refused the token ({reason}). It needs write access to the repositories.")
-    if status >= 500 or status in _TRANSIENT_STATUSES:
-        return _TransientError(f"The Hub failed: {reason}.", cause.response.headers.get("retry-after", ""))
-    return DiagevoError(f"The Hub failed: {reason}.")
+        raise InputError(f"The Hub refused the token ({reason}). It needs write access to the repositories.") from None
+    if status < 500 and status not in _TRANSIENT_STATUSES:
+        raise DiagevoError(f"The Hub failed: {reason}.") from None
+    return f"The Hub failed: {reason}.", cause.response.headers.get("retry-after", "")
 
 
 def _refuse_if_over_quota(error: BaseException) -> None:
     """The Hub reports a full account with a 403, as it does a bad token, or inside its reply about large files."""
-    for each in _causes(error):
+    for each in causes_of(error):
         if not isinstance(each, OSError) or isinstance(each, HfHubHTTPError):  # a disk has a quota too
             said = str(each)
             with suppress(AttributeError, httpx.ResponseNotRead):  # the client leaves the `message` of Git LFS out
@@ -119,11 +102,4 @@ def _refuse_if_over_quota(error: BaseException) -> None:
 
 
 def _failed_request(error: BaseException) -> BaseException | None:
-    return next((each for each in _causes(error) if isinstance(each, _REQUEST_ERRORS)), None)
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    """Yield the error and its causes. The client wraps the failure of a large file's upload in a RuntimeError."""
-    while error is not None:
-        yield error
-        error = error.__cause__
+    return next((each for each in causes_of(error) if isinstance(each, _REQUEST_ERRORS)), None)

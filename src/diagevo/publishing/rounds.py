@@ -91,13 +91,8 @@ class Releasable:
 
     def kinds_on_disk(self, number: int) -> list[Kind]:
         """Return the artifacts that the round still has. Old checkpoints may have been deleted to save disk."""
-        return [
-            kind
-            for kind in self.kinds
-            if any(
-                path_in_run(self.run, number, kind, name).exists() for name in recorded_files(self.run, number, kind)
-            )
-        ]
+        files = {kind: recorded_files(self.run, number, kind) for kind in self.kinds}
+        return [kind for kind in files if any(path_in_run(self.run, number, kind, n).exists() for n in files[kind])]
 
     @cached_property
     def started(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from diagevo.base.errors import InputError
 from diagevo.base.secrets import HIDDEN, for_logs, is_secret_name
+from diagevo.recipe.changes import merged, nested
 from diagevo.recipe.misspellings import meant_keys
 from diagevo.recipe.schema import Recipe
 
@@ -64,7 +65,7 @@ def _explain_one(problem: Mapping[str, Any], layers: Layers) -> str:
     else:
         while path and _schema_key(path) not in valid_keys():  # drop the name of a union's branch
             path.pop()
-        message = complaint(problem, _schema_key(path))
+        message = _complaint(problem, _schema_key(path))
     origin = next((origin for origin, layer in reversed(layers) if _has(layer, path)), layers[-1][0])
     if kind == "missing":
         origin = next(origin for origin, _ in reversed(layers) if origin != "--set")
@@ -95,7 +96,7 @@ def _shown(value: Any, path: Sequence[Any]) -> str:
     return _SHORT.repr(for_logs(value) if isinstance(value, str) else value)
 
 
-def complaint(problem: Mapping[str, Any], key: str) -> str:
+def _complaint(problem: Mapping[str, Any], key: str) -> str:
     children = [valid for valid in valid_keys() if valid.rpartition(".")[0] == key]
     match problem["type"]:
         case "missing":
@@ -135,18 +136,11 @@ S = TypeVar("S", bound=BaseModel)
 
 def validated(kind: type[S], settings: dict[str, Any], flags: Mapping[str, tuple[str, Any]]) -> S:
     """Validate `settings` with the flags applied. Each flag has a dotted key, and a value or None."""
-    for key, value in flags.values():
-        if value is not None:
-            *sections, name = key.split(".")
-            section = settings
-            for part in sections:
-                section[part] = section.get(part) or {}
-                section = section[part]
-            section[name] = value
+    given = nested({key: value for key, value in flags.values() if value is not None})
     try:
-        return kind.model_validate(settings)
+        return kind.model_validate(merged(settings, given))
     except ValidationError as error:
         problem = error.errors()[0]
-        wrong = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        wrong = _schema_key(problem["loc"])
         name = next((flag for flag, (key, _) in flags.items() if key == wrong), wrong)
-        raise InputError(f"{name}: " * bool(name) + f"{complaint(problem, wrong)}.") from None
+        raise InputError(f"{name}: " * bool(name) + f"{_complaint(problem, wrong)}.") from None

@@ -84,7 +84,7 @@ def _completed(used: dict[str, Any], wanted: dict[str, Any], defaults: dict[str,
 
 def recorded_sections(used: dict[str, Any]) -> dict[str, Any]:
     """Complete the sections of a stage's record that reports look into."""
-    sections = {name: _defaults()[name] for name in ("challenger", "solver", "filter") if name in used}
+    sections: dict[str, Any] = {name: _defaults()[name] for name in ("challenger", "solver", "filter") if name in used}
     return _completed(used, sections, sections)
 
 

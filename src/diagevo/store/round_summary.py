@@ -21,37 +21,28 @@ def _training(stats: Mapping[str, Any]) -> str:
     )
 
 
-def _given_labels(vote: Mapping[str, Any]) -> dict[str, str]:
-    if not (labels := vote.get("given_labels")):
-        return {}
-    return {"labels": f"{labels['right']:,} of {labels['measured']:,} kept given questions have their file's answer"}
-
-
-def _test_variants(stats: Mapping[str, Any]) -> dict[str, str]:
-    if not (count := stats.get("test_variants")):
-        return {}
-    return {"like a test": f"{count:,} kept with the wording of a test question, and other numbers"}
-
-
 def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
-    if "vote" not in stages:  # a run on a released curriculum
-        fetched = stages.get("fetch", {})
-        dropped = {"dropped": _counts(fetched["dropped"])} if "dropped" in fetched else {}
-        return {**dropped, **_test_variants(fetched), "solver": _training(stages["train_solver"])}
-    vote, diagnose = stages["vote"], stages["diagnose"]
-    return {
-        "epsilon": f"{stages['generate']['epsilon']:.2f}",
-        "candidates": f"{vote['candidates']:,} ({_counts(vote['candidates_by_mode'])}); top-up {vote['topped_up']:,}",
-        "kept": f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})",
-        "dropped": _counts(vote["dropped"]),
-        **_test_variants(vote),
-        **_given_labels(vote),
-        "challenger": _training(stages["train_challenger"]),
-        "solver": _training(stages["train_solver"]),
-        "failures": f"{diagnose['failures']:,}; diagnosed {diagnose['diagnosed']:,} ({_counts(diagnose['outcomes'])})",
-        "causes": f"active {diagnose['causes']['active']}, mastered {diagnose['causes']['mastered']}; "
-        f"skill nodes {diagnose['nodes']}",
-    }
+    """A run on a given curriculum has only the counts of its `fetch` and its solver's training."""
+    facts, vote = {}, stages.get("vote") or stages.get("fetch", {})
+    if "vote" in stages:
+        facts["epsilon"] = f"{stages['generate']['epsilon']:.2f}"
+        by_mode = _counts(vote["candidates_by_mode"])
+        facts["candidates"] = f"{vote['candidates']:,} ({by_mode}); top-up {vote['topped_up']:,}"
+        facts["kept"] = f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})"
+    if "dropped" in vote:
+        facts["dropped"] = _counts(vote["dropped"])
+    if count := vote.get("test_variants"):
+        facts["like a test"] = f"{count:,} kept with the wording of a test question, and other numbers"
+    if labels := vote.get("given_labels"):
+        facts["labels"] = f"{labels['right']:,} of {labels['measured']:,} kept given questions have their file's answer"
+    if "train_challenger" in stages:
+        facts["challenger"] = _training(stages["train_challenger"])
+    facts["solver"] = _training(stages["train_solver"])
+    if diagnose := stages.get("diagnose"):
+        outcomes, causes = _counts(diagnose["outcomes"]), diagnose["causes"]
+        facts["failures"] = f"{diagnose['failures']:,}; diagnosed {diagnose['diagnosed']:,} ({outcomes})"
+        facts["causes"] = f"active {causes['active']}, mastered {causes['mastered']}; skill nodes {diagnose['nodes']}"
+    return facts
 
 
 def round_summary(metrics: Mapping[str, Any], rounds: int) -> str:

@@ -92,6 +92,8 @@ def exclusive(folder: Path) -> Iterator[None]:
 class RunDirectory:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.audits, self.evaluations, self.logs = root / "audit", root / "eval", root / "logs"
+        self.plugins, self.sources = root / "plugins", root / "sources"
 
     def path(self, number: int, name: str) -> Path:
         return self.root / round_name(number) / name
@@ -128,26 +130,6 @@ class RunDirectory:
     def continuing_flag(self) -> str:
         return "--set " + shlex.quote(f"start.run={self.root}")
 
-    @property
-    def audits(self) -> Path:
-        return self.root / "audit"
-
-    @property
-    def plugins(self) -> Path:
-        return self.root / "plugins"
-
-    @property
-    def sources(self) -> Path:
-        return self.root / "sources"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.root / "eval"
-
     @staticmethod
     def scores_name(number: int) -> str:
         """Return the name of the folder with a round's scores. Round 0 is the untrained model."""
@@ -168,7 +150,10 @@ class RunDirectory:
 
     def fetch_record(self) -> "tuple[int, StageRecord] | None":
         """Return the round that received what the run started from, and the record of that."""
-        return next(((each, record) for each in self.rounds() if (record := self.record(each, FETCH))), None)
+        for number in self.rounds():
+            if record := self.record(number, FETCH):
+                return number, record
+        return None
 
     def check_usable(self) -> None:
         if self.exists():

@@ -4,27 +4,20 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import MANIFEST, sha256
 from diagevo.method.memory import Memory
+from diagevo.store import release
 from diagevo.store.records import read_memory
-from diagevo.store.release import (
-    IN_ROUND,
-    KINDS,
-    Kind,
-    Manifest,
-    lineage,
-    path_in_run,
-    read_manifest,
-    recorded_files,
-    repo_id,
-    repo_type,
-    tagged_round,
-)
+from diagevo.store.release import IN_ROUND, KINDS, Kind, Manifest, read_manifest, repo_id, repo_type, tagged_round
 from diagevo.store.run_directory import RunDirectory, StoredFile, round_name
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 Source = str | os.PathLike[str]
 
@@ -89,11 +82,9 @@ def find_artifact(source: Source, kind: Kind, number: int | None) -> Artifact:
     run = RunDirectory(folder)
     if is_exported(folder):
         return _released(str(run.path(number, kind)), kind, number, run.path(number, kind).joinpath)
-    earlier = {each: fingerprint for each, fingerprint in lineage(run).items() if each <= number}
-    files, origin = recorded_files(run, number, kind), str(folder / round_name(number))
-    return Artifact(
-        origin, number, earlier, files, lambda name: path_in_run(run, number, kind, name), None, run.base_model
-    )
+    earlier = {each: fingerprint for each, fingerprint in release.lineage(run).items() if each <= number}
+    files, locate = release.recorded_files(run, number, kind), partial(release.path_in_run, run, number, kind)
+    return Artifact(str(folder / round_name(number)), number, earlier, files, locate, base_model=run.base_model)
 
 
 def rounds_with(source: Source, kind: Kind) -> list[int]:
@@ -194,10 +185,6 @@ def _explained(source: str, repo: str) -> Iterator[None]:
         raise _NoRoundError(f"{repo} holds no round that diagevo published, or lacks one of its files.") from None
     except (OSError, httpx.HTTPError) as error:
         raise InputError(f"{source} is not a directory, and {repo} cannot be read from the Hub: {error}") from None
-
-
-if TYPE_CHECKING:
-    from datasets import Dataset
 
 
 def load_curriculum(repo_id_or_run_dir: str | os.PathLike[str], round: int | None = None) -> "Dataset":
