@@ -26,7 +26,7 @@ SOURCE_FLAGS: dict[str, dict[str, Any]] = {
 
 
 def add_commands(commands: Any) -> None:
-    vote = commands.add_parser("filter", help="vote on your own samples, and filter them", allow_abbrev=False)
+    vote = commands.add_parser("filter", help="vote on your own samples, and filter them")
     vote.add_argument("--output", type=Path, required=True, metavar="FILE", help=", ".join(OUTPUT_SUFFIXES))
     vote.add_argument("--all", action="store_true", help="also write the dropped questions, with their reasons")
     for name, field in Filter.model_fields.items():
@@ -35,7 +35,7 @@ def add_commands(commands: Any) -> None:
     add_overrides(vote, "task=mine.py:Sql")
     vote.set_defaults(handler=_filter)
 
-    diagnose = commands.add_parser("diagnose", help="build a memory from any model's samples", allow_abbrev=False)
+    diagnose = commands.add_parser("diagnose", help="build a memory from any model's samples")
     diagnose.add_argument("--output", type=Path, required=True, metavar="DIR", help="for the memory and its report")
     diagnose.add_argument(
         "--recipe", help="take the task, the diagnostician, its prompts and the embedder from this recipe"

@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import MARKER, RECIPE, flush_to_disk, read_json, read_record, sha256, write_json
+from diagevo.recipe import migrations
 
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
@@ -36,7 +37,7 @@ class StoredFile(BaseModel):
 class StageRecord(BaseModel):
     """Written last, so a stage is complete when its record exists. Paths are relative to the run directory."""
 
-    settings: dict[str, Any]
+    settings: Annotated[dict[str, Any], AfterValidator(migrations.recorded_sections)]
     inputs: dict[str, StoredFile]
     outputs: dict[str, StoredFile]
     plugins: dict[str, str] = {}  # by recipe key, the copy in `plugins/` that the stage ran
@@ -91,6 +92,8 @@ def exclusive(folder: Path) -> Iterator[None]:
 class RunDirectory:
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.audits, self.evaluations, self.logs = root / "audit", root / "eval", root / "logs"
+        self.plugins, self.sources = root / "plugins", root / "sources"
 
     def path(self, number: int, name: str) -> Path:
         return self.root / round_name(number) / name
@@ -127,26 +130,6 @@ class RunDirectory:
     def continuing_flag(self) -> str:
         return "--set " + shlex.quote(f"start.run={self.root}")
 
-    @property
-    def audits(self) -> Path:
-        return self.root / "audit"
-
-    @property
-    def plugins(self) -> Path:
-        return self.root / "plugins"
-
-    @property
-    def sources(self) -> Path:
-        return self.root / "sources"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.root / "eval"
-
     @staticmethod
     def scores_name(number: int) -> str:
         """Return the name of the folder with a round's scores. Round 0 is the untrained model."""
@@ -167,7 +150,10 @@ class RunDirectory:
 
     def fetch_record(self) -> "tuple[int, StageRecord] | None":
         """Return the round that received what the run started from, and the record of that."""
-        return next(((each, record) for each in self.rounds() if (record := self.record(each, FETCH))), None)
+        for number in self.rounds():
+            if record := self.record(number, FETCH):
+                return number, record
+        return None
 
     def check_usable(self) -> None:
         if self.exists():
