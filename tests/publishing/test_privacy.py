@@ -130,4 +130,4 @@ def test_a_card_says_what_the_run_did():
     for claim in ("majority", "model-generated", "model-written", "synthetic"):
         assert (claim in labelled, claim in programs, claim in plain) == (False, False, True), claim
     assert "the labels that came with it" in labelled
-    assert "of its owner's questions, with\nthe values of their programs" in programs
+    assert all(words in programs for words in ("of its owner's questions.", "that the question's program returns"))

@@ -99,7 +99,7 @@ def _recipe(arguments: argparse.Namespace, run: RunDirectory | None) -> Recipe:
         settings["evaluation"]["prompts"] = "protocol"
     elif source:
         asked = load_recipe(Path(source, RECIPE) if RunDirectory(Path(source)).exists() else source).model_dump()
-        settings.update(subject=asked["subject"], answers=asked["answers"], solver=asked["solver"])
+        settings.update({key: asked[key] for key in ("subject", "task", "task_options", "answers", "solver")})
         settings["model"].update({key: asked["model"][key] for key in ("prompt_format", "chat_template_kwargs")})
         settings["evaluation"]["prompts"] = "solver" if named else "auto"
     recipe = validated(Recipe, settings, {flag: (key, flags.get(key)) for key, flag in _FLAG_OF.items()})
@@ -123,11 +123,13 @@ def _score(arguments: argparse.Namespace) -> None:
         raise InputError(f"--round is for a run directory, and {arguments.source} is none.")
     recipes = [_recipe(arguments, run) for run in runs] or [_recipe(arguments, None)]
     from diagevo.commands.evaluate import score_model, score_run
+    from diagevo.runner.plugin_files import copies_of_missing_plugins
 
     if not runs:
         return score_model(recipes[0], folder)
     for run, recipe in zip(runs, recipes, strict=True):
-        score_run(recipe, run, arguments.round, folder / run.root.name if folder and len(runs) > 1 else folder)
+        with copies_of_missing_plugins(run, recipe):
+            score_run(recipe, run, arguments.round, folder / run.root.name if folder and len(runs) > 1 else folder)
 
 
 def _compare(arguments: argparse.Namespace) -> None:
@@ -155,10 +157,12 @@ def _check_contamination(arguments: argparse.Namespace) -> None:
     run = RunDirectory.existing(arguments.source)
     if not 0 < arguments.threshold <= 1:
         raise InputError("--threshold must be above 0 and at most 1.")
-    settings = _recipe(arguments, run).evaluation
+    recipe = _recipe(arguments, run)
     from diagevo.commands.evaluate import contaminated
+    from diagevo.runner.plugin_files import copies_of_missing_plugins
 
-    rows = list(contaminated(run, arguments.round, settings, arguments.threshold))
+    with copies_of_missing_plugins(run, recipe):
+        rows = list(contaminated(run, arguments.round, recipe, arguments.threshold))
     for row in rows:  # repr keeps a model's control characters off the terminal
         numbers = "the same numbers" if row["same_numbers"] else "other numbers"
         print(f"\n{row['id']} and {row['task']} {row['benchmark_id']}: {row['overlap']:.0%} in common, {numbers}")

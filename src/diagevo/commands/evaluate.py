@@ -12,9 +12,10 @@ from diagevo.evaluation.details import read_details
 from diagevo.evaluation.display import describe_scores
 from diagevo.evaluation.scores import SCORES, Scores, read_scores
 from diagevo.evaluation.scoring import score_checkpoint
-from diagevo.evaluation.tasks import Task, resolve
-from diagevo.recipe.evaluation import VALIDATION, Evaluation
+from diagevo.evaluation.tasks import EvaluationTask, resolve
+from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker
 from diagevo.report.facts import read_facts
 from diagevo.report.page import refresh_report
 from diagevo.runner.evaluating import score_round
@@ -25,8 +26,8 @@ from diagevo.store.run_directory import CURRICULUM, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
 
 
-def _load_tasks(settings: Evaluation) -> list[Task]:
-    tasks = resolve(settings)
+def _load_tasks(recipe: Recipe) -> list[EvaluationTask]:
+    tasks = resolve(recipe.evaluation, has_checker(recipe))
     if not tasks:
         raise InputError("The recipe has no evaluation.tasks and no evaluation.data.")
     for task in tasks:  # all are read before a model is loaded
@@ -41,7 +42,7 @@ def default_folder(model: str, revision: str | None = None) -> Path:
 
 def score_model(recipe: Recipe, folder: Path | None) -> None:
     name, revision = recipe.model.name, recipe.model.revision
-    tasks, folder = _load_tasks(recipe.evaluation), folder or default_folder(name, revision)
+    tasks, folder = _load_tasks(recipe), folder or default_folder(name, revision)
     scores = score_checkpoint(find_checkpoint(name, revision), name, tasks, recipe, folder)
     say(describe_scores(scores))
     _finish([scores], tasks, folder)
@@ -52,7 +53,7 @@ def score_run(recipe: Recipe, run: RunDirectory, number: int | None, folder: Pat
     available = [0, *(found for found in run.rounds() if run.path(found, SOLVER).is_dir())]
     if number is not None and number not in available:
         raise InputError(f"{run.root} has no solver of round {number}. It has {available}, where 0 is untrained.")
-    tasks = _load_tasks(recipe.evaluation)
+    tasks = _load_tasks(recipe)
     folder = folder or run.evaluations
     if folder == run.evaluations:  # the report and the cards would show these as test scores
         validation = [Item(VALIDATION, question) for question in _validated_on(run)] if recipe.stopping else []
@@ -76,7 +77,7 @@ def _validated_on(run: RunDirectory) -> list[str]:
     return [detail.question for detail in read_details(run.scores_folder(0) / scores.tasks[VALIDATION].details)]
 
 
-def _finish(scores: list[Scores], tasks: list[Task], folder: Path) -> None:
+def _finish(scores: list[Scores], tasks: list[EvaluationTask], folder: Path) -> None:
     say(f"Scores and details are in {folder}.")
     if unjudged := sum(each.tasks[task.name].unjudged_responses for each in scores for task in tasks):
         raise DiagevoError(f"The judge gave no verdict on {unjudged:,} responses. The rule-only scores are complete.")
@@ -116,9 +117,7 @@ def _scores_folder(source: str) -> Path:
     raise InputError(f"{source} has no scores. Run `diagevo eval` on it, or give the folder that holds its {SCORES}.")
 
 
-def contaminated(
-    run: RunDirectory, number: int | None, settings: Evaluation, threshold: float
-) -> Iterator[dict[str, Any]]:
+def contaminated(run: RunDirectory, number: int | None, recipe: Recipe, threshold: float) -> Iterator[dict[str, Any]]:
     """Yield a row for each curriculum question and task that overlap."""
     from diagevo.evaluation.contamination import overlaps
 
@@ -127,7 +126,7 @@ def contaminated(
         for each in run.rounds_with_curriculum(number)
         for row in read_table(run.path(each, CURRICULUM)).select(["id", "question"]).to_pylist()
     ]
-    for task in _load_tasks(settings):
+    for task in _load_tasks(recipe):
         texts = [question.text for question in task.questions]
         found = list(overlaps([row["question"] for row in rows], texts, threshold))
         say(f"{task.name}: {len(found):,} of {len(rows):,} curriculum questions overlap")

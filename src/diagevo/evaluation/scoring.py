@@ -17,7 +17,7 @@ from diagevo.evaluation.contamination import overlaps
 from diagevo.evaluation.details import read_details, write_details
 from diagevo.evaluation.questions import Question
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
-from diagevo.evaluation.tasks import Task
+from diagevo.evaluation.tasks import EvaluationTask
 from diagevo.models.processes.child import run_child
 from diagevo.recipe.plugins import code_hash, copies_in_use
 from diagevo.recipe.schema import Recipe
@@ -54,7 +54,7 @@ def run_job(job: Job) -> None:
 def score_checkpoint(
     checkpoint: Checkpoint,
     label: str,
-    tasks: Sequence[Task],
+    tasks: Sequence[EvaluationTask],
     recipe: Recipe,
     folder: Path,
     engines: int | None = None,
@@ -86,7 +86,7 @@ def score_checkpoint(
     return add_scores(folder, label, checkpoint.fingerprint, {task.name: scores[task.name] for task in tasks})
 
 
-def _prompts_for(task: Task, recipe: Recipe) -> str:
+def _prompts_for(task: EvaluationTask, recipe: Recipe) -> str:
     if recipe.evaluation.prompts != "auto":
         return recipe.evaluation.prompts
     return "protocol" if task.benchmark else "solver"
@@ -97,7 +97,7 @@ def is_marked_as_in_training(questions: Sequence[Question], recipe: Recipe) -> b
     return recipe.evaluation.prompts == "solver" or questions[0].info is not None
 
 
-def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
+def _protocol(task: EvaluationTask, recipe: Recipe) -> dict[str, Any]:
     settings = recipe.evaluation
     sampled = {"seed": recipe.seed} if task.protocol.temperature else {}
     engine = {"backend": settings.backend, "precision": recipe.runtime.precision}
@@ -107,7 +107,7 @@ def _protocol(task: Task, recipe: Recipe) -> dict[str, Any]:
     return {"version": PROTOCOL_VERSION, **asdict(task.protocol), **sampled, **asking, **engine}
 
 
-def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
+def _details_name(checkpoint: Checkpoint, task: EvaluationTask, recipe: Recipe) -> str:
     """Name the file after all that decides the responses, so that nothing stale is reused or overwritten."""
     asking = {"subject": True, "solver": {"prompts", "stop"}, "model": {"prompt_format", "chat_template_kwargs"}}
     decisive: list[Any] = [
@@ -123,7 +123,7 @@ def _details_name(checkpoint: Checkpoint, task: Task, recipe: Recipe) -> str:
     return f"details/{task.name}-{hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]}.parquet"
 
 
-def _task_scores(task: Task, path: Path, recipe: Recipe, label: str, trained_on: Sequence[str]) -> TaskScores:
+def _task_scores(task: EvaluationTask, path: Path, recipe: Recipe, label: str, trained_on: Sequence[str]) -> TaskScores:
     try:
         details = read_details(path)
     except InputError as error:

@@ -17,7 +17,7 @@ from diagevo.store.user_files.sources import Rows, data_name, format_of, is_hub_
 
 
 @dataclass(frozen=True)
-class Task:
+class EvaluationTask:
     name: str
     benchmark: Benchmark | None  # None for a user's own questions
     file: Path | None  # None for the benchmark's copy on the Hub
@@ -70,7 +70,7 @@ class Task:
         return [Row.of(f"{self._source}, row {number}", row) for number, row in enumerate(dataset, 1)]
 
 
-def resolve(settings: Evaluation, for_checker: bool = False) -> list[Task]:
+def resolve(settings: Evaluation, for_checker: bool = False) -> list[EvaluationTask]:
     """Return the tasks. An entry of `data` is a folder of copies, TASK=FILE, a task's copy or a task of its own."""
     folders, named, loose = _sort_entries(settings.data)
     benchmarks = list(settings.tasks)
@@ -95,7 +95,7 @@ def resolve(settings: Evaluation, for_checker: bool = False) -> list[Task]:
     tasks = []
     for name in dict.fromkeys([*benchmarks, *named]):
         benchmark = BENCHMARKS.get(name)
-        task = Task(
+        task = EvaluationTask(
             name, benchmark, named.get(name), (benchmark.protocol if benchmark else Protocol()).with_changes(settings)
         )
         is_meant = not benchmark or (name in named and not has_own)

@@ -23,6 +23,7 @@ from diagevo.publishing.redaction import Redactor
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import label_words
 from diagevo.store.records import read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
 from diagevo.store.round_summary import round_facts
@@ -82,6 +83,11 @@ def render_card(
     memory = read_memory(files[MEMORY]) if kind == "memory" else None
     versions = {name: version for record in records.values() for name, version in record.versions.items()}
     trained = [record.stats for each in run.solver_rounds(number) for record in run.records(each).values()]
+    votes = [stats for stats in trained if "kept_by_mode" in stats]
+    checked, own_answers = (sum(stats.get(name, 0) for stats in votes) for name in ("checked", "with_own_answer"))
+    by_majority = None
+    if sum(stats["kept"] for stats in votes) > checked + own_answers:
+        by_majority = all(stats.get("by_majority", recipe.labels.rule == "majority") for stats in votes)
     body = _template(kind, redactor).render(
         kind=kind,
         number=number,
@@ -103,8 +109,11 @@ def render_card(
         changes=changes,
         manifest=manifest,
         allowed=[section for section, settings in source.recipe.sources.items() if settings.publish_text],
-        given=sum(stats.get("kept_by_mode", {}).get("given", 0) for stats in trained),
-        written=sum(n for stats in trained for mode, n in stats.get("kept_by_mode", {}).items() if mode != "given"),
+        given=sum(stats["kept_by_mode"].get("given", 0) for stats in votes),
+        written=sum(n for stats in votes for mode, n in stats["kept_by_mode"].items() if mode != "given"),
+        labels=label_words(recipe, checked > 0, own_answers > 0, by_majority),
+        by_majority=by_majority,
+        checked=checked,
         test_variants=sum(stats.get("test_variants", 0) for stats in trained),
         built_on=voter_of(run.round_before(number, SOLVER)),
         skills={node.id: node.label for node in memory.nodes} if memory else {},

@@ -11,6 +11,7 @@ from huggingface_hub import get_token
 from diagevo.base.files import write_text
 from diagevo.base.secrets import HIDDEN, token_hider
 from diagevo.publishing.rounds import is_on_hub
+from diagevo.recipe.changes import merged, nested
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
 from diagevo.store.release import LOCAL_NAME
@@ -75,9 +76,6 @@ def public_recipe(recipe: Recipe, redactor: Redactor, started_on_hub: bool, pati
     for section in ("questions", "documents", "evaluation", "start"):
         if settings := getattr(recipe, section):
             changes[section] = type(settings)(**settings.model_dump(exclude={*_OF_THE_FILE, "judge"}))
-    for key, name in recipe.plugins.items():
-        section, field = key.split(".")
-        changes[section] = getattr(recipe, section).model_copy(update={field: re.split(r"[/\\]", name)[-1]})
     if recipe.stopping:
         changes["stopping"] = recipe.stopping.model_copy(update={"validation": LOCAL_NAME})
     if not started_on_hub:
@@ -89,7 +87,11 @@ def public_recipe(recipe: Recipe, redactor: Redactor, started_on_hub: bool, pati
             changes[key] = model.model_copy(update={"name": name, "endpoint": None})
         elif not is_on_hub(model, patient):
             changes[key] = model.model_copy(update={"name": LOCAL_NAME, "revision": None})
-    return Recipe.model_validate(redactor.value(recipe.model_copy(update=changes).model_dump()))
+    plugins = nested({key: re.split(r"[/\\]", name)[-1] for key, name in recipe.plugins.items()})
+    settings = merged(recipe.model_copy(update=changes).model_dump(), plugins)
+    if recipe.has_plugin("task"):  # its options may be the user's material, or the key to a database
+        settings["task_options"] = {}
+    return Recipe.model_validate(redactor.value(settings))
 
 
 def _each_text(value: Any, change: Callable[[str], object]) -> Any:

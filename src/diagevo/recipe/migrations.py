@@ -15,6 +15,7 @@ from diagevo.base.files import FORMAT_VERSION, RECIPE, check_version, read_json
 from diagevo.recipe.changes import FREE_FORM, merged, nested, value_at
 from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.models import KEY_VARIABLES
+from diagevo.recipe.plugins import BUILT_IN, short_name
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.yaml_text import read_settings
 
@@ -71,7 +72,22 @@ def settings(used: dict[str, Any], now: dict[str, Any], root: Path) -> dict[str,
     for key in _RECORDED_LATER:
         if key in now and key not in used:
             defaults[key] = value_at(_recipe_of(root), key, now[key])
-    return _completed(used, now, defaults)
+    return _with_short_names(_completed(used, now, defaults), _recipe_of(root))
+
+
+def _with_short_names(used: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """A built-in rule that was named by its path was recorded so, and went without the defaults of its task."""
+    names = {key: short_name(key, name) for key in BUILT_IN if (name := value_at(stored, key))}
+    changed = {key for key in names if names[key] != value_at(stored, key)}
+    if "labels.rule" in changed and (names["labels.rule"], names["answers.equality"]) == ("execute", "math"):
+        names["answers.equality"] = "python"
+        changed.add("answers.equality")
+    for key in changed:
+        if key in used:
+            used = used | {key: names[key]}
+        elif value_at(used, key):
+            used = merged(used, nested({key: names[key]}))
+    return used
 
 
 def _completed(used: dict[str, Any], wanted: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,19 @@ def has_checker(recipe: Recipe) -> bool:
     return recipe.task is not None and _own_class(recipe.task).score is not Task.score
 
 
+def label_words(recipe: Recipe, checked: bool, own_answers: bool, by_majority: bool | None) -> str:
+    """Say what the labels are. `by_majority` is about the problems that are left, and None if none are."""
+    rule, words = BY_LABEL_RULE.get(recipe.labels.rule), []
+    if checked:
+        words.append("the verdict of the task's checker on each response")
+    if own_answers:
+        words.append("the answer that the question came with")
+    if by_majority is not None:
+        is_built_in = rule and (by_majority or rule.task is not Task)
+        words.append(rule.label if rule and is_built_in else "the choice of the recipe's own rule")
+    return ", or else ".join(words)
+
+
 def _own_class(name: str) -> type[Task]:
     own = load("task", name)
     if not (isinstance(own, type) and issubclass(own, Task)):

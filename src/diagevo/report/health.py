@@ -86,7 +86,7 @@ def _drift(so_far: Sequence[Round]) -> _Found:
 
 
 def _one_label(each: Round) -> _Found:
-    if labels := [row["pseudo_label"] for row in each.candidates if row["reason"] == "kept"]:
+    if labels := [row["pseudo_label"] for row in each.candidates if row["reason"] == "kept" and row["pseudo_label"]]:
         label, count = commonest_label(labels)
         if count >= max(_FEWEST_TO_JUDGE, _MOST_FOR_ONE_LABEL * len(labels)):
             yield (

@@ -10,7 +10,7 @@ from diagevo.evaluation.checkpoints import find_checkpoint
 from diagevo.evaluation.display import describe_scores
 from diagevo.evaluation.scores import SCORES, Scores
 from diagevo.evaluation.scoring import score_checkpoint
-from diagevo.evaluation.tasks import Task, resolve
+from diagevo.evaluation.tasks import EvaluationTask, resolve
 from diagevo.models.processes.distributed import local_size
 from diagevo.models.vllm.use import vllm_obstacle
 from diagevo.recipe.evaluation import Evaluation
@@ -24,7 +24,12 @@ from diagevo.store.tables import read_table
 
 
 def score_round(
-    recipe: Recipe, run: RunDirectory, number: int, tasks: Sequence[Task], into: Path, engines: int | None = None
+    recipe: Recipe,
+    run: RunDirectory,
+    number: int,
+    tasks: Sequence[EvaluationTask],
+    into: Path,
+    engines: int | None = None,
 ) -> Scores:
     if number and not run.path(number, SOLVER).is_dir():
         raise InputError(f"{run.path(number, SOLVER)} does not exist, so round {number} cannot be scored.")
@@ -78,7 +83,7 @@ class Evaluator(Callback):
             warn(f"Not scored: {', '.join(self.faults)}. Once the cause is mended, the same command catches up.")
 
     @cached_property
-    def _tasks(self) -> list[Task]:
+    def _tasks(self) -> list[EvaluationTask]:
         loaded = []
         for task in resolve(self._recipe.evaluation, has_checker(self._recipe)):
             try:

@@ -3,7 +3,7 @@
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.evaluation.contamination import tokens_of
-from diagevo.evaluation.tasks import Task, resolve
+from diagevo.evaluation.tasks import EvaluationTask, resolve
 from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import has_checker
@@ -34,7 +34,7 @@ def copy_test_questions(run: RunDirectory, recipe: Recipe) -> None:
         material.write(TEST_QUESTIONS, items)
 
 
-def questions_of(task: Task) -> list[Item]:
+def questions_of(task: EvaluationTask) -> list[Item]:
     return [Item(task.name, question.asked) for question in task.questions]
 
 

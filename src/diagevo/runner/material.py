@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +27,7 @@ from diagevo.store.user_files.rows import Row, clean_text
 from diagevo.store.user_files.sources import check_size, is_hub_id
 from diagevo.tasks.task import Task
 
+_DRAWN_FOR_LENGTHS = 32
 # The readers' messages name the flags of `diagevo eval`.
 _KEYS_FOR_FLAGS = {
     "--question-column": "question_columns",
@@ -88,7 +90,9 @@ def _hash(recipe: Recipe, items: Iterable[Item]) -> str:
 def with_real_lengths(recipe: Recipe, questions: Iterable[str]) -> Recipe:
     """Return the recipe to estimate with. Its limit on a given question's length is that of the longest one."""
     assert recipe.questions
-    longest = max(map(len, questions), default=recipe.questions.max_characters)
+    drawn = task_of(recipe).draw(_DRAWN_FOR_LENGTHS, random.Random(0))
+    lengths = [*map(len, questions), *(len(each.question) + len(each.passage or "") for each in drawn)]
+    longest = max(lengths, default=recipe.questions.max_characters)
     return recipe.model_copy(update={"questions": recipe.questions.model_copy(update={"max_characters": longest})})
 
 

@@ -136,7 +136,7 @@ class Runner:
                 from diagevo.runner.material import copy_material, with_real_lengths
 
                 self._sources = copy_material(self.directory, self.recipe, self._complete)
-                if "questions" in self._sources:
+                if "questions" in self.recipe.sources:
                     planned = with_real_lengths(self.recipe, Material(self.directory.sources).questions)
             copy_test_questions(self.directory, self.recipe)
             say(f"Checking the recipe's models. The run is written to {self.directory.root}.")

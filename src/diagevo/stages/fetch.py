@@ -20,6 +20,7 @@ from diagevo.recipe.changes import differences, without_endpoints
 from diagevo.recipe.models import Pretrained
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker
 from diagevo.recipe.yaml_text import read_settings
 from diagevo.stages import Stage, settings_of
 from diagevo.store.given_curriculum import read_given_curriculum
@@ -61,7 +62,7 @@ def plan(recipe: Recipe, number: int | None, offline: bool = False) -> Fetch:
     if found:
         stats.update(repo=found.repo, round=found.round)
     if start == "curriculum":
-        save = read_given_curriculum(path, source)
+        save = read_given_curriculum(path, source, has_checker(recipe))
         return Fetch(1, lambda folder: save(folder / CURRICULUM), stats)
     memory = _ending_at_round_zero(read_memory(path))
 

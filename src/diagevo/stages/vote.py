@@ -60,6 +60,7 @@ def run(context: Context) -> dict[str, Any]:
     trained = [context.task.as_trained(each.labelled) for each in kept]
     prompts = [context.prompt_format.for_trl(context.task.solver_prompt(problem)) for problem in trained]
     write_curriculum(context.output / CURRICULUM, kept, prompts, [problem.passage for problem in trained])
+    unchecked = [each.proposal.problem for each in kept if each.tally and each.tally.label != PASSES]
     return {
         "candidates": len(candidates),
         "topped_up": len(candidates) - len(proposals),
@@ -68,8 +69,9 @@ def run(context: Context) -> dict[str, Any]:
         "candidates_by_mode": _by_mode(candidates),
         "kept_by_mode": _by_mode(kept),
         "repeated_share": _repeated_share(context, candidates),
-        "with_own_answer": sum(bool(each.proposal.problem and each.proposal.problem.answer) for each in kept),
-        "checked": sum(bool(each.tally and each.tally.label == PASSES) for each in kept),
+        "checked": len(kept) - len(unchecked),
+        "with_own_answer": sum(bool(problem and problem.answer) for problem in unchecked),
+        "by_majority": context.task.labels_by_majority,
         "test_variants": sum(bool(context.test_questions.nearest(each.proposal.question or "")) for each in kept),
         **_label_accuracy(context, candidates),
     }

@@ -21,14 +21,15 @@ _WANTED = (
 )
 
 
-def read_given_curriculum(path: Path, source: str) -> Callable[[Path], object]:
-    """Check the file, and return a function that stores it at a path."""
+def read_given_curriculum(path: Path, source: str, for_checker: bool = False) -> Callable[[Path], object]:
+    """Check the file, and return a function that stores it at a path. A checker's problems need no labels."""
     try:
         if is_our_table(path):
             rows = read_table(path, is_foreign=True).to_pylist()
-            _checked([Row.of(f"row {number}", row) for number, row in enumerate(rows, 1)], ("id", *_NEEDED))
+            needed = ("id", "question") if for_checker else ("id", *_NEEDED)
+            _checked([Row.of(f"row {number}", row) for number, row in enumerate(rows, 1)], needed)
             # This file is copied as it is, so no reader turns its numbers into text.
-            if other := [name for name in ("id", *_NEEDED) if not isinstance(rows[0].get(name), str)]:
+            if other := [name for name in needed if not isinstance(rows[0].get(name), str)]:
                 raise InputError(f"its column {other[0]} does not hold text.")
             return lambda destination: shutil.copyfile(path, destination)
         found = Rows(path, lambda keys: bool(set(keys) & set(_NEEDED)), max_bytes=MAX_SOURCE_BYTES)

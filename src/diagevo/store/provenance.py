@@ -75,7 +75,7 @@ class Provenance:
         rounds = range(self._fetched + 1, last + 1)
         curricula = {number: read_table(self._run.path(number, CURRICULUM)).to_pylist() for number in rounds}
         quoting = self.quoting(
-            row[name] for rows in curricula.values() for row in rows for name in ("question", "pseudo_label")
+            row[name] or "" for rows in curricula.values() for row in rows for name in ("question", "pseudo_label")
         )
         for number, rows in curricula.items():
             private = {

@@ -18,8 +18,8 @@ class LabelRule(NamedTuple):
 BY_EQUALITY: dict[str, type[Task]] = {"math": Task, "text": TextAnswers, "python": PythonValues}
 BY_LABEL_RULE = {
     "majority": LabelRule(Task, "the solver's majority answer"),
-    "gold": LabelRule(Task, "the row's own answer where it has one, and otherwise the solver's majority answer"),
-    "execute": LabelRule(Programs, "the value that the question's program returns"),
+    "gold": LabelRule(Task, "the solver's majority answer"),  # of a row without an answer
+    "execute": LabelRule(Programs, "the value that the question's program returns in a sandbox"),
     "expression": LabelRule(Expressions, "the solver's most frequent plausible expression"),
 }
 INSTRUCTIONS: dict[Kind, str] = {

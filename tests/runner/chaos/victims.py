@@ -22,7 +22,15 @@ _CHANGES = ("os.rename", "os.rmdir", "shutil.rmtree")
 
 def preload():
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", HF_HUB_OFFLINE="1")
-    ours = ("cli", "runner.launch", "training.grpo", "runner.execution", "runner.preflight", "models.endpoint", "report.page")
+    ours = (
+        "cli",
+        "runner.launch",
+        "training.grpo",
+        "runner.execution",
+        "runner.preflight",
+        "models.endpoint",
+        "report.page",
+    )
     for name in (*(f"diagevo.{name}" for name in ours), "sentence_transformers", "sklearn.decomposition"):
         import_module(name)
     for name in ("models.llama.modeling_llama", "models.auto.processing_auto", "models.auto.tokenization_auto"):

@@ -14,7 +14,6 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
 from diagevo.base.errors import DiagevoError
-from diagevo.commands.gpu_check.worker import Job, Result
 from diagevo.method.prompts import conversation
 from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage

@@ -14,13 +14,13 @@ from diagevo.evaluation.tasks import resolve
 from diagevo.models.machine import Machine, named_machine, whole_machine
 from diagevo.models.sizes import shape_of
 from diagevo.models.vllm.limits import check_vllm_limits
-from diagevo.recipe.plugins import source_file, use_copies
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import has_checker, label_words, task_of
 from diagevo.runner.checks import check_model, check_settings
 from diagevo.runner.held_out import check_apart, questions_of, validation_questions
 from diagevo.runner.plan.memory import peaks, shortages
 from diagevo.runner.plan.work import disk_bytes, model_bytes, round_plan, solver_lengths
-from diagevo.runner.plugin_files import copy_plugins
+from diagevo.runner.plugin_files import copies_of_missing_plugins, copy_plugins
 from diagevo.runner.resume import steps_to_resume_after
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Step
@@ -34,7 +34,12 @@ _USED_SHARE, _TERAFLOPS_OF_A_GPU, _TERAFLOPS_OF_A_CPU = 0.25, 100, 0.01
 
 def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     run = RunDirectory(root)
-    recipe, material = _material(recipe, run, _check(recipe, run))
+    run.check_usable()
+    complete = steps_to_resume_after(run, recipe)
+    copy_plugins(run, recipe, complete, only_check=True)
+    with copies_of_missing_plugins(run, recipe):
+        _check(recipe, run, complete)
+        recipe, material = _material(recipe, run, complete)
     machine, which = _machine(recipe, gpus)
     if machine.gpu or find_spec("vllm"):
         check_vllm_limits(recipe, on_gpu=bool(machine.gpu))
@@ -77,21 +82,13 @@ def _work_table(recipe: Recipe, rounds: int) -> list[str]:
     return table([header, *((label, *row[:-1], size(row[-1])) for label, row in zip(labels, rows, strict=True))])
 
 
-def _check(recipe: Recipe, run: RunDirectory) -> list[Step]:
-    """Refuse what the run would, as far as that needs no network. Return the steps that the run has done."""
-    run.check_usable()
-    complete = steps_to_resume_after(run, recipe)
-    copies = copy_plugins(run, recipe, complete, only_check=True)
-    # The run would go on with its copy of a plug-in that is gone.
-    use_copies({name: copies[key] for key, name in recipe.plugins.items() if not source_file(name)})
-    try:
-        check_settings(recipe)
-        _check_models(recipe, run)
-    finally:
-        use_copies({})
+def _check(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> None:
+    """Refuse what the run would, as far as that needs no network."""
+    check_settings(recipe)
+    _check_models(recipe, run)
     if not complete:
         _check_start(recipe)
-    local = [task for task in resolve(recipe.evaluation) if task.file and not is_hub_id(task.file)]
+    local = [task for task in resolve(recipe.evaluation, has_checker(recipe)) if task.file and not is_hub_id(task.file)]
     tests = [item for task in local for item in questions_of(task)]
     if recipe.stopping and not is_hub_id(Path(recipe.stopping.validation or "")):
         check_apart(validation_questions(recipe), tests)
@@ -99,7 +96,6 @@ def _check(recipe: Recipe, run: RunDirectory) -> list[Step]:
         from diagevo.publishing.hub_requests import require_token
 
         require_token()
-    return complete
 
 
 def _check_models(recipe: Recipe, run: RunDirectory) -> None:
@@ -136,11 +132,14 @@ def _check_start(recipe: Recipe) -> None:
 
 def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[Recipe, list[str]]:
     """Read the user's material. Return the recipe to estimate with, and the lines that describe the material."""
-    lines = ["  labels         from running each question's program"] * (recipe.labels.rule == "execute")
+    task, checked = task_of(recipe), has_checker(recipe)
+    own_answers = not checked and (recipe.trusts_answers or task.draws)
+    labels = label_words(recipe, checked, own_answers, None if checked else task.labels_by_majority)
+    lines = [] if recipe.start.curriculum else [f"  labels         {labels}"]
     for section, source in recipe.sources.items():
         from diagevo.runner import material
 
-        if not source.data and not complete:
+        if not (source.data or complete or material.is_drawn(recipe, section)):
             lines.append(f"  {section:<15}not named yet; a run needs --set {section}.data=FILE")
         elif source.data and is_hub_id(material.locate_source(source.data)):
             lines.append(f"  {section:<15}{source.data}, taken for a data set on the Hub and not checked")

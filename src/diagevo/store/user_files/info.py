@@ -3,8 +3,10 @@
 import json
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
+from diagevo.store.user_files.json_rows import Numeral
 from diagevo.store.user_files.rows import Row, column_key, parsed_cell
 
 _TRUTHS = {"true": True, "false": False}
@@ -24,8 +26,19 @@ def info_of(row: Row, taken: Collection[str], texts: Collection[str]) -> dict[st
     for name, cell in row.written.items():
         if column_key(name) not in taken:
             info[name] = _spelled(cell) if row.is_from_sheet and name not in texts else cell
-    # Dates and the like become text, and NaN, which is how pandas writes an empty cell, becomes None.
-    return json.loads(json.dumps(info, default=str), parse_constant=lambda name: None if name == "NaN" else float(name))
+    return _as_json(info)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
+    if isinstance(value, Numeral | Decimal):
+        return _spelled(str(value))
+    if value is None or value != value:  # NaN is how pandas writes an empty cell
+        return None
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _spelled(cell: Any) -> Any:

@@ -35,7 +35,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=str, parse_int=str)  # numbers keep their spelling
+class Numeral(str):
+    """A number as its file spells it, so that the answer 0.50 stays 0.50."""
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Numeral, parse_int=Numeral)
 
 
 def json_rows(path: Path, file: TextIO) -> Iterator[tuple[str, dict[str, Any]]]:

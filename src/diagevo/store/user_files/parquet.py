@@ -62,5 +62,5 @@ def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
 def arrow_rows(table: Any) -> list[dict[str, Any]]:
     for index, field in enumerate(table.schema):
         if pa.types.is_float32(field.type):  # or its 0.1 would become 0.10000000149
-            table = table.set_column(index, field.name, table[index].cast(pa.string()))
+            table = table.set_column(index, field.name, table[index].cast(pa.string()).cast(pa.float64()))
     return list(table.to_pylist())
