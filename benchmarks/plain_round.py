@@ -29,12 +29,12 @@ from diagevo.method.diagnosis.diagnoser import Diagnoser
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.protocols import Completion, Prompt
-from diagevo.method.questions import extract_question
 from diagevo.method.records import Failure
 from diagevo.models.embedding import load_embedder
 from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.loading import compute_dtype, device, load_format
 from diagevo.recipe.reading import load_recipe
+from diagevo.tasks.questions import extract_question
 
 RUN, OUTPUT = map(Path, sys.argv[1:])
 RECIPE, MEMORY, RNG = load_recipe(RUN / "recipe.yaml"), diagevo.load_memory(RUN), random.Random(0)

@@ -8,6 +8,7 @@ import random
 from collections import deque
 from contextlib import nullcontext
 
+from diagevo import Problem, Task
 from diagevo.method.ballot_box import Streaming
 from diagevo.method.candidates import Proposal
 from diagevo.method.early_stopping import EarlyStoppingPool
@@ -28,8 +29,8 @@ class Engine:
         while self.queue and len(self.running) < self.slots:
             length = min(4096, 1 + int(600 * self.rng.lognormvariate(0, 0.9)))
             self.tokens += length
-            heapq.heappush(self.running, (self.now + length, self.queue.popleft()))
-        self.now, request = heapq.heappop(self.running)
+            heapq.heappush(self.running, (self.now + length, self.tokens, self.queue.popleft()))
+        self.now, _, request = heapq.heappop(self.running)
         return {request: Completion(response(*request))}
 
     def solve(self, requests):
@@ -43,7 +44,8 @@ class Engine:
         return self.tokens / (self.now * self.slots)
 
 
-def response(question, number):
+def response(problem, number):
+    question = problem.question
     rng = random.Random(f"{question} {number}")
     return f"\\boxed{{{0 if rng.random() < random.Random(question).random() else rng.randrange(1, 30)}}}"
 
@@ -51,8 +53,12 @@ def response(question, number):
 def vote(engine, candidates, streams=True):
     """Two thirds of the candidates are targeted, and the curriculum is full at 3,072 of every 8,000."""
     rule, streaming = Filter(), Streaming(engine.slots, lambda: nullcontext(engine.send)) if streams else None
-    pool = EarlyStoppingPool(engine.solve, lambda _, t: rule.rejection(t), 12, stop_by=rule, streaming=streaming)
-    proposals = [Proposal(f"q{n}", Target(("C1",) * bool(n % 3)), "", f"Question {n}") for n in range(candidates)]
+    pool = EarlyStoppingPool(
+        Task(), engine.solve, lambda _, t: rule.rejection(t), 12, stop_by=rule, streaming=streaming
+    )
+    proposals = [
+        Proposal(f"q{n}", Target(("C1",) * bool(n % 3)), "", Problem(f"Question {n}")) for n in range(candidates)
+    ]
     pool.add_until_full(proposals, candidates * 3072 // 8000)
     return pool.candidates
 

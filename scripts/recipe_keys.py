@@ -64,7 +64,7 @@ def docstrings(settings: type[BaseModel]) -> dict[str, str]:
         for attribute, following in pairwise(definition.body)
         if isinstance(attribute, ast.AnnAssign) and isinstance(following, ast.Expr)
     }
-    return docstrings(settings.__base__) | own
+    return {name: text for base in reversed(settings.__bases__) for name, text in docstrings(base).items()} | own
 
 
 def section_of(field: FieldInfo) -> type[BaseModel] | None:

@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, it covers the public surface, and its examples work as they are written."""
 
 import os
+import random
 import re
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from helpers import REPOSITORY, STORED
 import diagevo
 from diagevo.cli import _parser, main
 from diagevo.recipe.reading import bundled_names, load_recipe
+from diagevo.recipe.task import task_of
 
 README, DOCS = REPOSITORY / "README.md", REPOSITORY / "docs"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
@@ -139,6 +141,17 @@ def test_the_guides_plug_ins_do_what_it_says():
     assert names["short_only"]("What is 6 * 7?", unanimous) == "too_easy"
     assert names["short_only"]("word " * 26, split) == "wordy"
     assert names["brief"]([r"\boxed{42}"], [[0] * 500], ["42"]) == [0.5]
+
+
+def test_the_guides_task_draws_and_checks_under_its_recipe(tmp_path, monkeypatch):
+    guide = (DOCS / "your-task.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    Path("pairs.py").write_text(blocks("python", guide)[0])
+    Path("pairs.yaml").write_text(blocks("yaml", guide)[0])
+    task = task_of(load_recipe("pairs.yaml"))
+    [problem] = task.draw(1, random.Random(0))
+    total = problem.info["total"]
+    assert [task.is_right(problem, f"{total - 1} and {last}.") for last in (1, 2)] == [True, False]
 
 
 def installed(install, tmp_path):

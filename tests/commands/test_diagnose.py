@@ -28,7 +28,7 @@ def test_gold_grades_where_a_row_has_it_and_the_majority_elsewhere(tmp_path):
         ("bare gold", *boxed(None), "(No response was right.) The gold answer is \\boxed{1}."),
         ("majority", *boxed(4, 3)),
     ]
-    assert list(counts.values()) == [3, 1, 2, 9, 6, 1, 3, 1, 1]
+    assert list(counts.values()) == [3, 0, 1, 2, 9, 6, 1, 3, 1, 1, 0]
     failures, _ = find_failures(read_samples(source, Reading(ignore_gold=True)))
     assert [each.failed_response for each in failures] == boxed(1, 4)
 

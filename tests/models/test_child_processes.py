@@ -46,7 +46,7 @@ def is_alive(pid):
 
 def assert_gone(found):
     deadline = time.monotonic() + 20
-    while any(map(is_alive, found["pids"])) and time.monotonic() < deadline:
+    while (any(map(is_alive, found["pids"])) or Path(found["folder"]).exists()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(is_alive, found["pids"]))
     assert not Path(found["folder"]).exists()

@@ -87,9 +87,10 @@ def test_a_model_is_withdrawn_when_validation_shows_that_it_is_worse(marks, caps
 
 
 def test_each_tasks_score_is_printed_once_for_a_model(marks, capsys):
-    assert main(["run", "v1/recipe.yaml", "--set", *VALIDATED]) == 0
+    Path("new.jsonl").write_text('{"question": "What is 6 * 7?", "answer": "42"}')
+    assert main(["run", "v1/recipe.yaml", "--set", *VALIDATED, "evaluation.data=new.jsonl"]) == 0
     rows = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
-    assert (rows.count("sums"), rows.count("validation")) == (3, 3)
+    assert (rows.count("new"), rows.count("validation")) == (3, 3)
 
 
 def test_a_folder_of_the_users_is_not_taken_for_the_result(marks, capsys):

@@ -80,7 +80,7 @@ def test_the_challenger_is_not_shown_a_test_question(monkeypatch):
 
     def watched(*arguments, request_for=generate.request_for):
         shown.update(message["content"] for message in request_for(*arguments).messages)
-        return request_for(*arguments[:-1], None)  # the tiny model cannot read examples
+        return request_for(*arguments[:3], [], arguments[-1])  # the tiny model cannot read examples
 
     monkeypatch.setattr(generate, "request_for", watched)
     questions = as_file("two.jsonl", FIGS[:2])

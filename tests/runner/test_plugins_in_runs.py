@@ -173,15 +173,30 @@ def test_options_reach_trl_and_peft_and_a_misspelt_one_stops_the_run_before_it_s
 
 
 def test_a_stored_run_notices_a_new_plug_in_or_option(stored_run, capsys):
-    new = ["labels.rule=diagevo:majority_label", "filter.rule=diagevo:confidence_filter", "solver.trl.beta=0"]
+    Path("mine.py").write_text("def first(question, tally): return tally.label")
+    new = ["labels.rule=mine.py:first", "filter.rule=mine.py:first", "solver.trl.beta=0"]
     assert run(*new, recipe="v1/recipe.yaml") == 2
     message = capsys.readouterr().err
     assert all(f"{setting.partition('=')[0].removesuffix('.beta')}: was" in message for setting in new)
 
 
+@pytest.mark.parametrize("name", ["diagevo:majority_label", "diagevo.recipe.built_in:executed_label"])
+def test_a_stored_run_that_named_a_built_in_rule_by_its_path_resumes(stored_run, name):
+    recipe = Path("v1/recipe.yaml")
+    recipe.write_text(recipe.read_text() + f"labels: {{rule: '{name}'}}\n")
+    for stage in ("train_challenger", "vote"):
+        for path in Path("v1").glob(f"round-*/stages/{stage}.json"):
+            record = json.loads(path.read_text())
+            record["settings"]["labels"] = {"rule": name}
+            path.write_text(json.dumps(record))
+    for _ in range(2):  # the first attempt stores the recipe again
+        assert run("seed=0", recipe="v1/recipe.yaml") == 0
+    assert name not in recipe.read_text()
+
+
 def test_the_examples_are_short():
     lengths = {path.name: len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")}
-    assert (len(lengths), max(lengths.values()) < 60) == (3, True), lengths
+    assert (len(lengths), max(lengths.values()) < 60) == (4, True), lengths
 
 
 def test_the_example_filter_and_reward(stored_run):

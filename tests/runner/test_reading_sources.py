@@ -52,7 +52,7 @@ def test_questions_are_the_same_however_they_were_saved(tmp_path, name, content)
 
 def test_a_question_that_is_left_out_and_an_answer_that_is_unreadable_are_counted(tmp_path, capsys):
     rows = [{"question": "A?", "answer": "#DIV/0!"}, {"question": "B?", "answer": 2}, {"question": "C" * 5000}]
-    assert [item[1:] for item in read("questions", write_rows(tmp_path / "q.jsonl", rows))] == [
+    assert [item[1:3] for item in read("questions", write_rows(tmp_path / "q.jsonl", rows))] == [
         ("A?", None),
         ("B?", "2"),
     ]

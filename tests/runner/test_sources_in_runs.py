@@ -14,7 +14,6 @@ from diagevo.cli import main
 from diagevo.models.embedding import load_embedder
 from diagevo.models.passage_index import nearest_passages
 from diagevo.recipe.models import EmbeddingModel
-from diagevo.recipe.schema import Recipe
 from diagevo.runner.material import locate_source
 from diagevo.stages import vote
 
@@ -104,14 +103,14 @@ def test_a_run_resumes_from_its_copy_and_refuses_changed_questions(capsys):
 
 @pytest.mark.parametrize("shown", [False, True])
 def test_the_solver_votes_with_the_passage_and_trains_as_the_recipe_says(monkeypatch, shown):
-    asked, build = {}, Recipe.solver_prompt
+    asked, build = {}, diagevo.Task.solver_prompt
 
-    def watched(self, question, passage=None):
+    def watched(self, problem):
         stage = json.loads(progress.read_text())["stage"] if (progress := Path("docs/progress.json")).exists() else None
-        asked.setdefault(stage, set()).add(bool(passage))
-        return build(self, question, passage)
+        asked.setdefault(stage, set()).add(bool(problem.passage))
+        return build(self, problem)
 
-    monkeypatch.setattr(Recipe, "solver_prompt", watched)
+    monkeypatch.setattr(diagevo.Task, "solver_prompt", watched)
     root = run("docs", *DOCUMENTS, f"documents.shown_in_training={str(shown).lower()}")
     assert (asked["train_challenger"], True in asked["vote"], asked["train_solver"]) == ({True}, True, {shown})
     candidates, curriculum = table(root, 2, "candidates"), table(root, 2, "curriculum")
@@ -124,7 +123,7 @@ def test_the_solver_votes_with_the_passage_and_trains_as_the_recipe_says(monkeyp
 
 
 def test_a_question_that_needs_its_passage_is_dropped_only_where_that_is_hidden(monkeypatch):
-    monkeypatch.setattr(vote, "needs_passage", lambda question: "figs" in question)
+    monkeypatch.setattr("diagevo.tasks.documents.needs_passage", lambda question: "figs" in question)
     for shown in ("false", "true"):
         root = run(shown, *DOCUMENTS, "rounds=1", "memory.enabled=false", f"documents.shown_in_training={shown}")
         reasons = {row["reason"] for row in table(root, 1, "candidates") if "figs" in (row["question"] or "")}
@@ -176,7 +175,7 @@ def test_the_two_options_lower_the_challengers_reward_and_the_report_shows_their
 
 
 def test_a_question_that_fails_the_validity_check_earns_nothing(monkeypatch):
-    monkeypatch.setattr(vote.Verifier, "passes", lambda self, check, questions: [False] * len(questions))
+    monkeypatch.setattr(vote.Verifier, "well_posed", lambda self, problems: [False] * len(problems))
     root = run("run", *SHORT, "memory.enabled=false", "rounds=1", "challenger.validity_check=true")
     [update] = stage_stats(root, 1)["train_challenger"]["updates"]
     assert (update["reward"], update["ill_posed_ratio"]) == (0, 1)

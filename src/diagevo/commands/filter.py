@@ -40,9 +40,8 @@ _COLUMNS = {
 }
 _GOLD_COLUMNS = {"answer": pa.string(), "label_correct": pa.bool_()}
 
-Counts = Counter[
-    tuple[str, bool | None]
-]  # of questions, by their reason and by whether their label equals the gold one
+# Of questions, by their reason and by whether their label equals the gold one.
+Counts = Counter[tuple[str, bool | None]]
 
 
 class FilterOptions(Filter, Reading):

@@ -19,7 +19,7 @@ _COMMENTS = {
     "rounds": "you can raise this later, and the run goes on",
     "seed": "`diagevo run --seeds 0 1 2` replaces it",
     "lora.rank": "`lora: null` trains all weights",
-    "questions.data": "your unlabelled questions",
+    "questions.data": "your questions; labels.rule: gold trains on their answers",
     "questions.share": "their share of each pool",
     "documents.data": "the texts that questions are written from",
     "challenger.max_completion_tokens": "the longest question",

@@ -71,9 +71,7 @@ class Options:
 
     def read(self, row: Row, question: str, answer: str) -> tuple[tuple[str, ...], str]:
         """Return the options, and the letter of the answer if there is one."""
-        if answer and all(
-            column in row.cells for column in _WRONG_ONES
-        ):  # GPQA, where the right one has its own column
+        if answer and all(column in row.cells for column in _WRONG_ONES):  # as in GPQA
             options = [text_in(row.cells[column], row, column) for column in _WRONG_ONES]
             rng = random.Random(hashlib.sha256(question.encode()).digest())  # every model must see the same order
             options.insert(position := int(rng.random() * 4), answer)

@@ -72,21 +72,19 @@ def settings(used: dict[str, Any], now: dict[str, Any], root: Path) -> dict[str,
     for key in _RECORDED_LATER:
         if key in now and key not in used:
             defaults[key] = value_at(_recipe_of(root), key, now[key])
-    return _with_short_names(_completed(used, now, defaults), _recipe_of(root))
+    used = _with_short_names(_completed(used, now, defaults))
+    if (value_at(used, "answers.equality"), value_at(now, "answers.equality")) == ("math", "python"):
+        rule = short_name("labels.rule", value_at(_recipe_of(root), "labels.rule", ""))
+        if rule == "execute":  # named by its path, it was left with the wrong equality
+            used = merged(used, nested({"answers.equality": "python"}))
+    return used
 
 
-def _with_short_names(used: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
-    """A built-in rule that was named by its path was recorded so, and went without the defaults of its task."""
-    names = {key: short_name(key, name) for key in BUILT_IN if (name := value_at(stored, key))}
-    changed = {key for key in names if names[key] != value_at(stored, key)}
-    if "labels.rule" in changed and (names["labels.rule"], names["answers.equality"]) == ("execute", "math"):
-        names["answers.equality"] = "python"
-        changed.add("answers.equality")
-    for key in changed:
-        if key in used:
-            used = used | {key: names[key]}
-        elif value_at(used, key):
-            used = merged(used, nested({key: names[key]}))
+def _with_short_names(used: dict[str, Any]) -> dict[str, Any]:
+    """A built-in rule that was named by its path was recorded so."""
+    for key in BUILT_IN:
+        if name := value_at(used, key):
+            used = merged(used, nested({key: short_name(key, name)}))
     return used
 
 

@@ -193,10 +193,8 @@ class Context:
         sampler: Sampler
         slots = runtime.vllm.concurrency * distributed.world_size() if self.vllm(is_trained_model) else None
         if runtime.vllm.url and is_trained_model:
-            sampler, slots = (
-                self.own_sampler(role, settings, checkpoint),
-                runtime.vllm.concurrency,
-            )  # the server spreads them
+            sampler = self.own_sampler(role, settings, checkpoint)
+            slots = runtime.vllm.concurrency  # the server spreads them
         else:
             loader = self._loader(role, settings, checkpoint)
             sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)

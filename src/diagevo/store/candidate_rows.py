@@ -88,4 +88,6 @@ def success_in_training(records: Mapping[str, StageRecord]) -> str:
         solver = records["train_solver"].settings["solver"]
         if solver["reward"] != "label" or solver["shuffle_labels"]:
             return "got a positive reward"
+        if records["train_solver"].settings.get("task"):
+            return "were right"
     return "had the label"

@@ -32,6 +32,10 @@ def read_given_curriculum(path: Path, source: str, for_checker: bool = False) ->
             if other := [name for name in needed if not isinstance(rows[0].get(name), str)]:
                 raise InputError(f"its column {other[0]} does not hold text.")
             return lambda destination: shutil.copyfile(path, destination)
+        if for_checker:
+            raise InputError(
+                "under a checker, it must be Parquet that diagevo wrote. Give other rows as questions.data."
+            )
         found = Rows(path, lambda keys: bool(set(keys) & set(_NEEDED)), max_bytes=MAX_SOURCE_BYTES)
         texts = _checked(list(found), _NEEDED)
         found.warn_of_left_out()

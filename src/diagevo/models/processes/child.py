@@ -29,7 +29,7 @@ def start_guarded(command: Sequence[str], folder: str, **options: Any) -> "subpr
 
     When its `stdin` is closed, so also when this process is killed, `folder` is deleted and the whole group is killed.
     """
-    guarded = ["/bin/sh", "-c", _GUARD, folder, *command]
+    guarded = command if sys.platform == "win32" else ["/bin/sh", "-c", _GUARD, folder, *command]
     return subprocess.Popen(guarded, stdin=subprocess.PIPE, start_new_session=True, **options)
 
 

@@ -6,6 +6,7 @@ The streaming libraries refuse NaN and a byte-order mark between joined files, o
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -38,8 +39,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 class Numeral(str):
     """A number as its file spells it, so that the answer 0.50 stays 0.50."""
 
+    __slots__ = ()
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Numeral, parse_int=Numeral)
+
+_numeral = lru_cache(maxsize=20_000)(Numeral)  # a row of millions of short numbers must not fill the memory
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_numeral, parse_int=_numeral)
 
 
 def json_rows(path: Path, file: TextIO) -> Iterator[tuple[str, dict[str, Any]]]:
