@@ -17,4 +17,5 @@ solver:
       - question: Table songs(name, band, seconds). How many songs have seconds below 90?
         response: SELECT COUNT(*) FROM songs WHERE seconds < 90;
 
+filter: {p_low: 0.1}  # one passing response is enough to learn from
 curriculum: {candidates: 30, max_candidates: 30}

@@ -135,7 +135,7 @@ def test_a_checker_decides_the_vote_the_reward_the_failures_and_the_evaluation(c
 
     capsys.readouterr()
     assert main(["show", str(root), "--reason", "kept"]) == 0
-    assert re.search(r'Info: {"Wanted": \[\d\]}\n.*votes for \(passes the check\)', capsys.readouterr().out)
+    assert re.search(r'Info: {"Wanted": \[\d\]}\n.*\d of 6 pass the check', capsys.readouterr().out)
     assert main(["publish", str(root), "--to-dir", "release"]) == 0
     cards = "".join(card.read_text() for card in Path("release").rglob("README.md"))
     assert "checker" in cards
@@ -163,6 +163,8 @@ def test_try_draws_the_whole_pool_with_the_tasks_options(capsys):
     assert main(["try", "tiny.yaml", "--count", "6", "--json", "--set", *settings]) == 0
     candidates = json.loads(capsys.readouterr().out)["candidates"]
     assert [(row["mode"], "gets 1." in row["question"]) for row in candidates] == [("given", True)] * 6
+    for row in candidates:
+        assert row["right"] == [str(number_in(text)) == row["pseudo_label"] for text in row["responses"]]
 
 
 def test_try_stops_votes_as_the_run_does(capsys):
@@ -202,6 +204,12 @@ def test_a_checker_gets_the_same_columns_from_a_spreadsheet_as_from_json():
     for file in ("mine.jsonl", "mine.csv"):
         items = read_source(recipe_of("task=mine.py:Even", f"questions.data={file}"), "questions")
         assert [item.problem(trusts_answer=False) for item in items] == [Problem("Reach it.", info=e) for e in others]
+
+
+def test_a_stray_text_among_a_checkers_numbers_is_refused():
+    Path("mine.csv").write_text("question;total\nA?;4\nB?;2,5\nC?;12\n")
+    with pytest.raises(InputError, match="line 3: 'total' is '2,5'"):
+        read_source(recipe_of("task=mine.py:Even", "questions.data=mine.csv"), "questions")
 
 
 @pytest.mark.parametrize(

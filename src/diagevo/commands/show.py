@@ -13,6 +13,7 @@ from diagevo.base.errors import InputError
 from diagevo.base.secrets import without_tokens
 from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate, voter_of
 from diagevo.method.memory import Cause, Memory
+from diagevo.method.voting import PASSES
 from diagevo.store.candidate_rows import Row, add_training, candidate_rows, success_in_training
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import MEMORY, SOLVER, RunDirectory, StageRecord
@@ -139,7 +140,7 @@ class Listing:
             share = f"{sum(reward > 0 for reward in rewards)} of {counted(len(rewards), 'response')} {success}"
             yield f"  In training: {share}; mean reward {fmean(rewards):+.2f}"
         elif row["reason"] == "kept":
-            yield "  In training: no response to it is stored. The stage is unfinished, or ended before its turn."
+            yield "  In training: GRPO has sampled no response to it."
         for attempt in row["training"]:
             title = f"Update {attempt['update']}, reward {attempt['reward']:+g}{self._mark(row, attempt['response'])}"
             if found := attempt["diagnosis"]:
@@ -181,6 +182,8 @@ def question_lines(row: Row) -> Iterator[str]:
 
 def describe_votes(row: Row) -> str:
     counts = [(vote["answer"], vote["count"]) for vote in row["votes"]]
+    if counts and counts[0][0] == PASSES:
+        return f"{counts[0][1]} of {row['response_count']} pass the check"
     silent = (row["response_count"] or 0) - sum(count for _, count in counts)
     return ", ".join(
         [

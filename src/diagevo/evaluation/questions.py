@@ -111,7 +111,7 @@ class Columns:
     def with_others(self, rows: Iterable[Row], source: str, keys: Sequence[str]) -> "Columns":
         """Decide what the columns mean that hold neither the question nor the answer."""
         if self.for_checker:
-            return replace(self, texts=text_columns(rows))
+            return replace(self, texts=text_columns(rows, (*self.question, self.answer or "", *self.hidden)))
         free = [key for key in keys if key not in (*self.question, self.answer)]
         return replace(self, options=self.options.found_in(rows, source, free, self.answer))
 

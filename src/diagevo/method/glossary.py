@@ -41,7 +41,8 @@ FATES = {
         "raise challenger.max_completion_tokens, or loosen challenger.question_pattern",
     ),
     "duplicate": Fate(
-        "It repeats an earlier question of its round, and shares that one's votes.", "raise challenger.temperature"
+        "It repeats an earlier question of its round, and shares that one's votes.",
+        "raise challenger.temperature, or draw more varied problems",
     ),
     "surplus": Fate("The curriculum was full before its turn."),
     "copied_example": Fate(

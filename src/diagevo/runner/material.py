@@ -218,7 +218,7 @@ def _table_questions(path: Path, recipe: Recipe, left_out: Counter[str]) -> Iter
 
 def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
     if not items:
-        return f"none, since {recipe.task} draws the problems"
+        return f"{recipe.task} draws them all"
     count = f"{len(items):,} distinct {'question' if section == 'questions' else 'passage'}{'s' * (len(items) > 1)}"
     line, answers = f"{count} from {recipe.sources[section].data}", sum(item.answer is not None for item in items)
     if not answers:

@@ -39,6 +39,7 @@ class Trial:
     recipe: Recipe
     prompts: dict[str, str] = field(default_factory=dict)
     candidates: list[Candidate] = field(default_factory=list)
+    marks: dict[str, list[bool]] = field(default_factory=dict)  # whether each response is right, by candidate
     usage: dict[str, Usage] = field(default_factory=dict)  # by role
     diagnoses: list[dict[str, Any]] = field(default_factory=list)
     most_candidates: int = 0  # that a round can have, with its top-ups
@@ -81,6 +82,9 @@ def _vote(context: Context, trial: Trial, count: int) -> dict[str, Any]:
     trial.usage[CHALLENGER] = replace(context.usage)
 
     trial.candidates = judge(context, solver, proposals, full=len(proposals))
+    for each in trial.candidates:
+        if each.tally:
+            trial.marks[each.proposal.id] = [context.task.is_right(each.labelled, text) for text in each.responses]
     trial.usage[SOLVER] = context.usage.since(trial.usage[CHALLENGER])
     trial.most_candidates = recipe.curriculum.budget
     if not recipe.asks_challenger and not context.task.draws:

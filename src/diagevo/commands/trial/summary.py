@@ -44,6 +44,7 @@ def summarise(trial: "Trial") -> dict[str, Any]:
         "prompts": trial.prompts,
         "candidates": [
             {k: row.get(k) for k in (*_COLUMNS, "votes", "response_count", "responses", "output", "format_fault")}
+            | {"right": trial.marks.get(str(row["id"]), [])}
             for row in rows
         ],
         "diagnoses": trial.diagnoses,
@@ -118,13 +119,16 @@ def _question_lines(summary: dict[str, Any]) -> Iterator[str]:
     )
     shown = list(filter(None, chain(*zip_longest(*by_fate))))[:_QUESTIONS_SHOWN]
     yield f"\nQuestions: {len(shown)} of {len(rows):,}, from each fate in turn. --json has all, with every response."
+    fates_with_a_response = set()
     for row in shown:
         yield f"\n  {row['mode']}, {row['reason']}"
         yield from question_lines(row)
         if row["votes"] is not None:
             yield f"  Votes: {describe_votes(row)}"
-        if row["responses"] and (row is shown[0] or row["reason"] == "no_answer"):
-            yield from block("Its first response", row["responses"][0])
+        if row["right"] and row["reason"] not in fates_with_a_response:
+            fates_with_a_response.add(row["reason"])
+            verdict = "counts as right" if row["right"][0] else "counts as wrong"
+            yield from block(f"Its first response, which {verdict}", row["responses"][0])
 
 
 def _diagnosis_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -154,7 +158,7 @@ def _share_lines(summary: dict[str, Any]) -> Iterator[str]:
         f"\nExpect a curriculum of about {size['expected']:,} questions (95 % interval {size['low']:,} to "
         f"{size['high']:,}) from a pool of {size['pool']:,} and its top-ups.\n"
         f"Voting stops at {size['full']:,} kept: by default, solver.max_updates x solver.prompts_per_update.\n"
-        "A run first trains its challenger, and a larger pool has more duplicates. Both will move these shares."
+        "These shares will move with any training of the challenger, and a larger pool has more duplicates."
     )
     yield "\nProblems" if summary["problems"] else "\nNo problem was found."
     yield from (f"  - {problem}" for problem in summary["problems"])
