@@ -1,8 +1,8 @@
 """Whether a real model becomes more often right. docs/results.md has the method.
 
-make bench CASES=learning DATA=FOLDER ARMS="diagevo no-memory" SEEDS="1 2"
+make bench CASES=learning DATA=FOLDER ARMS="teacher diagevo" SEEDS="1 2"
 
-It trains on MAWPS's questions and scores on ASDiv, with the public commands, and resumes where it stopped.
+It trains on MAWPS's questions and scores on ASDiv and SVAMP, with the public commands, and resumes where it stopped.
 """
 
 import json
@@ -18,25 +18,34 @@ from diagevo.evaluation.contamination import overlaps
 from diagevo.evaluation.statistics import over_seeds, paired_difference
 
 RECIPE, MODEL, FOLDER = "cpu-expressions", "HuggingFaceTB/SmolLM2-135M-Instruct", Path("runs/learning")
-ARMS = {"diagevo": [], "no-memory": ["memory.enabled=false"], "random-rewards": ["solver.reward=random"]}
-TRAINING, TEST, QUESTIONS = "benchmarks/mawps.jsonl", "benchmarks/asdiv.jsonl", 1000
+ARMS = {
+    "teacher": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher"],
+    "teacher-no-memory": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher", "memory.enabled=false"],
+    "diagevo": [RECIPE],
+    "no-memory": [RECIPE, "memory.enabled=false"],
+    "random-rewards": [RECIPE, "solver.reward=random"],
+}
+CONTROLS = {"teacher": "teacher-no-memory", "diagevo": "no-memory"}
+TRAINING, TESTS, QUESTIONS = "benchmarks/mawps.jsonl", ("asdiv", "svamp"), 1000
 
 Details = list[dict[str, Any]]  # one model's greedy response to each question, and its mark
 
 
 def train(arm: str, seed: int) -> Path:
     run = FOLDER / f"{arm}-{seed}"
-    settings = f"questions.data={data_file(TRAINING)}", f"seed={seed}", *ARMS[arm]
-    command("run", RECIPE, "--output-dir", run, "--set", *settings)
+    recipe, *changes = ARMS[arm]
+    settings = f"questions.data={data_file(TRAINING)}", f"seed={seed}", *changes
+    command("run", recipe, "--output-dir", run, "--set", *settings)
     return run / "model"
 
 
-def score(model: object, name: str) -> Details:
+def score(model: object, name: str, test: str) -> Details:
     """Every model gets the same questions and prompt."""
     folder = FOLDER / "scores" / name
-    asked = "--data", data_file(TEST), "--prompts", RECIPE, "--max-samples", QUESTIONS, "--max-tokens", 32
+    data = data_file(f"benchmarks/{test}.jsonl")
+    asked = "--data", data, "--prompts", RECIPE, "--max-samples", QUESTIONS, "--max-tokens", 32
     command("eval", model, *asked, "--batch-size", 96, "--output-dir", folder)
-    task = json.loads((folder / "scores.json").read_text())["tasks"]["asdiv"]
+    task = json.loads((folder / "scores.json").read_text())["tasks"][test]
     return unseen(pq.read_table(folder / task["details"]).to_pylist())
 
 
@@ -71,17 +80,22 @@ def difference(before: Sequence[Details], after: Sequence[Details]) -> str:
 
 def main() -> None:
     arms, seeds = arms_and_seeds(ARMS, (1, 2, 3))
-    scored = {arm: [score(train(arm, seed), f"{arm}-{seed}") for seed in seeds] for arm in arms}
-    untrained = score(MODEL, "untrained")
+    models = {arm: {f"{arm}-{seed}": train(arm, seed) for seed in seeds} for arm in arms}
+    for test in TESTS:
+        scored = {arm: [score(model, name, test) for name, model in runs.items()] for arm, runs in models.items()}
+        print_scores(test, score(MODEL, "untrained", test), scored)
+
+
+def print_scores(test: str, untrained: Details, scored: dict[str, list[Details]]) -> None:
     rows = [["Untrained", accuracy(untrained), "", "", "", subtracting_or_dividing(untrained)]]
     for arm, runs in scored.items():
         mean = accuracy([row for details in runs for row in details])
         over_control = ""
-        if arm != "no-memory" and "no-memory" in scored:
-            over_control = difference(scored["no-memory"], runs)
+        if CONTROLS.get(arm) in scored:
+            over_control = difference(scored[CONTROLS[arm]], runs)
         by_seed = [", ".join(map(figure, runs)) for figure in (accuracy, subtracting_or_dividing)]
         rows.append([f"`{arm}`", mean, difference([untrained], runs), over_control, *by_seed])
-    print(f"{len(untrained)} questions\n")
+    print(f"{test}: {len(untrained)} questions\n")
     print_table(["Arm", "Greedy, %", "Gain", "Minus no-memory", "By seed", "Subtract or divide, %"], rows)
 
 

@@ -16,7 +16,7 @@ from diagevo.runner.resume import verified_inputs
 from diagevo.stages import settings_of
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Schedule
-from diagevo.store.tables import write_curriculum
+from diagevo.store.tables import candidate_row, write_curriculum
 
 TRAINING = {"prompts": 1, "updates": [{"reward": 0.5, "no_spread_ratio": 0.0}]}
 COUNTS = {"free": 1}
@@ -66,7 +66,7 @@ def small_run(root, base, *overrides, rounds=2, text="What is 2 + 2?", causes=Tr
         elif stage == "vote":
             proposal = proposal_of(f"r{number}", Target(), text, text)
             kept = Candidate(proposal, "kept", tally(responses_with(3, 1)), (), None)
-            write_curriculum(partial / "curriculum.parquet", [kept], [text])
+            write_curriculum(partial / "curriculum.parquet", [candidate_row(kept) | {"prompt": text}])
         elif stage == "diagnose":
             memory = memory_of([number, 0]) if causes else memory_of()
             changed = [

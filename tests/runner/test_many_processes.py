@@ -64,7 +64,7 @@ TRAIN_AND_SAMPLE = """
 import gc, json, pathlib, sys
 from functools import partial
 from diagevo.models.processes import distributed
-from diagevo.training import grpo
+from diagevo.training import grpo, supervised
 from diagevo.models.hosting import load_sampler
 from diagevo.models.sharded_sampler import ShardedSampler
 from diagevo.training.job import Training
@@ -88,6 +88,14 @@ def main(base, folder):
         grpo.train(recipe, job, folder / name)
         assert unfinished.updates == updates_taken_over
     assert len({(folder / name / "model.safetensors").read_bytes() for name in ("unbroken", "model")}) == 1
+    rows = {"prompt_ids": [[1, 2, 3 + n] for n in range(12)], "completion_ids": [[4] * (1 + n % 5) for n in range(12)]}
+    role = recipe.solver.model_copy(update={"kl_beta": 0})
+    for name, updates_taken_over in (("imitated-unbroken", 0), ("imitated", 1)):
+        unfinished = Unfinished(folder / "imitating")
+        job = Training("", role, None, prompts * 2, rows, 2, None, 0, Usage(), folder, unfinished)
+        supervised.train(recipe, job, folder / name)
+        assert unfinished.updates == updates_taken_over
+    assert len({(folder / name / "model.safetensors").read_bytes() for name in ("imitated-unbroken", "imitated")}) == 1
     assert models() <= held  # or every stage would leave a model on the GPU
     if distributed.rank():
         return distributed.serve_calls()
@@ -118,8 +126,9 @@ def test_two_processes_sample_and_learn_what_one_does(tmp_path, monkeypatch, con
     script["main"](str(base), tmp_path / "one")
     one, two = (json.loads((tmp_path / name / "sampled.json").read_text()) for name in ("one", "two"))
     assert (one[0], one[1:], two[1:]) == (two[0], [12, 1], [12, 2])
-    weights = [folder / "model.safetensors" for folder in (base, tmp_path / "one/model", tmp_path / "two/model")]
-    assert largest_change(*weights[:2]) > 1e-3 > 20 * largest_change(*weights[1:])
+    for name in ("model", "imitated"):
+        weights = [folder / "model.safetensors" for folder in (base, tmp_path / "one" / name, tmp_path / "two" / name)]
+        assert largest_change(*weights[:2]) > 1e-3 > 20 * largest_change(*weights[1:])
 
 
 CHECK_SHARDS = """

@@ -29,7 +29,9 @@ def test_candidates_come_back_as_they_were_written(tmp_path):
 @pytest.mark.parametrize("prompt", ["User: π?", [{"role": "user", "content": "π?"}]])
 def test_a_curriculum_loads_as_a_dataset(tmp_path, prompt):
     (tmp_path / "round-001").mkdir()
-    tables.write_curriculum(tmp_path / "round-001/curriculum.parquet", [KEPT], [prompt])
+    tables.write_curriculum(
+        tmp_path / "round-001/curriculum.parquet", [tables.candidate_row(KEPT) | {"prompt": prompt}]
+    )
     labels = {"pseudo_label": "3", "p1": 0.5, "p2": 0.25}
     targets = {"mode": "stitched", "cause_ids": ["C1", "C2"]}
     assert load_curriculum(tmp_path).to_list() == [{"id": "a", "question": "π?", "prompt": prompt, **labels, **targets}]

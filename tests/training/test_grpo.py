@@ -14,6 +14,7 @@ from diagevo.method.protocols import Prompt
 from diagevo.method.records import Usage
 from diagevo.recipe.reading import load_recipe
 from diagevo.training import grpo, passes
+from diagevo.training import trainer as shared
 from diagevo.training.options import grpo_options
 from diagevo.training.packed_trainer import PackedGRPOTrainer
 
@@ -166,9 +167,9 @@ def test_saving_an_adapter_does_not_ask_the_hub(tmp_path, monkeypatch):
     asked = []
     monkeypatch.setattr("peft.utils.save_and_load.check_file_exists_on_hf_hub", lambda *names: asked.append(names))
     recipe = load_recipe({"model": {"name": str(STORED / "tiny-model")}, "lora": {"rank": 2}})
-    model = grpo._adapted(recipe, None, 0)
+    model = shared._adapted(recipe, None, 0)
     model.peft_config["default"].base_model_name_or_path = "some/model"
-    model.save_pretrained(tmp_path, **grpo.saving_options(model))
+    model.save_pretrained(tmp_path, **shared.saving_options(model))
     assert not asked
     with pytest.warns(UserWarning, match="vocabulary"):
         model.save_pretrained(tmp_path)

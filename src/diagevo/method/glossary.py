@@ -57,6 +57,12 @@ FATES = {
         "Its prompt fills the solver's context.", "lower challenger.max_completion_tokens, or shorten solver.prompts"
     ),
     "no_label": Fate("The labels.rule gave it no label.", "see why labels.rule gives no label"),
+    "over_budget": Fate("The teacher's budget was spent before its turn.", "raise teacher.max_questions"),
+    "teacher_failed": Fate(
+        "A call to the teacher failed, or a reply was cut off or had no answer.",
+        "raise teacher.max_completion_tokens, or show it the answer format in teacher.prompts",
+    ),
+    "teacher_disagreed": Fate("The teacher's replies have different answers.", "lower teacher.temperature"),
     "needs_passage": Fate(
         "It makes no sense without its passage, which the solver would not see in training.",
         "ask for questions that stand alone in documents.challenger_template, or set documents.shown_in_training",

@@ -53,6 +53,7 @@ class Pool:
     votes: int
     screen: Screen = lambda proposal: None
     verify: Verify | None = None
+    can_be_taught: Callable[[Problem, Tally], bool] = lambda problem, tally: False  # then it is never too hard
 
     def __post_init__(self) -> None:
         self.candidates: list[Candidate] = []
@@ -94,6 +95,8 @@ class Pool:
         if ballot.too_long:
             return Candidate(proposal, "too_long")
         reason = fate_of(ballot.problem, ballot.tally, self.filter_rule)
+        if reason == "too_hard" and ballot.tally and self.can_be_taught(ballot.problem, ballot.tally):
+            reason = "kept"
         return Candidate(proposal, reason, ballot.tally, tuple(ballot.responses[: ballot.counted]))
 
     def _verified(self, judged: list[Candidate]) -> list[Candidate]:

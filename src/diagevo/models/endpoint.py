@@ -191,8 +191,10 @@ class Endpoint:
 class EndpointSampler:
     """A failed call is counted. An endpoint that is down ends the stage, as the round's memory would stay empty."""
 
-    def __init__(self, endpoint: Endpoint, usage: Usage, label: str) -> None:
-        self.endpoint, self._usage, self._label = endpoint, usage, label
+    def __init__(
+        self, endpoint: Endpoint, usage: Usage, label: str, on_reply: Callable[[Prompt, Completion], None] | None = None
+    ) -> None:
+        self.endpoint, self._usage, self._label, self._on_reply = endpoint, usage, label, on_reply
         self._calls = 0
 
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
@@ -221,7 +223,10 @@ class EndpointSampler:
         counts = [getattr(response.usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens")]
         if not all(type(count) is int for count in counts):
             raise ValueError(f"the reply's token counts must be whole numbers, and are {counts[0]!r} and {counts[1]!r}")
-        return Completion(text.strip(), finish), counts[0], counts[1]
+        completion = Completion(text.strip(), finish)
+        if self._on_reply:
+            self._on_reply(prompt, completion)
+        return completion, counts[0], counts[1]
 
 
 def embed_all(endpoint: Endpoint, texts: Sequence[str]) -> np.ndarray:

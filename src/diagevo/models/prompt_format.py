@@ -1,6 +1,7 @@
 """Turns a prompt into tokens and tokens into a reply, for models with and without a chat template."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
@@ -74,11 +75,43 @@ class PromptFormat:
             text = "".join(text.partition(marker)[:2])
         return (("" if prompt.schema else self._opening) + prompt.prefill + text).strip()
 
-    def end_tokens(self, declared: int | list[int] | None) -> set[int]:
-        """Return the tokens that end a reply. A base model's own often differs from that of its chat template."""
-        tokens = {*(declared if isinstance(declared, list) else [declared]), self.tokenizer.eos_token_id}
+    def as_reply(self, prompt: Prompt, text: str) -> str:
+        """Return the text with what every reply to the prompt begins with. Reasoning that this opens is closed."""
+        lead = self._opening + prompt.prefill
+        if text.startswith(lead):
+            return text
+        space = " " if prompt.prefill and not prompt.prefill[-1].isspace() else ""
+        return lead + self._opening.replace("<", "</", 1) + space + text
+
+    def continuation(self, prompt: Prompt, reply: str) -> str:
+        """Return what the model must write after the prompt's text to give this reply."""
+        space = "" if self.is_chat or prompt.prefill else " "
+        return space + reply.removeprefix(self._opening + prompt.prefill)
+
+    def reply_tokens(self, prompt: Prompt, reply: str, stop: Sequence[str]) -> list[int]:
+        """Return the tokens that would be sampled for this reply, with the one that ends it."""
+        text, start = self.continuation(prompt, reply), list(self.encode(prompt))
+        # Encoded alone, the first token may gain a space. So it is encoded in place, unless that changes the prompt.
+        whole = self.tokenizer(self.text(prompt) + text, add_special_tokens=not self.is_chat, verbose=False).input_ids
+        tokens = whole[len(start) :]
+        if whole[: len(start)] != start:
+            tokens = self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+        return tokens if reply.endswith(tuple(stop)) else [*tokens, self._end_of_turn]
+
+    @cached_property
+    def _end_of_turn(self) -> int:
+        token = None
         if self.is_chat:
             from trl.chat_template_utils import get_chat_template_end_of_turn_token_id  # all that sampling needs of TRL
 
-            tokens.add(get_chat_template_end_of_turn_token_id(self.tokenizer))
+            token = get_chat_template_end_of_turn_token_id(self.tokenizer)
+        return self.tokenizer.eos_token_id if token is None else token
+
+    def end_tokens(self, declared: int | list[int] | None) -> set[int]:
+        """Return the tokens that end a reply. A base model's own often differs from that of its chat template."""
+        tokens = {
+            *(declared if isinstance(declared, list) else [declared]),
+            self.tokenizer.eos_token_id,
+            self._end_of_turn,
+        }
         return {token for token in tokens if token is not None}

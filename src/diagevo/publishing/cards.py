@@ -84,9 +84,10 @@ def render_card(
     versions = {name: version for record in records.values() for name, version in record.versions.items()}
     trained = [record.stats for each in run.solver_rounds(number) for record in run.records(each).values()]
     votes = [stats for stats in trained if "kept_by_mode" in stats]
-    checked, own_answers = (sum(stats.get(name, 0) for stats in votes) for name in ("checked", "with_own_answer"))
+    sources = [sum(stats.get(name, 0) for stats in votes) for name in ("checked", "by_teacher", "with_own_answer")]
+    checked, by_teacher, own_answers = sources
     by_majority = None
-    if sum(stats["kept"] for stats in votes) > checked + own_answers:
+    if sum(stats["kept"] for stats in votes) > sum(sources):
         by_majority = all(stats.get("by_majority", recipe.labels.rule == "majority") for stats in votes)
     body = _template(kind, redactor).render(
         kind=kind,
@@ -111,7 +112,7 @@ def render_card(
         allowed=[section for section, settings in source.recipe.sources.items() if settings.publish_text],
         given=sum(stats["kept_by_mode"].get("given", 0) for stats in votes),
         written=sum(n for stats in votes for mode, n in stats["kept_by_mode"].items() if mode != "given"),
-        labels=label_words(recipe, checked > 0, own_answers > 0, by_majority),
+        labels=label_words(recipe, checked > 0, by_teacher > 0, own_answers > 0, by_majority),
         by_majority=by_majority,
         checked=checked,
         test_variants=sum(stats.get("test_variants", 0) for stats in trained),

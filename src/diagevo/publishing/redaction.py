@@ -67,11 +67,10 @@ class Redactor:
 
 def public_recipe(recipe: Recipe, redactor: Redactor, started_on_hub: bool, patient: bool) -> Recipe:
     """Return a recipe that is safe to publish. It still loads, and running it uploads nothing."""
+    vllm = recipe.runtime.vllm.model_copy(update={"url": None, "arguments": []})
     changes: dict[str, Any] = {
         "publish": Publish(),
-        "runtime": recipe.runtime.model_copy(
-            update={"vllm": recipe.runtime.vllm.model_copy(update={"url": None, "arguments": []})}
-        ),
+        "runtime": recipe.runtime.model_copy(update={"vllm": vllm, "teacher_replies": None}),
     }
     for section in ("questions", "documents", "evaluation", "start"):
         if settings := getattr(recipe, section):
@@ -80,12 +79,12 @@ def public_recipe(recipe: Recipe, redactor: Redactor, started_on_hub: bool, pati
         changes["stopping"] = recipe.stopping.model_copy(update={"validation": LOCAL_NAME})
     if not started_on_hub:
         changes["start"] = changes["start"].model_copy(update=dict.fromkeys(recipe.start.sources, LOCAL_NAME))
-    for key in ("model", "diagnostician", "embedder"):
+    for key in ("model", "teacher", "diagnostician", "embedder"):
         model = getattr(recipe, key)
         if getattr(model, "endpoint", None):  # a served model's name may be the path that its server was given
             name = model.name if re.fullmatch(r"\w[\w.:-]*(/\w[\w.:-]*)?", model.name) else LOCAL_NAME
             changes[key] = model.model_copy(update={"name": name, "endpoint": None})
-        elif not is_on_hub(model, patient):
+        elif model and not is_on_hub(model, patient):
             changes[key] = model.model_copy(update={"name": LOCAL_NAME, "revision": None})
     plugins = nested({key: re.split(r"[/\\]", name)[-1] for key, name in recipe.plugins.items()})
     settings = merged(recipe.model_copy(update=changes).model_dump(), plugins)

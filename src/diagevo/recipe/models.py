@@ -1,17 +1,19 @@
 """The sections that name a model, which is either loaded by the run or served at an endpoint."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from diagevo.base.secrets import without_tokens
 from diagevo.method.diagnosis.prompts import DiagnosticianPrompts
+from diagevo.method.prompts import SolverPrompts
 from diagevo.method.protocols import Sampling
 from diagevo.method.settings import Count, NonNegative, Settings, Text
 
 KEY_VARIABLES = [
-    f"{section}.api_key_variable" for section in ("diagnostician.endpoint", "embedder.endpoint", "evaluation.judge")
+    f"{section}.api_key_variable"
+    for section in ("diagnostician.endpoint", "embedder.endpoint", "teacher.endpoint", "evaluation.judge")
 ]
 
 
@@ -79,6 +81,27 @@ class DiagnosticianSettings(LanguageModel):
     @property
     def sampling(self) -> Sampling:
         return Sampling(self.max_completion_tokens, self.temperature, top_p=1.0)
+
+
+class TeacherSettings(LanguageModel):
+    endpoint: EndpointSettings | None = None
+    """An OpenAI-compatible server to call in place of loading the model. `name` is then its name there."""
+    max_questions: Count = 1000
+    """A round's budget. Questions that target a cause come first, and those beyond it are dropped."""
+    responses_per_question: Count = 1
+    """The number of replies to a question. They give a label only if all agree."""
+    temperature: NonNegative = 0.0
+    """The sampling temperature. 0 is greedy."""
+    max_completion_tokens: Count | None = None
+    """The token limit of a reply. Null is the solver's."""
+    prompts: SolverPrompts | None = None
+    """Its own prompts. With null, it is asked as the solver is, and with the solver's `stop`."""
+
+    @model_validator(mode="after")
+    def _can_disagree(self) -> Self:
+        if self.responses_per_question > 1 and self.temperature == 0:
+            raise ValueError("at temperature 0 all replies are the same. Raise it, or set responses_per_question to 1")
+        return self
 
 
 class EmbeddingModel(Pretrained):

@@ -37,6 +37,7 @@ BUILT_IN = {
     "labels.rule": {
         "majority": "diagevo:majority_label",
         "gold": "diagevo:majority_label",  # of the rows that have no answer
+        "teacher": "diagevo:majority_label",  # in the challenger's reward, where the teacher is not asked
         "execute": "diagevo.recipe.built_in:executed_label",
         "expression": "diagevo.recipe.built_in:expression_label",
     },

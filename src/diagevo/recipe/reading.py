@@ -26,6 +26,7 @@ RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
 
 RELEASED = "released"  # marks a published recipe that names plug-ins
 
+_TEACHERS_URL = "teacher.endpoint.url"
 _SUFFIXES = (".yaml", ".yml")
 _BUNDLED = bundled_folder("recipes")
 
@@ -71,10 +72,15 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mappi
 
 def _refuse_what_a_release_names(recipe: Recipe, layers: Layers, released: set[str]) -> None:
     settings = recipe.model_dump()
-    for key in (*recipe.plugins, *KEY_VARIABLES):
+    for key in (*recipe.plugins, *KEY_VARIABLES, _TEACHERS_URL):
         name, set_by = value_at(settings, key), [origin for origin, layer in layers if value_at(layer, key)]
         if not name or not set_by or set_by[-1] not in released:
             continue
+        if key == _TEACHERS_URL:
+            raise InputError(
+                f"{set_by[-1]} comes from a release, and would send your questions to {name}. If you trust that "
+                f"endpoint, name it yourself: --set {key}=URL."
+            )
         if key in KEY_VARIABLES:
             raise InputError(
                 f"{set_by[-1]} comes from a release and asks for one of your keys. If you trust its endpoint, name "

@@ -15,13 +15,13 @@ from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
 from diagevo.method.filtering import Filter
 from diagevo.method.problem import Problem
-from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts
+from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts, slots
 from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
 from diagevo.recipe.evaluation import VALIDATION, Evaluation
-from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, Url
+from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, TeacherSettings, Url
 from diagevo.recipe.options import PeftOptions, TrlOptions
 from diagevo.recipe.plugins import BUILT_IN, load, names_a_plugin, short_name
 from diagevo.recipe.releases import Publish, Start
@@ -142,9 +142,22 @@ class Challenger(Role):
         return pattern
 
 
+class Supervised(Settings):
+    epochs: Count = 3
+    """The number of passes over the round's problems."""
+    problems_per_step: Count = 16
+    """The batch size of one optimizer step, over all processes."""
+    learning_rate: Positive = 1e-5
+    """AdamW's first learning rate, which falls linearly to 0. LoRA needs ten to a hundred times this."""
+    replay: NonNegative = 1.0
+    """For each of the round's problems, so many of earlier rounds are trained on again, as far as there are any."""
+    answer_template: Annotated[str, slots("answer")] | None = None
+    r"""The response to imitate where there is only the label, `{{answer}}`. Null tries `\boxed{}` and the prefill."""
+
+
 class Solver(Role):
-    max_updates: Count = 12
-    """The most rollouts in a round. A small curriculum gives fewer."""
+    max_updates: Annotated[int, Field(ge=0)] = 12
+    """The most GRPO rollouts in a round. A small curriculum gives fewer. With 0, only the supervised step trains."""
     max_passes: Count = 1
     """The number of passes over the curriculum, within `max_updates`."""
     max_completion_tokens: Count = 4096
@@ -153,6 +166,16 @@ class Solver(Role):
     shuffle_labels: bool = False
     """A control experiment in which each question is rewarded for another question's pseudo-label."""
     prompts: SolverPrompts = SolverPrompts()
+    supervised: Supervised | None = None
+    """Setting any key under it makes the solver imitate a right response to each problem, before GRPO."""
+
+    @model_validator(mode="after")
+    def _learns_as_it_says(self) -> Self:
+        if not self.max_updates and not self.supervised:
+            raise ValueError("max_updates must be at least 1, unless solver.supervised is set")
+        if self.supervised and (self.shuffle_labels or self.reward == "random"):
+            raise ValueError("supervised would teach the labels that this control withholds. Set it to null")
+        return self
 
 
 class Voting(Settings):
@@ -170,7 +193,7 @@ class Voting(Settings):
 
 class Labels(Settings):
     rule: Annotated[str, names_a_plugin("labels.rule")] = "majority"
-    """`majority`, `gold` (a row's own answer), `execute` (its program's value), `expression` or a plug-in."""
+    """`majority`, `gold` (a row's own answer), `teacher`, `execute` (a program's value), `expression` or a plug-in."""
 
 
 class FilterSettings(Filter):
@@ -210,7 +233,7 @@ class Curriculum(Settings):
     max_candidates: Count | None = None
     """The most candidates in a round, top-ups included. Null is twice the first pool."""
     enough_questions: Count | None = None
-    """Voting stops when this many questions are kept. Null is as many as the solver's updates take."""
+    """Voting stops when this many are kept. Null is what GRPO's updates take, or all for a supervised step."""
     reuse_scored_questions: bool = False
     """The questions that trained the challenger enter the pool with their votes. This departs from the paper."""
     allow_test_questions: bool = False
@@ -306,6 +329,8 @@ class Runtime(Settings):
     """A training stage saves the state that it resumes from after this many updates, or `by_time`. Null never does."""
     minutes_per_checkpoint: Positive = 45.0
     """With `by_time`, the state is saved after the first update that ends this long after the last checkpoint."""
+    teacher_replies: Text | None = None
+    """The folder that stores the teacher's replies, which several runs may share. Null is `RUN/teacher`."""
     keep_checkpoints: Count | None = None
     """Keep the models of only this many of the latest rounds. Null keeps all."""
     check_disk: bool = True
@@ -352,6 +377,8 @@ class Recipe(Settings):
     solver: Solver = Solver()
     voting: Voting = Voting()
     labels: Labels = Labels()
+    teacher: TeacherSettings | None = None
+    """The stronger model of `labels.rule: teacher`."""
     filter: FilterSettings = FilterSettings()
     verification: Verification | None = None
     """Setting any key under it makes the solver check each question and label that passes the filter."""
@@ -415,9 +442,11 @@ class Recipe(Settings):
 
     @property
     def full_curriculum(self) -> int:
-        """Voting stops at this many kept questions: by default, as many as the solver's updates take."""
-        enough = self.curriculum.enough_questions or self.solver.max_updates * self.solver.prompts_per_update
-        return max(enough, self.curriculum.min_questions)
+        """Voting stops at this many kept questions: by default, as many as the solver trains on."""
+        taken = self.solver.max_updates * self.solver.prompts_per_update
+        if self.solver.supervised:
+            taken = self.curriculum.budget
+        return max(self.curriculum.enough_questions or taken, self.curriculum.min_questions)
 
     @property
     def validation(self) -> Evaluation | None:
@@ -433,9 +462,13 @@ class Recipe(Settings):
     @property
     def loaded_models(self) -> dict[str, Pretrained]:
         """The models that the run loads itself, by their keys."""
-        helpers = (
-            ("diagnostician", "embedder") if self.diagnoses_with_models else ("embedder",) * self.searches_passages
-        )
+        helpers = []
+        if self.teacher and not self.start.curriculum:
+            helpers.append("teacher")
+        if self.diagnoses_with_models:
+            helpers.append("diagnostician")
+        if self.diagnoses_with_models or self.searches_passages:
+            helpers.append("embedder")
         return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
 
     @property
@@ -449,15 +482,21 @@ class Recipe(Settings):
 
     def uneven_batches(self, ranks: int) -> list[str]:
         """Return a message for each trained role whose completions so many processes cannot share equally."""
-        roles = [("challenger", self.challenger), ("solver", self.solver)]
-        roles = roles[bool(self.start.curriculum) or not self.challenger_updates :]
-        return [
+        roles: dict[str, Role] = {}
+        if self.challenger_updates and not self.start.curriculum:
+            roles["challenger"] = self.challenger
+        if self.solver.max_updates:
+            roles["solver"] = self.solver
+        faults = [
             f"{ranks} processes cannot share {role.prompts_per_update} x {role.completions_per_prompt} completions "
             f"equally in {role.optimizer_steps_per_update} optimizer step(s). Make {name}.prompts_per_update a "
             f"multiple of {role.prompt_multiple(ranks)}, or change the number of processes."
-            for name, role in roles
+            for name, role in roles.items()
             if role.prompts_per_update % role.prompt_multiple(ranks)
         ]
+        if self.solver.supervised and self.solver.supervised.problems_per_step % ranks:
+            faults.append(f"Make solver.supervised.problems_per_step a multiple of the {ranks} processes.")
+        return faults
 
     @field_validator("stopping")
     @classmethod
@@ -501,6 +540,8 @@ class Recipe(Settings):
             raise ValueError(
                 "memory.contested_above doubts the majority, so labels.rule must be majority, with no task"
             )
+        if (self.labels.rule == "teacher") != bool(self.teacher):
+            raise ValueError("labels.rule = teacher and teacher.name need each other. Set both, or neither")
         if self.task_options and not self.task:
             raise ValueError("task_options is set, so task must name the class that takes them")
         if self.challenger.validity_check and self.verification and not self.verification.question_check:

@@ -65,11 +65,13 @@ def has_checker(recipe: Recipe) -> bool:
     return recipe.task is not None and _own_class(recipe.task).score is not Task.score
 
 
-def label_words(recipe: Recipe, checked: bool, own_answers: bool, by_majority: bool | None) -> str:
+def label_words(recipe: Recipe, checked: bool, by_teacher: bool, own_answers: bool, by_majority: bool | None) -> str:
     """Say what the labels are. `by_majority` is about the problems that are left, and None if none are."""
     rule, words = BY_LABEL_RULE.get(recipe.labels.rule), []
     if checked:
         words.append("the verdict of the task's checker on each response")
+    if by_teacher and recipe.teacher:
+        words.append(f"the answer of the teacher model {recipe.teacher.name}, which may be wrong")
     if own_answers:
         words.append("the answer that the question came with")
     if by_majority is not None:

@@ -19,6 +19,7 @@ _STAGES = dict(zip(STAGES, figures.STAGE_COLOURS, strict=True))
 _POINTS_PER_ROUND = 400
 _TRAINING = {
     "Reward": "With the built-in rewards, the challenger's runs from 0 to 1, the solver's from -1 to 1.",
+    "Loss": "Of the supervised step, for each token of the responses that it imitates.",
     "KL": "From the model that the round started with, so it restarts each round.",
     "Entropy": "For each token. A steep fall means that the model is losing variety.",
 }
@@ -194,7 +195,8 @@ def _accuracies(run: Facts) -> Iterator[Point]:
 def _by_update(run: Facts, metric: str) -> Iterator[Point]:
     """A round's updates are spread so that its last lies at the round's number."""
     for each, role in product(run.rounds, ("challenger", "solver")):
-        updates = each.stats(f"train_{role}").get("updates", [])
+        stats = each.stats(f"train_{role}")
+        updates = (stats.get("supervised", {}) if metric == "loss" else stats).get("updates", [])
         for step, update in enumerate(updates, 1):
             x = round(each.number - 1 + step / len(updates), 3)
             yield Point(run.name, role, x, update.get(metric), place=f"update {step} of round {each.number}")

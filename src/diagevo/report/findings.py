@@ -75,13 +75,20 @@ def _action(each: Round) -> str:
         parts.append(f"{repeats:,} of the dropped ones repeat an evaluation or validation question")
     if variants := vote.get("test_variants"):
         parts.append(f"{variants:,} of the kept ones have the wording of a test question, with other numbers")
+    if "teacher" in vote:
+        parts.append(f"the teacher labelled {vote['teacher']['labelled']:,} of {vote['teacher']['asked']:,}")
     if labels := vote.get("given_labels"):
         parts.append(f"{labels['right']:,} of {labels['measured']:,} kept labels equal your file's answers")
     if solver := each.stats("train_solver"):
         trained = [row for row in each.rows if row["training"]]
         of_them = f" ({sum(bool(row['cause_ids']) for row in trained):,} targeted)" if targeted else ""
         questions = counted(len(trained), "question") + of_them if trained else "its curriculum"
-        parts.append(f"the solver trained on {questions} in {counted(len(solver['updates']), 'update')}")
+        if "supervised" in solver:
+            parts.append(
+                f"the solver imitated right responses to {counted(solver['supervised']['problems'], 'problem')}"
+            )
+        if solver["updates"]:
+            parts.append(f"the solver trained on {questions} in {counted(len(solver['updates']), 'update')}")
         if each.voter != voter_of(each.number - 1):
             parts.append(f"it started from {each.voter}, because round {each.number - 1} was clearly worse")
     else:

@@ -213,6 +213,8 @@ def _table_questions(path: Path, recipe: Recipe, left_out: Counter[str]) -> Iter
                 raise
             left_out["answers cannot be read, and measure nothing"] += 1
         solution = worked_solution(row, columns.answer) if recipe.trusts_answers else None
+        if recipe.trusts_answers and answer and not solution and isinstance(row.cells.get("solution"), str):
+            solution = clean_text(row.cells["solution"])
         yield Item("", question.problem.question, answer, solution, question.info)
 
 

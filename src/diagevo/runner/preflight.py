@@ -45,6 +45,8 @@ def check(recipe: Recipe) -> None:
     check_model(recipe)
     with suppress(OSError, ValueError):  # so that publishing finds the model's licence later, even offline
         model_file(recipe.model, "README.md")
+    if recipe.teacher and "teacher" in recipe.loaded_models:
+        check_language_model("teacher.name", recipe.teacher)
     if recipe.diagnoses_with_models:
         check_diagnosis(recipe)
     elif recipe.searches_passages:

@@ -13,7 +13,7 @@ from diagevo.method.candidates import p1_by_cause
 from diagevo.method.contested import contested_causes
 from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
-from diagevo.method.diagnosis.failures import collect_failures
+from diagevo.method.diagnosis.failures import Attempt, collect_failures
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.diagnosis.steps import Steps
 from diagevo.method.diagnosis.waves import WaveDiagnoser
@@ -36,6 +36,10 @@ _FEWEST_TO_STOP = 8
 def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES), context.material.passages)
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
+    if not attempts:  # GRPO is off, so the votes are all that the solver has written
+        attempts = [
+            Attempt(each.proposal.id, 0, text, 0) for each in candidates if each.kept for text in each.responses
+        ]
     failures = collect_failures(context.task, attempts, candidates)
     p1s = p1_by_cause(candidates, recipe.voting.responses_per_question)
     for cause_id in contested_causes(candidates, recipe.memory.contested_above):

@@ -1,13 +1,16 @@
 """Step 5: the solver trains on the curriculum. Its optimization responses are kept for diagnosis."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from diagevo.base.errors import SettingsError
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.problem import Problem
 from diagevo.method.protocols import Prompt
 from diagevo.models.processes import distributed
 from diagevo.stages import Context, Stage
+from diagevo.stages.imitation import demonstrations, replayed
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
 from diagevo.store.tables import problem_in, read_table, write_attempts
 from diagevo.training.lessons import Lesson
@@ -55,7 +58,21 @@ def run(context: Context) -> dict[str, Any]:
         attempts.extend(attempt for part in distributed.gather(own) for attempt in part)
         return rewards
 
-    stats = context.train(SOLVER, Lesson(prompts, reward, problems, attempts))
+    shown = _to_imitate(context, problems) if context.recipe.solver.supervised else []
+    stats = context.train(SOLVER, Lesson(prompts, reward, problems, attempts, shown))
     if distributed.rank() == 0:
         write_attempts(context.output / ATTEMPTS, attempts)
     return stats
+
+
+def _to_imitate(context: Context, problems: Sequence[Problem]) -> list[tuple[Prompt, str]]:
+    assert context.recipe.solver.supervised
+    shown = demonstrations(context, problems)
+    advice = "Set solver.supervised.answer_template, or raise solver.max_completion_tokens."
+    if not shown:
+        raise SettingsError(f"{context.label}: no problem has a right response to imitate. {advice}")
+    if len(shown) < len(problems):
+        lacking = f"{len(problems) - len(shown)} of {len(problems)} problems"
+        context.warnings.append(f"{lacking} have no right response to imitate. {advice}")
+    count = round(context.recipe.solver.supervised.replay * len(shown))
+    return shown + demonstrations(context, replayed(context, count, {each.question for each in problems}))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -15,26 +16,29 @@ from diagevo.method.contested import contested_causes, without_contested
 from diagevo.method.early_stopping import EarlyStoppingPool
 from diagevo.method.glossary import fate
 from diagevo.method.pool import Request
+from diagevo.method.problem import Problem
 from diagevo.method.protocols import Completion, Prompt, StreamingSampler, seed_from
 from diagevo.method.questions import duplicate_key
 from diagevo.method.records import MODES
 from diagevo.method.repetition import repeats_of
 from diagevo.method.verification import Verification, Verifier
-from diagevo.method.voting import PASSES
+from diagevo.method.voting import PASSES, Tally, with_label
 from diagevo.stages import ASKING, SOLVING, Context, Stage
 from diagevo.stages.generate import Proposer, scored_candidates
-from diagevo.store.journal import JournaledSampler
+from diagevo.stages.imitation import best_response
+from diagevo.stages.teacher import Teacher
 from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SCORED, SOLVER
-from diagevo.store.tables import read_proposals, write_candidates, write_curriculum
+from diagevo.store.tables import candidate_row, read_proposals, write_candidates, write_curriculum
 
 # These decide how many kept questions end the vote. curriculum.max_candidates is left out, because raising it is how a
 # run that kept nothing goes on.
 _SIZING = ("curriculum.min_questions", "curriculum.enough_questions", "solver.max_updates", "solver.prompts_per_update")
+_TEACHING = ("teacher", "solver.supervised")
 STAGE = Stage(
     reads=(PROPOSALS, CHALLENGER, SCORED),
     reads_previous=(SOLVER, MEMORY),
     writes=(CANDIDATES, CURRICULUM),
-    settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING, "memory.contested_above"),
+    settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING, "memory.contested_above", *_TEACHING),
 )
 
 
@@ -46,7 +50,8 @@ def run(context: Context) -> dict[str, Any]:
     def top_up(candidates: Sequence[Candidate]) -> list[Proposal]:
         return proposer.propose(top_up_size(candidates, wanted.min_questions, wanted.budget), len(candidates))
 
-    candidates = judge(context, solver, proposals, recipe.full_curriculum, scored_candidates(context), top_up)
+    voter = Voter(context, solver)
+    candidates = judge(context, voter, proposals, recipe.full_curriculum, scored_candidates(context), top_up)
     write_candidates(context.output / CANDIDATES, candidates)
     kept = [candidate for candidate in candidates if candidate.kept]
     if not kept:
@@ -57,10 +62,9 @@ def run(context: Context) -> dict[str, Any]:
             f"budget of {wanted.budget} candidates. The solver trains on those. Raise curriculum.max_candidates"
             + ("." if recipe.asks_challenger else ", or give more questions.")
         )
-    trained = [context.task.as_trained(each.labelled) for each in kept]
-    prompts = [context.prompt_format.for_trl(context.task.solver_prompt(problem)) for problem in trained]
-    write_curriculum(context.output / CURRICULUM, kept, prompts, [problem.passage for problem in trained])
-    unchecked = [each.proposal.problem for each in kept if each.tally and each.tally.label != PASSES]
+    write_curriculum(context.output / CURRICULUM, [_curriculum_row(context, each) for each in kept])
+    unchecked = [each.proposal for each in kept if each.tally and each.tally.label != PASSES]
+    by_teacher = sum(map(voter.teacher.has_labelled, unchecked)) if voter.teacher else 0
     return {
         "candidates": len(candidates),
         "topped_up": len(candidates) - len(proposals),
@@ -70,33 +74,53 @@ def run(context: Context) -> dict[str, Any]:
         "kept_by_mode": _by_mode(kept),
         "repeated_share": _repeated_share(context, candidates),
         "checked": len(kept) - len(unchecked),
-        "with_own_answer": sum(bool(problem and problem.answer) for problem in unchecked),
+        "with_own_answer": sum(bool(each.problem and each.problem.answer) for each in unchecked) - by_teacher,
+        "by_teacher": by_teacher,
         "by_majority": context.task.labels_by_majority,
         "test_variants": sum(bool(context.test_questions.nearest(each.proposal.question or "")) for each in kept),
         **_label_accuracy(context, candidates),
+        **({"teacher": voter.teacher.stats()} if voter.teacher else {}),
     }
+
+
+def _curriculum_row(context: Context, kept: Candidate) -> dict[str, Any]:
+    """`prompt` and `completion` are for TRL's stock trainers. `passage` is what the solver sees when it trains."""
+    trained = context.task.as_trained(kept.labelled)
+    prompt = context.task.solver_prompt(trained)
+    row = candidate_row(kept) | {"prompt": context.prompt_format.for_trl(prompt), "passage": trained.passage}
+    if context.recipe.solver.supervised:
+        response = row["solution"] = best_response(context, kept.labelled, kept.responses)
+        if response and isinstance(row["prompt"], str):
+            row["completion"] = context.prompt_format.continuation(prompt, response)
+        elif response:
+            row["completion"] = [{"role": "assistant", "content": response}]
+    return row
 
 
 def judge(
     context: Context,
-    solver: JournaledSampler,
+    voter: "Voter",
     proposals: Sequence[Proposal],
     full: int,
     scored: Sequence[Candidate] = (),
     top_up: Callable[[Sequence[Candidate]], list[Proposal]] = lambda candidates: [],
 ) -> list[Candidate]:
     """Vote on the proposals and filter them, until `full` are kept. `scored` bring votes that the solver has cast."""
-    recipe, above, voter = context.recipe, context.recipe.memory.contested_above, Voter(context, solver)
+    recipe, above, teacher = context.recipe, context.recipe.memory.contested_above, voter.teacher
     pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
     pool.verify, pool.stop_by = verifier, recipe.filter if recipe.stops_votes_early else None
+    if recipe.solver.supervised:
+        pool.can_be_taught = partial(_can_be_taught, context)
+    if teacher:
+        proposals = teacher.label(proposals)
     for each in scored:
-        pool.take_over(each.proposal, each.responses)
+        pool.take_over(teacher.with_label(each.proposal) if teacher else each.proposal, each.responses)
     # The bar's total is the most that these proposals can take. The stage often ends sooner.
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
-        solver.on_progress = bar.update
+        voter.solver.on_progress = bar.update
         pool.add_until_full(proposals, full, recipe.voting.candidates_per_cause)
         while more := top_up(without_contested(pool.candidates, above)):
-            pool.add(more)
+            pool.add(teacher.label(more) if teacher else more)
     warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)
     contested = sorted(contested_causes(pool.candidates, above))
     if contested:
@@ -105,6 +129,11 @@ def judge(
             "The majority may hold a misconception. Read their votes with `diagevo show --cause`."
         )
     return without_contested(pool.candidates, above)
+
+
+def _can_be_taught(context: Context, problem: Problem, tally: Tally) -> bool:
+    is_trusted = problem.answer or problem.solution or context.task.labels_are_true
+    return bool(is_trusted and best_response(context, with_label(problem, tally)))
 
 
 def _by_mode(candidates: Sequence[Candidate]) -> dict[str, int]:
@@ -163,7 +192,10 @@ class Voter:
     """Asks the frozen solver, for the vote and for the challenger's reward. `salt` gives each use its own seeds."""
 
     def __init__(self, context: Context, solver: StreamingSampler, salt: int = 0) -> None:
-        self._context, self._recipe, self._solver, self._salt = context, context.recipe, solver, salt
+        self._context, self._recipe, self._salt = context, context.recipe, salt
+        self.solver: Any = solver
+        # The challenger's reward goes by the majority, because it would spend the budget on questions never trained on.
+        self.teacher = Teacher(context, self.screen) if not context.is_training and context.recipe.teacher else None
         shown = [each.question for each in self._recipe.challenger.prompts.examples]
         shown += [each.question for each in context.task.task_settings.passages.examples]
         self._examples = {duplicate_key(context.task.tidy_question(question)) for question in shown}
@@ -173,7 +205,9 @@ class Voter:
         if self._context.test_questions.repeats(proposal.question or ""):
             return "test_question"
         is_copy = not proposal.target.is_given and duplicate_key(proposal.question or "") in self._examples
-        return "copied_example" if is_copy else self.fault_of(proposal)
+        if is_copy:
+            return "copied_example"
+        return self.fault_of(proposal) or (self.teacher.fault_of(proposal) if self.teacher else None)
 
     def fault_of(self, proposal: Proposal) -> str | None:
         """Return why no label can be had for a proposal, or None."""
@@ -185,7 +219,7 @@ class Voter:
         return self._context.task.fault_of(proposal.problem)
 
     def pool(self) -> EarlyStoppingPool:
-        recipe, solver = self._recipe, self._solver
+        recipe, solver = self._recipe, self.solver
 
         @contextmanager
         def open_stream() -> Iterator[Send]:
@@ -206,10 +240,10 @@ class Voter:
     def verifier(self) -> Verifier:
         recipe, seed = self._recipe, self._context.seed("verification") + self._salt
         settings = recipe.verification or Verification()
-        return Verifier(self._context.task, settings, self._solver, recipe.solver.sampling, recipe.subject, seed)
+        return Verifier(self._context.task, settings, self.solver, recipe.solver.sampling, recipe.subject, seed)
 
     def responses(self, wanted: Sequence[Request]) -> list[Completion]:
-        return [response for [response] in self._solver.sample(self._prompts(wanted), self._recipe.solver.sampling)]
+        return [response for [response] in self.solver.sample(self._prompts(wanted), self._recipe.solver.sampling)]
 
     def _prompts(self, wanted: Sequence[Request]) -> list[Prompt]:
         """Each response has its own seed, whenever and wherever it is sampled."""

@@ -18,6 +18,7 @@ from diagevo.store.run_directory import CURRICULUM, DIAGNOSES, MEMORY, RunDirect
 from diagevo.store.tables import read_table
 
 INHERITED_TEXT = "private"  # a table beside the fetched files, with the private text of the run that they come from
+_TEXTS = ("question", "pseudo_label", "solution")  # of a curriculum's row
 _QUOTED_WORDS = 8  # so many words in a row are a quotation, and so is the whole of a shorter text
 _FEWEST_WORDS = 4
 # Chinese, Japanese and Thai have no spaces, so each of their characters is a word.
@@ -74,16 +75,14 @@ class Provenance:
             return questions, causes
         rounds = range(self._fetched + 1, last + 1)
         curricula = {number: read_table(self._run.path(number, CURRICULUM)).to_pylist() for number in rounds}
-        quoting = self.quoting(
-            row[name] or "" for rows in curricula.values() for row in rows for name in ("question", "pseudo_label")
-        )
+        quoting = self.quoting(row.get(name) or "" for rows in curricula.values() for row in rows for name in _TEXTS)
         for number, rows in curricula.items():
             private = {
                 row["id"]
                 for row in rows
                 if self._saw_private_text(row["mode"])
                 or causes.intersection(row["cause_ids"])
-                or quoting.intersection((row["question"], row["pseudo_label"]))
+                or quoting.intersection(map(row.get, _TEXTS))
             }
             if private:
                 diagnoses = read_table(self._run.path(number, DIAGNOSES), ["question_id", "cause_id"]).to_pylist()

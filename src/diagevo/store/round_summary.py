@@ -35,9 +35,21 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
         facts["like a test"] = f"{count:,} kept with the wording of a test question, and other numbers"
     if labels := vote.get("given_labels"):
         facts["labels"] = f"{labels['right']:,} of {labels['measured']:,} kept given questions have their file's answer"
+    if teacher := vote.get("teacher"):
+        usage = teacher["usage"]
+        facts["teacher"] = (
+            f"labelled {teacher['labelled']:,} of {teacher['asked']:,}; {teacher['stored_replies']:,} replies were "
+            f"stored, and the new ones took {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
+            "completion tokens"
+        )
     if "train_challenger" in stages:
         facts["challenger"] = _training(stages["train_challenger"])
-    facts["solver"] = _training(stages["train_solver"])
+    if imitated := stages["train_solver"].get("supervised"):
+        first, last = (imitated["updates"][place]["loss"] for place in (0, -1))
+        steps = f"problems {imitated['problems']:,}, steps {imitated['optimizer_steps']:,}"
+        facts["supervised"] = f"{steps}, loss from {first:.2f} to {last:.2f}"
+    if stages["train_solver"]["updates"] or not imitated:
+        facts["solver"] = _training(stages["train_solver"])
     if diagnose := stages.get("diagnose"):
         outcomes, causes = _counts(diagnose["outcomes"]), diagnose["causes"]
         facts["failures"] = f"{diagnose['failures']:,}; diagnosed {diagnose['diagnosed']:,} ({outcomes})"

@@ -15,7 +15,6 @@ from diagevo.method.diagnosis.diagnoser import Diagnosis
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.memory import Memory
 from diagevo.method.problem import Problem, info_from, info_text
-from diagevo.method.protocols import Message
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
 from diagevo.store.user_files.parquet import check_unpacked_size
@@ -163,13 +162,10 @@ def read_candidates(path: Path, passages: Mapping[str, str] | None = None) -> li
     return [_candidate(row, passages or {}) for row in read_table(path).to_pylist()]
 
 
-def write_curriculum(
-    path: Path, kept: Sequence[Candidate], prompts: Sequence[list[Message] | str], passages: Sequence[str | None] = ()
-) -> None:
-    """`passages` are those that the solver sees when it trains."""
-    columns = {**_QUESTION, **_LABEL, "prompt": _TEXT if isinstance(prompts[0], str) else MESSAGES}
-    rows = zip(kept, prompts, passages or [None] * len(kept), strict=True)
-    _write_questions(path, columns, ({**candidate_row(c), "prompt": p, "passage": text} for c, p, text in rows))
+def write_curriculum(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    kind = _TEXT if isinstance(rows[0]["prompt"], str) else MESSAGES
+    for_trl = {name: kind for name in ("prompt", "completion") if any(name in row for row in rows)}
+    _write_questions(path, _QUESTION | _LABEL | for_trl, rows)
 
 
 def write_attempts(path: Path, attempts: Iterable[Attempt]) -> None:

@@ -19,6 +19,7 @@ BY_EQUALITY: dict[str, type[Task]] = {"math": Task, "text": TextAnswers, "python
 BY_LABEL_RULE = {
     "majority": LabelRule(Task, "the solver's majority answer"),
     "gold": LabelRule(Task, "the solver's majority answer"),  # of a row without an answer
+    "teacher": LabelRule(Task, "the solver's majority answer"),  # in the challenger's reward
     "execute": LabelRule(Programs, "the value that the question's program returns in a sandbox"),
     "expression": LabelRule(Expressions, "the solver's most frequent plausible expression"),
 }

@@ -28,6 +28,7 @@ class Task:
     """
 
     task_settings: ClassVar[TaskSettings] = TaskSettings()
+    labels_are_true: ClassVar[bool] = False  # whether `choose_label` is right even where no vote is
     recipe_defaults: ClassVar[dict[str, Any]] = {}  # only a built-in task's apply, as reading a recipe runs no code
 
     def score(self, problem: Problem, response: str) -> float:

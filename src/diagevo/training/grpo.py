@@ -1,100 +1,44 @@
 """Trains one role for one round with TRL's `GRPOTrainer`."""
 
 import shutil
-import tempfile
 import warnings
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from datasets import Dataset
-from transformers import PrinterCallback, set_seed
 from trl import GRPOConfig
 
-from diagevo.base.console import is_first_process, progress, warn
-from diagevo.base.errors import DiagevoError, InputError
-from diagevo.models.loading import compute_dtype, load_format, load_model, saving_options, unsharded, with_new_adapter
+from diagevo.base.errors import InputError
+from diagevo.models.loading import load_format
 from diagevo.models.processes import distributed
-from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.vllm.use import VllmUse
 from diagevo.recipe.schema import Recipe
 from diagevo.training import fsdp
-from diagevo.training.checkpoint import TrainingCheckpoint
 from diagevo.training.importance_sampling import CorrectedGRPOTrainer
-from diagevo.training.job import Training, save_policy
-from diagevo.training.monitor import Monitor
-from diagevo.training.options import grpo_options, keep_deepspeed_weights_in_fp32
+from diagevo.training.job import Training
+from diagevo.training.options import grpo_options
 from diagevo.training.rollouts import Rollouts
+from diagevo.training.trainer import fit_to_machine, policy, run_trainer
 
-_STATEFUL_OPTIONS = ("optim", "sync_ref_model", "use_adaptive_entropy")
 
-
-@torch.enable_grad()  # importing lighteval turns gradients off for the whole process
 def train(recipe: Recipe, job: Training, destination: Path, vllm: VllmUse | None = None) -> list[dict[str, float]]:
     """Save the trained model in `destination` and return each update's metrics. All ranks call this."""
     prompt_format, exports = load_format(recipe.model), destination.with_name("rollout-weights")
     texts = [prompt_format.text(prompt) for prompt in job.prompts]
     rollouts = Rollouts(recipe, job, prompt_format, dict(zip(texts, job.prompts, strict=True)), vllm, exports)
-    with tempfile.TemporaryDirectory() as scratch, progress(job.label, job.updates, "update") as bar:
-        checkpoint = _checkpoint(job)
-        done = len(texts) // job.updates * len(checkpoint.updates if checkpoint else ())
-        dataset = Dataset.from_dict({name: rows[done:] for name, rows in {"prompt": texts, **job.columns}.items()})
-        trainer = _trainer(recipe, job, dataset, rollouts, str(job.log_dir) if recipe.report_to else scratch)
-        monitor = Monitor(trainer, job, checkpoint, recipe.runtime, bar)
-        trainer.remove_callback(PrinterCallback)
-        trainer.add_callback(monitor)
-        try:
-            trainer.train()
-        finally:
-            if "wandb" in recipe.report_to:
-                import_module("wandb").finish()  # or the next stage would log into this run, from step 1 again
-    if len(monitor.updates) != job.updates:
-        raise DiagevoError(f"{job.label} made {len(monitor.updates)} of {job.updates} updates.")
-    save_policy(trainer, destination)
+    columns = {"prompt": texts, **job.columns}
+    updates = run_trainer(recipe, job, columns, partial(_trainer, recipe, job, rollouts), destination)
     if distributed.rank() == 0:
-        prompt_format.tokenizer.save_pretrained(destination)
         shutil.rmtree(exports, ignore_errors=True)
-    _dismantle(trainer)
-    return monitor.updates
+    return updates
 
 
-def save_unchanged(recipe: Recipe, start: Path | None, destination: Path, seed: int) -> None:
-    """Save a role that is not trained, so that its round has the same files as any other. All ranks call this."""
-    if distributed.rank() == 0 and start:
-        shutil.copytree(start, destination)
-    elif distributed.rank() == 0:
-        with unsharded():
-            model = _adapted(recipe, None, seed) if recipe.lora else load_model(recipe.model, None, torch.float32)
-        model.save_pretrained(destination, **saving_options(model))
-        load_format(recipe.model).tokenizer.save_pretrained(destination)
-
-
-def _checkpoint(job: Training) -> TrainingCheckpoint | None:
-    if stateful := [name for name in _STATEFUL_OPTIONS if job.role.trl.get(name)]:
-        if is_first_process():
-            warn(
-                f"{job.label} takes no checkpoints, because they would lack the state of the TRL option {stateful[0]}."
-            )
-        return None
-    return TrainingCheckpoint(job, job.unfinished, distributed.launched_sharding()) if job.unfinished else None
-
-
-def _dismantle(trainer: Any) -> None:
-    """DeepSpeed's hooks and accelerate's state would keep the models alive, and their GPU memory."""
-    if trainer.is_deepspeed_enabled:
-        for engine in (trainer.model_wrapped, trainer.ref_model):
-            if engine is not None:
-                engine.destroy()
-        import_module("deepspeed.runtime.zero.parameter_offload").FWD_MODULE_STACK.clear()
-    trainer.accelerator.free_memory()
-
-
-def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts, output_dir: str) -> Any:
+def _trainer(recipe: Recipe, job: Training, rollouts: Rollouts, dataset: Dataset, output_dir: str) -> Any:
     options = grpo_options(
         recipe, job.role, updates=job.updates, prompts_per_update=len(job.prompts) // job.updates, seed=job.seed
     )
-    model, init_kwargs = _policy(recipe, job)
+    model, init_kwargs = policy(recipe, job)
     options |= {"beta": 0.0} if fsdp.loads_once(recipe) else {}  # it gets its reference below
     try:
         config = GRPOConfig(output_dir=output_dir, model_init_kwargs=init_kwargs, **{"run_name": job.label, **options})
@@ -102,13 +46,12 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
         if not job.role.trl:
             raise
         raise InputError(f"{job.label}: TRL refuses the options {job.role.trl}: {error}") from None
-    config._n_gpu = min(config.n_gpu, 1)  # one process drives one GPU; TRL refuses DataParallel
-    if config.deepspeed_plugin:
-        keep_deepspeed_weights_in_fp32(config.deepspeed_plugin.deepspeed_config, recipe.runtime)
+    fit_to_machine(config, recipe)
 
     def reward(completions: object, reply: list[str], cut_off: list[bool], **columns: Any) -> list[float]:
         # `reply` is the completion as every other stage reads it: with the prefill, and cut at its stop.
         columns["log_metric"]("truncated_ratio", sum(cut_off) / len(cut_off))
+        assert job.reward
         return job.reward(completions=reply, updates_done=job.updates_done(columns["trainer_state"]), **columns)
 
     with warnings.catch_warnings():
@@ -125,27 +68,4 @@ def _trainer(recipe: Recipe, job: Training, dataset: Dataset, rollouts: Rollouts
         fsdp.reduce_in_fp32(trainer, recipe)
     if fsdp.loads_once(recipe):
         fsdp.shard_from_first_rank(trainer, recipe, job)
-    for each in (trainer.model, trainer.ref_model):
-        if each is not None:
-            each.register_forward_hook(note_progress)
     return trainer
-
-
-def _policy(recipe: Recipe, job: Training) -> tuple[Any, dict[str, Any] | None]:
-    """Return the model to train, or its name and the arguments with which TRL loads it and its reference."""
-    # fp32 weights even when computing in bf16, whose rounding would erase a step of 1e-6.
-    if fsdp.loads_once(recipe):
-        return fsdp.load_on_first_rank(recipe, job.start, torch.float32), None
-    if recipe.lora is None:
-        revision = None if job.start else recipe.model.revision
-        init_kwargs = {"dtype": "float32", "revision": revision, "use_safetensors": True, "device_map": None}
-        return str(job.start or recipe.model.name), init_kwargs
-    return _adapted(recipe, job.start, job.seed), None
-
-
-def _adapted(recipe: Recipe, start: Path | None, seed: int) -> Any:
-    model = load_model(recipe.model, start, compute_dtype(recipe.runtime), trainable=True)
-    if start:
-        return model
-    set_seed(seed)  # the adapter's first weights are random
-    return with_new_adapter(model, recipe)

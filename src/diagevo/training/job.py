@@ -24,7 +24,7 @@ class Training:
     prompts: Sequence[Prompt]  # of all ranks, in order, the same number for every update
     columns: Mapping[str, Sequence[Any]]  # a value for each prompt, handed to `reward`
     updates: int
-    reward: Callable[..., list[float]]
+    reward: Callable[..., list[float]] | None  # None in the supervised step
     seed: int
     usage: Usage
     log_dir: Path

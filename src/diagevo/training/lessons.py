@@ -2,12 +2,15 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from diagevo.method.batching import solver_updates, training_order
+from pydantic import BaseModel
+
+from diagevo.base.files import read_record, sha256, write_json
+from diagevo.method.batching import solver_updates, supervised_updates, training_order
 from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.problem import Problem
 from diagevo.method.protocols import Prompt
@@ -16,7 +19,9 @@ from diagevo.models.processes import distributed
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import SOLVER
-from diagevo.store.unfinished import Unfinished
+from diagevo.store.unfinished import Unfinished, digest
+
+_IMITATED = "supervised.json"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Lesson:
     reward: Callable[..., list[float]]
     problems: Sequence[Problem] = ()  # the solver's, one for each prompt, with their labels and any solutions
     attempts: list[Attempt] = field(default_factory=list)  # what `reward` has captured; a checkpoint keeps it
+    demonstrations: Sequence[tuple[Prompt, str]] = ()  # prompts with the responses to imitate
 
 
 @dataclass(frozen=True)
@@ -44,14 +50,83 @@ class Session:
     warnings: list[str]
 
 
+class _Imitated(BaseModel):
+    """The supervised step is done, and its model awaits GRPO."""
+
+    key: str
+    files: dict[str, str]
+    stats: dict[str, Any]
+
+
 def train(recipe: Recipe, session: Session, lesson: Lesson | None) -> dict[str, Any]:
     """Save the trained role, which stays as it is without a lesson, and return statistics. All ranks call this."""
-    from diagevo.training import grpo  # not at the top, because a finished run's stages import this module
-    from diagevo.training.job import Training
+    from diagevo.training.trainer import save_unchanged  # here, because a finished run's stages import this module
 
     if lesson is None:
-        grpo.save_unchanged(recipe, session.start, session.destination, session.seed("training"))
+        save_unchanged(recipe, session.start, session.destination, session.seed("training"))
         return {"prompts": 0, "updates": []}
+    if not lesson.demonstrations:
+        return _reinforce(recipe, session, lesson)
+    if not recipe.solver.max_updates:
+        return {"prompts": 0, "updates": [], "supervised": _imitate(recipe, session, lesson)}
+
+    # GRPO starts from a stored model whether or not the stage was interrupted, so both give the same weights.
+    unfinished = session.unfinished
+    imitated, key = unfinished.folder / "supervised", digest(unfinished.settings, unfinished.inputs)
+    done = read_record(unfinished.folder / _IMITATED, _Imitated, "is damaged. Delete it.")
+    if not done or done.key != key or done.files != _hashes(imitated):
+        stats = _imitate(recipe, replace(session, destination=imitated), lesson)
+        distributed.barrier()
+        done = _Imitated(key=key, files=_hashes(imitated), stats=stats)
+        if distributed.rank() == 0:
+            write_json(unfinished.folder / _IMITATED, done.model_dump())
+    later = replace(unfinished, folder=unfinished.folder / "grpo", inputs=done.files, seconds=0.0, updates=0)
+    stats = _reinforce(recipe, replace(session, start=imitated, unfinished=later), lesson)
+    unfinished.seconds += later.seconds
+    unfinished.updates += later.updates
+    return stats | {"supervised": done.stats}
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    return {file.name: sha256(file) for file in folder.glob("*")}
+
+
+def _imitate(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]:
+    from diagevo.models.loading import load_format
+    from diagevo.training import supervised
+    from diagevo.training.job import Training
+
+    settings, shown, prompt_format = recipe.solver.supervised, lesson.demonstrations, load_format(recipe.model)
+    assert settings
+    updates, steps, each = supervised_updates(
+        len(shown), settings.problems_per_step, settings.epochs, distributed.world_size()
+    )
+    order = training_order(range(len(shown)), settings.epochs, random.Random(session.seed("supervised order")))
+    rows = list(islice(order, updates * steps * each))
+    prompts = [list(prompt_format.encode(prompt)) for prompt, _ in shown]
+    responses = [prompt_format.reply_tokens(prompt, response, recipe.solver.stop) for prompt, response in shown]
+    changes = {"optimizer_steps_per_update": steps, "learning_rate": settings.learning_rate, "kl_beta": 0, "trl": {}}
+    job = Training(
+        label=f"{session.label}, supervised",
+        role=recipe.solver.model_copy(update=changes),
+        start=session.start,
+        prompts=[shown[row][0] for row in rows],
+        columns={"prompt_ids": [prompts[row] for row in rows], "completion_ids": [responses[row] for row in rows]},
+        updates=updates,
+        reward=None,
+        seed=session.seed("supervised"),
+        usage=session.usage,
+        log_dir=session.log_dir / "supervised",
+        unfinished=session.unfinished,
+    )
+    metrics = supervised.train(recipe, job, session.destination)
+    return {"problems": len(shown), "optimizer_steps": updates * steps, "updates": metrics}
+
+
+def _reinforce(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]:
+    from diagevo.training import grpo
+    from diagevo.training.job import Training
+
     role, rows = getattr(recipe, session.name), list(range(len(lesson.prompts)))
     count, label_rows = role.max_updates, rows
     if session.name == SOLVER:

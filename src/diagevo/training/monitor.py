@@ -86,7 +86,8 @@ class Monitor(TrainerCallback):
         if self._checkpoint and done < self._job.updates and self._is_due(done):
             self._checkpoint.save(self._state, self.updates)
             self._saved_at = time.monotonic()
-        self._bar.update(reward=f"{metrics['reward']:.2f}")
+        shown = "reward" if "reward" in metrics else "loss"
+        self._bar.update(1, **{shown: f"{metrics[shown]:.2f}"})
 
     def _is_due(self, done: int) -> bool:
         if self._every == "by_time":  # all ranks go by the clock of the first

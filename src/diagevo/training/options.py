@@ -20,18 +20,14 @@ from diagevo.recipe.schema import Recipe, Role, Runtime
 def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update: int, seed: int) -> dict[str, Any]:
     # TRL's batch sizes count one rank's completions, and the parts of a batch must be equal.
     completions = prompts_per_update * role.completions_per_prompt // distributed.world_size()
-    per_step, most = completions // role.optimizer_steps_per_update, recipe.runtime.completions_per_backward_pass
-    per_pass = max(size for size in range(1, min(most, per_step) + 1) if per_step % size == 0)
+    batches = batch_options(recipe, completions // role.optimizer_steps_per_update)
     options = {
         # Every update samples a fresh batch, and each of its optimizer steps takes an equal part of that.
         "max_steps": updates * role.optimizer_steps_per_update,
         "num_generations": role.completions_per_prompt,
-        "per_device_train_batch_size": per_pass,
-        "gradient_accumulation_steps": per_step // per_pass,
-        "steps_per_generation": completions // per_pass,
+        **batches,
+        "steps_per_generation": completions // batches["per_device_train_batch_size"],
         "num_iterations": 1,
-        "shuffle_dataset": False,  # the stages shuffle, so that each knows which prompts are used
-        "remove_unused_columns": False,
         # The objective.
         "loss_type": role.loss_type,
         "beta": role.kl_beta,
@@ -49,6 +45,8 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "use_adaptive_entropy": False,
         "router_aux_loss_coef": 0.0,
         "sync_ref_model": False,
+        "cast_lm_head_to_fp32": False,
+        "log_completions": False,
         # Dropout makes the policy differ from its reference before any update, so it is on only where it is asked for.
         "disable_dropout": not (recipe.lora and recipe.lora.peft.get("lora_dropout")),
         # Sampling. The rollouts come from our sampler; TRL scales its log-probabilities by the temperature.
@@ -64,6 +62,22 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "vllm_importance_sampling_mode": "token_truncate",
         "vllm_importance_sampling_clip_min": None,
         "vllm_importance_sampling_clip_max": role.importance_cap or 1.0,
+    }
+    return options | shared_options(recipe, role, seed) | role.trl
+
+
+def batch_options(recipe: Recipe, per_step: int) -> dict[str, Any]:
+    """Split one rank's rows of an optimizer step into equal backward passes."""
+    most = min(recipe.runtime.completions_per_backward_pass, per_step)
+    per_pass = max(size for size in range(1, most + 1) if per_step % size == 0)
+    return {"per_device_train_batch_size": per_pass, "gradient_accumulation_steps": per_step // per_pass}
+
+
+def shared_options(recipe: Recipe, role: Role, seed: int) -> dict[str, Any]:
+    """Return the options that GRPO and the supervised step have in common."""
+    return {
+        "shuffle_dataset": False,  # the stages shuffle, so that each knows which prompts are used
+        "remove_unused_columns": False,
         # The optimizer.
         "optim": "adamw_torch_fused",
         "learning_rate": role.learning_rate,
@@ -80,7 +94,6 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "bf16": compute_dtype(recipe.runtime) == torch.bfloat16
         and os.environ.get("ACCELERATE_USE_DEEPSPEED") != "true",
         "fp16": False,
-        "cast_lm_head_to_fp32": False,
         "gradient_checkpointing": recipe.runtime.activation_checkpointing,
         # Between two reductions, FSDP would hold the whole model's gradients on every GPU. Its shards are in fp32.
         "accelerator_config": {
@@ -95,11 +108,9 @@ def grpo_options(recipe: Recipe, role: Role, *, updates: int, prompts_per_update
         "save_strategy": "no",
         "logging_steps": 1,
         "logging_nan_inf_filter": False,
-        "log_completions": False,
         "disable_tqdm": True,
         "report_to": list(recipe.report_to),
     }
-    return options | role.trl
 
 
 def keep_deepspeed_weights_in_fp32(config: dict[str, Any], runtime: Runtime) -> None:

@@ -10,7 +10,6 @@ import torch
 from torch.nn.functional import pad
 from trl import GRPOTrainer
 
-from diagevo.models.local.kv_cache import attends_by_mask_alone
 from diagevo.training import passes
 
 Batch = dict[str, Any]
@@ -19,10 +18,6 @@ _BY_TOKEN = ("dapo", "cispo", "vespo")  # the losses that are divided by the tok
 
 class PackedGRPOTrainer(GRPOTrainer):
     _buffered_inputs: list[Batch]
-
-    @property
-    def _uses_trees(self) -> bool:
-        return self.accelerator.device.type == "cpu" and attends_by_mask_alone(self.model)
 
     @property
     def _loss_depends_on_passes(self) -> bool:
@@ -47,7 +42,7 @@ class PackedGRPOTrainer(GRPOTrainer):
         idle = [] if self.beta else (rows["advantages"] == 0).nonzero().flatten().tolist()
         skipped = sorted(idle, key=(-mask.sum(1)).tolist().__getitem__)[: len(ids) - len(batches)]
         live = torch.tensor(sorted(set(range(len(ids))) - set(skipped)), device=ids.device)
-        groups = passes.grouped(ids[live], mask[live], len(batches), self._uses_trees)
+        groups = passes.grouped(ids[live], mask[live], len(batches), passes.can_be_trees(self))
         return [batches[0] | {name: values[live[group]] for name, values in rows.items()} for group in groups]
 
     def _compute_loss(self, model: Any, inputs: Batch) -> torch.Tensor:
@@ -71,9 +66,9 @@ class PackedGRPOTrainer(GRPOTrainer):
         count = math.ceil(len(input_ids) / (batch_size or len(input_ids)))
         log_probs = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
         entropies = torch.zeros_like(log_probs) if options.get("compute_entropy") else None
-        for rows in passes.grouped(input_ids, attention_mask, count, self._uses_trees):
+        for rows in passes.grouped(input_ids, attention_mask, count, passes.can_be_trees(self)):
             given = input_ids[rows], attention_mask[rows], logits_to_keep
-            laid_out = (self._uses_trees and passes.as_tree(*given)) or passes.side_by_side(*given)
+            laid_out = (passes.can_be_trees(self) and passes.as_tree(*given)) or passes.side_by_side(*given)
             with self.accelerator.autocast():
                 output = model(**laid_out.inputs, fused_lm_head=True)
             log_probs[rows] = output.log_probs.flatten()[laid_out.slots].float() * (laid_out.slots >= 0)

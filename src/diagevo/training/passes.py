@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from diagevo.models.local.kv_cache import attends_by_mask_alone
+
 _NO_LABEL = -100
 _MAX_TREE_TOKENS = 4096  # attention grows with the square of this
 
@@ -23,6 +25,10 @@ class Pass:
     slots: (
         torch.Tensor
     )  # for each completion token of each row, the place in the output that predicts it; -1 for padding
+
+
+def can_be_trees(trainer: Any) -> bool:
+    return trainer.accelerator.device.type == "cpu" and attends_by_mask_alone(trainer.model)
 
 
 def grouped(input_ids: torch.Tensor, attention_mask: torch.Tensor, count: int, as_trees: bool) -> list[list[int]]:

@@ -24,7 +24,7 @@ from diagevo.runner.material import copy_material
 from diagevo.stages import Context, fetch
 from diagevo.stages.diagnose import file_failures
 from diagevo.stages.generate import Proposer, examples_to_show, request_for
-from diagevo.stages.vote import judge
+from diagevo.stages.vote import Voter, judge
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import CHALLENGER, DIAGNOSES, MEMORY, SOLVER, RunDirectory
 from diagevo.store.tables import read_table
@@ -81,7 +81,7 @@ def _vote(context: Context, trial: Trial, count: int) -> dict[str, Any]:
     proposals = Proposer(context, writer).propose(count)
     trial.usage[CHALLENGER] = replace(context.usage)
 
-    trial.candidates = judge(context, solver, proposals, full=len(proposals))
+    trial.candidates = judge(context, Voter(context, solver), proposals, full=len(proposals))
     for each in trial.candidates:
         if each.tally:
             trial.marks[each.proposal.id] = [context.task.is_right(each.labelled, text) for text in each.responses]

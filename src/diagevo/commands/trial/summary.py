@@ -88,7 +88,7 @@ def _problems(trial: "Trial", summary: dict[str, Any]) -> Iterator[str]:
             f"The curriculum would fall short of curriculum.min_questions, {trial.recipe.curriculum.min_questions:,}: "
             f"mend the drops, or {more.format('max_candidates')}."
         )
-    elif size["high"] < size["full"] / trial.recipe.solver.max_passes:
+    elif not trial.recipe.solver.supervised and size["high"] < size["full"] / trial.recipe.solver.max_passes:
         yield f"The solver would take fewer updates than solver.max_updates: {more.format('candidates')}."
 
 
@@ -157,7 +157,7 @@ def _share_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield (
         f"\nExpect a curriculum of about {size['expected']:,} questions (95 % interval {size['low']:,} to "
         f"{size['high']:,}) from a pool of {size['pool']:,} and its top-ups.\n"
-        f"Voting stops at {size['full']:,} kept: by default, solver.max_updates x solver.prompts_per_update.\n"
+        f"Voting stops at {size['full']:,} kept, which is by default what the solver trains on.\n"
         "These shares will move with any training of the challenger, and a larger pool has more duplicates."
     )
     yield "\nProblems" if summary["problems"] else "\nNo problem was found."

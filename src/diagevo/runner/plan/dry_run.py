@@ -112,10 +112,10 @@ def _check_models(recipe: Recipe, run: RunDirectory) -> None:
             check_model(recipe)
             if run.rounds():
                 check_base_model(recipe.model, run.base_model, run.root)
-        elif key == "diagnostician":
+        elif key != "embedder":
             from diagevo.models.checks import check_language_model
 
-            check_language_model("diagnostician.name", recipe.diagnostician)
+            check_language_model(f"{key}.name", getattr(recipe, key))
 
 
 def _check_start(recipe: Recipe) -> None:
@@ -134,7 +134,8 @@ def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[
     """Read the user's material. Return the recipe to estimate with, and the lines that describe the material."""
     task, checked = task_of(recipe), has_checker(recipe)
     own_answers = not checked and (recipe.trusts_answers or task.draws)
-    labels = label_words(recipe, checked, own_answers, None if checked else task.labels_by_majority)
+    by_majority = None if checked or recipe.teacher else task.labels_by_majority
+    labels = label_words(recipe, checked, not checked and bool(recipe.teacher), own_answers, by_majority)
     lines = [] if recipe.start.curriculum else [f"  labels         {labels}"]
     for section, source in recipe.sources.items():
         from diagevo.runner import material

@@ -13,7 +13,15 @@ from diagevo.models.machine import Machine
 from diagevo.models.sizes import Shape, shape_of
 from diagevo.models.vllm.use import CPU_CACHE_BYTES
 from diagevo.recipe.schema import Recipe, Role
-from diagevo.runner.plan.work import Lengths, challenger_lengths, diagnostician_lengths, round_plan, solver_lengths
+from diagevo.runner.plan.work import (
+    IMITATING,
+    TEACHING,
+    Lengths,
+    challenger_lengths,
+    diagnostician_lengths,
+    round_plan,
+    solver_lengths,
+)
 
 # The main memory of a process with PyTorch and its libraries, and of the two processes of a vLLM server.
 _PROCESS, _PROCESS_WITH_CUDA = 1.0e9, 4e9
@@ -74,6 +82,12 @@ class _Estimator:
         recipe, votes = self._recipe, self._recipe.voting.responses_per_question
         for work in round_plan(recipe):
             stage, rows = work.stage, math.ceil(work.completions / self._machine.ranks)
+            if work.part == TEACHING and recipe.teacher and not recipe.teacher.endpoint:
+                yield self._sampling(stage, shape_of(recipe.teacher) or self._shape, solver_lengths(recipe), rows, 1)
+            elif work.part == IMITATING and recipe.solver.supervised:
+                batch = {"prompts_per_update": recipe.solver.supervised.problems_per_step, "completions_per_prompt": 1}
+                steps = {"max_updates": 2, "optimizer_steps_per_update": 1, "kl_beta": 0}
+                yield self._training(stage, recipe.solver.model_copy(update=batch | steps), solver_lengths(recipe))
             if work.part or not rows:
                 continue
             if stage == "train_challenger":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
-from diagevo.method.batching import solver_updates
+from diagevo.method.batching import solver_updates, supervised_updates
 from diagevo.method.protocols import Prompt
 from diagevo.models.sizes import shape_of
 from diagevo.recipe.schema import Recipe
@@ -18,6 +18,7 @@ _BYTES_PER_WEIGHT = 4  # checkpoints are fp32
 _BYTES_PER_TOKEN = 4  # of text, before compression
 # Prompts are measured in characters, so that planning needs no tokenizer.
 _CHARACTERS_PER_TOKEN, _TOKENS_PER_MESSAGE = 3.5, 5
+TEACHING, IMITATING = "teacher", "supervised step"  # parts of a stage
 _A_CAUSE = "word " * 20
 
 
@@ -100,7 +101,8 @@ def round_plan(recipe: Recipe) -> list[Work]:
     attempts = solver.completions_per_prompt
     if recipe.start.curriculum:  # its size is unknown until it is read
         trained_on = solver.max_updates * solver.prompts_per_update
-        return [Work("train_solver", trained_on, attempts, solving, solver.max_updates, stores_model=True)]
+        grpo = Work("train_solver", trained_on, attempts, solving, solver.max_updates, stores_model=True)
+        return [*_supervised_work(recipe, pool.candidates), grpo]
 
     votes, reuses = recipe.voting.responses_per_question, pool.reuse_scored_questions
     asked, group = recipe.challenger_updates * challenger.prompts_per_update, challenger.completions_per_prompt
@@ -110,7 +112,7 @@ def round_plan(recipe: Recipe) -> list[Work]:
     trained_on, top_up = updates * prompts_per_update, pool.budget - pool.candidates
     reused = asked * group if reuses else 0
     share_written = 1 - recipe.questions.share if recipe.questions else 1
-    responses = trained_on * attempts
+    responses = trained_on * attempts or recipe.full_curriculum * votes
     failures = min(responses, recipe.diagnosis.max_failures or responses) if recipe.diagnoses_with_models else 0
     diagnosing = recipe.diagnostician.max_completion_tokens
     return [
@@ -118,12 +120,34 @@ def round_plan(recipe: Recipe) -> list[Work]:
         Work("train_challenger", asked * group, votes, solving, stores_text=reuses, part="solver's votes"),
         Work("generate", max(round(share_written * pool.candidates) - reused, 0), 1, asking),
         Work("vote", pool.candidates, votes, solving),
+        *_teachers_work(recipe),
         Work("vote", round(share_written * top_up), 1, asking, part="top-up questions"),
         Work("vote", top_up, votes, solving, part="top-up votes"),
+        *_supervised_work(recipe, recipe.full_curriculum),
         Work("train_solver", trained_on, attempts, solving, updates, stores_model=True),
         Work("diagnose", failures, 1, diagnosing),
         Work("diagnose", 2 * failures, 1, diagnosing, stores_text=False, part="deduplicate, place"),
     ]
+
+
+def _teachers_work(recipe: Recipe) -> list[Work]:
+    teacher = recipe.teacher
+    if not teacher:
+        return []
+    asked, tokens = min(teacher.max_questions, recipe.curriculum.budget), teacher.max_completion_tokens
+    tokens = tokens or recipe.solver.max_completion_tokens
+    return [Work("vote", asked, teacher.responses_per_question, tokens, part=TEACHING)]
+
+
+def _supervised_work(recipe: Recipe, problems: int) -> list[Work]:
+    """Its completions are trained on, and not sampled."""
+    settings = recipe.solver.supervised
+    if not settings:
+        return []
+    problems += round(settings.replay * problems) if recipe.rounds > 1 else 0
+    updates, _, _ = supervised_updates(problems, settings.problems_per_step, settings.epochs)
+    tokens = recipe.solver.max_completion_tokens
+    return [Work("train_solver", problems, settings.epochs, tokens, updates, stores_text=False, part=IMITATING)]
 
 
 def model_bytes(recipe: Recipe) -> float:
@@ -143,9 +167,11 @@ def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) ->
     every, updates = runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
     # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.
     checkpoints = min(2, max(updates - 1, 0) // (1 if every == "by_time" else every)) if every else 0
-    exported = updates > 1 and bool(runtime.vllm.url)  # other samplers get the weights through shared memory
+    exported = int(updates > 1 and bool(runtime.vllm.url))  # other samplers get the weights through shared memory
     # The result is a link to a round's weights, unless an adapter must be merged. By then no checkpoint is left.
     merged = _BYTES_PER_WEIGHT * shape.parameters if recipe.lora and shape else 0
+    if recipe.solver.supervised and recipe.solver.max_updates:  # its last checkpoint and its model stay during GRPO
+        exported += 4
     passing = max((3 * checkpoints + exported) * each_model, merged)
     return sum(work.text_bytes for work in works) + models * each_model + passing
 

@@ -31,6 +31,7 @@ _RECIPE_DEFAULTS = {
 
 
 class Programs(Task):
+    labels_are_true = True
     recipe_defaults = _RECIPE_DEFAULTS
 
     def tidy_question(self, question: str) -> str:

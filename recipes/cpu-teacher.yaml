@@ -1,0 +1,32 @@
+# SmolLM2-1.7B teaches SmolLM2-135M on your own story problems, which need no answers.
+# Name them with --set questions.data=FILE. docs/teaching.md is the guide, and docs/results.md has the figure to expect.
+extends: cpu-expressions
+lora:
+  rank: 32
+  peft: {layers_to_transform: null}
+
+labels:
+  rule: teacher
+teacher:
+  name: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  prompt_format: plain
+  max_questions: 300
+
+solver:
+  max_updates: 0
+  supervised:
+    epochs: 3
+    problems_per_step: 12
+    learning_rate: 1e-3
+    replay: 0.5
+
+voting:
+  responses_per_question: 2  # they only supply the memory with failures
+
+curriculum:
+  candidates: 300
+  max_candidates: 300
+
+runtime:
+  completions_per_sampling_batch: 24  # the teacher's keys and values take 0.4 MB a token
+  completions_per_backward_pass: 12

@@ -1,0 +1,67 @@
+"""Has the solver imitate responses, with TRL's `SFTTrainer`. The loss is on the response only."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+from trl.trainer.utils import pad
+
+from diagevo.models.loading import load_format
+from diagevo.models.processes import distributed
+from diagevo.recipe.schema import Recipe
+from diagevo.training import fsdp, passes
+from diagevo.training.job import Training
+from diagevo.training.options import batch_options, shared_options
+from diagevo.training.trainer import fit_to_machine, policy, run_trainer
+
+
+def train(recipe: Recipe, job: Training, destination: Path) -> list[dict[str, float]]:
+    """The job's columns are the `prompt_ids` and `completion_ids` of each row. All ranks call this."""
+    return run_trainer(recipe, job, job.columns, partial(_trainer, recipe, job), destination)
+
+
+def _trainer(recipe: Recipe, job: Training, dataset: Dataset, output_dir: str) -> Any:
+    steps = job.updates * job.role.optimizer_steps_per_update
+    model, init_kwargs = policy(recipe, job)
+    options = shared_options(recipe, job.role, job.seed) | {"lr_scheduler_type": "linear"}
+    config = SFTConfig(
+        output_dir=output_dir,
+        run_name=job.label,
+        model_init_kwargs=init_kwargs,
+        max_steps=steps,
+        train_sampling_strategy="sequential",
+        dataset_kwargs={"skip_prepare_dataset": True},  # the rows have the tokens that sampling would give
+        router_aux_loss_coef=0.0,
+        **batch_options(recipe, len(job.prompts) // steps // distributed.world_size()),
+        **options,
+    )
+    fit_to_machine(config, recipe)
+    trainer: Any = SFTTrainer(
+        model=model,
+        args=config,
+        train_dataset=dataset,
+        processing_class=load_format(recipe.model).tokenizer,
+        data_collator=lambda rows: laid_out(rows, passes.can_be_trees(trainer)),
+    )
+    if trainer.is_fsdp_enabled:
+        fsdp.reduce_in_fp32(trainer, recipe)
+    if fsdp.loads_once(recipe):
+        fsdp.shard_from_first_rank(trainer, recipe, job)
+    return trainer
+
+
+def laid_out(rows: Sequence[dict[str, list[int]]], as_tree: bool) -> dict[str, torch.Tensor]:
+    """Return the model's inputs for one backward pass. A tree computes the prompts' format examples only once."""
+    prompts, completions = ([torch.tensor(row[name]) for row in rows] for name in ("prompt_ids", "completion_ids"))
+    padded = torch.cat([pad(prompts, -1, "left"), pad(completions, -1)], dim=1)
+    given = padded.clamp(min=0), padded >= 0, max(map(len, completions))
+    # A tree would count the tokens of two rows with the same prompt only once.
+    are_distinct = len({tuple(row["prompt_ids"]) for row in rows}) == len(rows)
+    tree = passes.as_tree(*given) if as_tree and are_distinct else None
+    inputs = (tree or passes.side_by_side(*given)).inputs
+    # The trainer counts a step's tokens only if there are `labels`, and then goes by `shift_labels`.
+    return {"attention_mask": torch.ones_like(inputs["input_ids"]), "labels": inputs["shift_labels"], **inputs}
