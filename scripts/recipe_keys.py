@@ -39,6 +39,7 @@ BACKGROUND = {
     "documents": "[Your own documents](your-material.md#documents)",
     "challenger": "[GRPO](method.md#grpo) and [the challenger's reward](method.md#the-challengers-reward)",
     "solver": "[GRPO](method.md#grpo)",
+    "teacher": "[Learning from right responses](teaching.md)",
     "voting": "[Voting and the filter](method.md#voting-and-the-filter)",
     "filter": "[Voting and the filter](method.md#voting-and-the-filter)",
     "verification": "[Beyond the paper](method.md#beyond-the-paper)",

@@ -13,7 +13,7 @@ class Problem:
         question: What the solver is asked.
         answer: Its label, once it has one.
         passage: A text that the solver sees when it votes, but not when it trains.
-        solution: A right response. It is set against a failure when no response was right.
+        solution: A right response. A supervised step imitates it, and a diagnosis may set it against a failure.
         info: Anything else, as JSON values. For a row of your file, these are its other columns.
 
     Example:

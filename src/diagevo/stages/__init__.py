@@ -1,4 +1,4 @@
-"""One module a stage. Each has a `STAGE`, which says what it reads and writes, and a `run(context)` that does it.
+"""A module for each stage. Each has a `STAGE`, which says what it reads and writes, and a `run(context)` that does it.
 
 The modules import no model library until they run, so that a finished run can be checked without one.
 """

@@ -1,0 +1,17 @@
+# Qwen3-4B-Instruct teaches Qwen3-1.7B-Base on one 24 GB GPU, on your own questions and the challenger's.
+# Name yours with --set questions.data=FILE.
+extends: qwen3-4b-lora.yaml
+model:
+  name: Qwen/Qwen3-1.7B-Base
+rounds: 3
+questions:
+  share: 0.5
+
+labels:
+  rule: teacher
+teacher:
+  name: Qwen/Qwen3-4B-Instruct-2507
+
+solver:
+  max_completion_tokens: 2048
+  supervised: {epochs: 2, learning_rate: 1e-4}
