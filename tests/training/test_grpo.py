@@ -196,7 +196,7 @@ def test_a_ruined_model_is_not_saved(tmp_path, monkeypatch):
 def test_regrouped_passes_give_trls_gradients_and_skip_what_teaches_nothing(
     tmp_path, monkeypatch, as_trees, loss_type, beta
 ):
-    monkeypatch.setattr(PackedGRPOTrainer, "_uses_trees", as_trees)
+    monkeypatch.setattr(passes, "can_be_trees", lambda _: as_trees)
     prompts = ["Ana has 5 pens and gets 2. " * (1 + n) + "How many?" for n in range(4)]
 
     def rollout(prompts, trainer):

@@ -55,6 +55,8 @@ def meant_keys(key: str, valid: Collection[str]) -> list[str]:
     sections = [""]
     for name in key.split("."):
         sections = [found for section in sections for found in _meant(section, name, valid)]
+    least_depth = min((each.count(".") for each in sections), default=0)
+    sections = [each for each in sections if each.count(".") == least_depth]
     return sections if len(sections) <= _MOST_SUGGESTIONS else []
 
 
