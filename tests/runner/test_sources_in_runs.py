@@ -184,8 +184,11 @@ def test_a_question_that_fails_the_validity_check_earns_nothing(monkeypatch):
 @pytest.mark.slow
 def test_all_sources_work_together_on_two_processes():
     settings = [*GIVEN, *DOCUMENTS, "curriculum.reuse_scored_questions=true", "challenger.earlier_rounds_weight=0.5"]
+    settings += ["labels.rule=teacher", "teacher.name=tiny-model", "solver.supervised.epochs=1"]
     result = launch("cpu", "run", "tiny.yaml", "--output-dir", "two", "--set", *settings)
     assert result.returncode == 0, result.stderr
+    stats = stage_stats(Path("two"), 2)
+    assert stats["train_solver"]["supervised"]["problems"] >= stats["vote"]["by_teacher"] == stats["vote"]["kept"]
     rows = table(Path("two"), 2, "candidates")
     assert {(row["mode"] == "given", row["document_id"] is None) for row in rows} == {(True, True), (False, False)}
 

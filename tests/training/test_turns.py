@@ -49,7 +49,7 @@ def plain_gradients(rows, loss_type, leaves_out_other_turns):
 @pytest.mark.parametrize("as_trees", [True, False])
 @pytest.mark.parametrize("loss_type", ["grpo", "dapo"])
 def test_the_tokens_of_other_turns_are_read_and_not_learned(tmp_path, monkeypatch, as_trees, loss_type):
-    monkeypatch.setattr(PackedGRPOTrainer, "_uses_trees", as_trees)
+    monkeypatch.setattr("diagevo.training.passes.can_be_trees", lambda _: as_trees)
     rows, gradients, roll_out, hand_in = [], [], ModelSampler.roll_out, rollouts.Rollouts.__call__
 
     def with_turns(*arguments, **options):
