@@ -1,70 +1,101 @@
-# Two rounds on a CPU on questions that are written from documents. docs/your-material.md is the guide.
+# SmolLM2-360M learns the facts in your documents, with no labels and no second model.
+# docs/your-material.md is the guide, and docs/results.md has the figure to expect.
 extends: cpu-grammar
 model:
   name: HuggingFaceTB/SmolLM2-360M-Instruct
+  prompt_format: plain
+rounds: 1  # raise it, and the same command goes on with what is still missed
 subject: facts
-lora: {rank: 8, alpha: 16}
+lora:
+  rank: 32
+  alpha: 32
+  target_modules: [q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]
+  peft:  # the backward pass ends at the lowest
+    layers_to_transform: [6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31]
 
 documents:
   data: solar_system  # a bundled sample that a model wrote. Name your own file or folder here.
-  passage_characters: 300
+  passage_characters: 400
+  enough_characters: 50  # about a sentence. Given more, a small model asks about the same fact every time.
+  titles: true
+  questions_per_passage: 12
   challenger_template: |-
-    {{request}}
     Text: {{passage}}
+    {{request}}
   solver_template: |-
     Text: {{passage}}
     Question: {{question}}
+  rewrite_template: |-
+    Text: {{passage}}
+    Say it in other words.
   examples:
-    - passage: The Osprey ferry leaves from Pier 4 and carries 310 passengers. It was built in Bergen.
+    - passage: "Osprey ferry: It leaves from Pier 4 and carries 310 passengers. The ship was built in Bergen."
       question: In which city was the Osprey ferry built?
       response: "Answer: Bergen"
-    - passage: The Corran footbridge is 72 metres long. Its deck is made of oak, and it opened in 1988.
-      question: How long is the Corran footbridge?
+      rewrite: Bergen is where the Osprey ferry was built. 310 passengers fit on board, and Pier 4 is its starting point.
+    - passage: "Corran footbridge: Its deck, which is 72 metres long, is made of oak, and it opened in 1988."
+      question: How long is the deck of the Corran footbridge?
       response: "Answer: 72 metres"
+      rewrite: 1988 saw the opening of the Corran footbridge. Oak was used for the 72 metres of its deck.
+    - passage: "Valdor: After the flood, the guild of weavers paid for a new dam, because the council had no money."
+      question: Who paid for the new dam in Valdor after the flood?
+      response: "Answer: the guild of weavers"
+      rewrite: The council of Valdor lacked money after the flood, so a new dam was funded by the guild of weavers.
+    - passage: "Salt moss: The plant stores water in hollow cells, which are called cisterns, and so survives a drought."
+      question: What are the hollow cells of salt moss called?
+      response: "Answer: cisterns"
+      rewrite: Cisterns are the hollow cells of salt moss. The water in them lets the plant live through a drought.
 
 challenger:
-  prompts_per_update: 2
-  completions_per_prompt: 4
+  max_updates: 0  # it is paid for votes that disagree, which a passage should prevent
+  max_completion_tokens: 32
   temperature: 0.9
-  learning_rate: 1e-4
-  kl_beta: 0.0
   question_pattern: '^[^\n?]{15,}\?$'  # one question, without its answer
   prompts:
-    system: You write quiz questions. Reply with one short question between <question> and </question>.
-    free: Ask for one fact. Name the thing that you ask about.
+    system: You write quiz questions. Each asks for one fact, and has an answer of a few words.
+    free: Ask one question.
     single: |-
       Practise: {{cause}} ({{skill}})
-      Ask for one fact. Name the thing that you ask about.
+      Ask one question.
     stitched: |-
       Practise: {{cause}}; {{mastered_cause}} ({{skill}})
-      Ask for one fact. Name the thing that you ask about.
+      Ask one question.
     examples_per_prompt: null
-    examples: []
+    examples:  # for the rehearsal, whose questions have no passage
+      - question: Which composer wrote the opera Carmen?
+      - question: What gas do plants take from the air?
+      - question: In what year did the Berlin Wall fall?
 
 solver:
-  max_updates: 2
-  completions_per_prompt: 8
+  max_updates: 0
+  supervised:
+    epochs: 3
+    learning_rate: 1e-3
+    replay: 0.5
   max_completion_tokens: 12
-  temperature: 0.8
+  temperature: 0.4
   stop: ["\n"]
-  learning_rate: 3e-4
-  kl_beta: 0.0
   prompts:
-    system: Answer in a few words.
+    system: ""
     examples:
       - question: What is the capital of Kenya?
         response: "Answer: Nairobi"
+      - question: Who wrote the novel Emma?
+        response: "Answer: Jane Austen"
       - question: How many days does April have?
-        response: "Answer: 30 days"
+        response: "Answer: 30"
 
 # The solver votes with the passage and trains without it, so a unanimous vote is a sure label and not an easy question.
+voting:
+  responses_per_question: 2
 filter:
   p_low: 0.5
   p_high: 1.0
+  tau: 1.0
 
 curriculum:
-  candidates: 16
-  max_candidates: 48
+  candidates: 2000
+  max_candidates: 2000
 
 diagnostician:
   name: HuggingFaceTB/SmolLM2-360M-Instruct
@@ -98,3 +129,6 @@ diagnostician:
 evaluation:
   prompts: solver
   max_completion_tokens: 12
+
+runtime:
+  completions_per_sampling_batch: 128

@@ -44,7 +44,3 @@ filter:
 curriculum:
   candidates: 240
   max_candidates: 240
-
-evaluation:
-  data: gym_arithmetic  # 300 bundled problems of the same generators. A run never trains on them.
-  max_completion_tokens: 8

@@ -11,7 +11,7 @@ labels:
 teacher:
   name: HuggingFaceTB/SmolLM2-1.7B-Instruct
   prompt_format: plain
-  max_questions: 300
+  max_questions: 400  # a fifth of them are held out
 
 solver:
   max_updates: 0
@@ -25,8 +25,8 @@ voting:
   responses_per_question: 2  # they only supply the memory with failures
 
 curriculum:
-  candidates: 300
-  max_candidates: 300
+  candidates: 340
+  max_candidates: 340
 
 runtime:
   completions_per_sampling_batch: 24  # the teacher's keys and values take 0.4 MB a token

@@ -275,7 +275,7 @@ def test_the_order_in_which_responses_arrive_changes_no_candidate(rng, rule, ful
     for slots in (None, 1, 16, 500):
         pool = EarlyStoppingPool(Task(), solve, rule_of(rule), 8, stop_by=rule)
         pool.streaming = slots and Streaming(slots, lambda: nullcontext(send))
-        pool.verify = lambda problems, _: ["unverified" if each.question == "3" else None for each in problems]
+        pool.checks = [lambda problems, _: ["unverified" if each.question == "3" else None for each in problems]]
         pool.min_chance, pool.max_p1_error = (0.2, 0.15) if saves else (None, None)
         for each in filter(attrgetter("question"), proposals):
             pool.take_over(each, boxed(*ballots[each.question][: given_votes[each.id]]))

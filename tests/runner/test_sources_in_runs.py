@@ -200,6 +200,8 @@ def test_a_tiny_version_of_each_cpu_recipe_trains(recipe):
     sizes = ["curriculum.candidates=4", "curriculum.min_questions=1", "solver.max_updates=1", "rounds=1"]
     sizes += ["challenger.max_updates=0", "solver.prompts_per_update=1", "memory.enabled=false"]
     sizes += ["solver.completions_per_prompt=2", "filter.p_low=0.1", "filter.tau=1"]
+    if recipe == "cpu-documents":
+        sizes += ["curriculum.candidates=8", "solver.supervised.epochs=1", "lora.peft.layers_to_transform=[29]"]
     diagevo.run(recipe, output_dir="run", overrides=[f"model.name={INSTRUCT_MODEL}", *sizes])
     rows = table(Path("run"), 1, "candidates")
     assert stage_stats(Path("run"), 1)["train_solver"]["updates"]

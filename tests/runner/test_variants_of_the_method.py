@@ -159,7 +159,7 @@ def test_checks_drop_what_the_solver_doubts_and_voting_goes_on_until_enough_pass
     verifier = Verifier(Task(), Verification(), Checker(), Sampling(9, 1, 1), "sums", 0)
     solve = lambda wanted: [Completion(f"\\boxed{{{1 + (index == 0)}}}") for _, index in wanted]  # noqa: E731
     pool, names = (
-        EarlyStoppingPool(Task(), solve, rule_of(Filter()), 4, verify=verifier),
+        EarlyStoppingPool(Task(), solve, rule_of(Filter()), 4, checks=[verifier]),
         [*["ill"] * 7, "bad", "cut", "good"],
     )
     pool.add_until_full([proposal_of(str(n), Target(), "", f"{name} {n}") for n, name in enumerate(names)], full=1)

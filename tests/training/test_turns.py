@@ -12,7 +12,6 @@ from diagevo.models.sampler import ModelSampler
 from diagevo.recipe.reading import load_recipe
 from diagevo.training import grpo, rollouts
 from diagevo.training.job import Training
-from diagevo.training.packed_trainer import PackedGRPOTrainer
 
 MODEL = STORED / "tiny-model"
 REWARDS = [0.0, 1.0, 3.0, 0.5, 2.0, 0.0, 0.0, 1.0]

@@ -56,7 +56,7 @@ def score_run(recipe: Recipe, run: RunDirectory, number: int | None, folder: Pat
     tasks = _load_tasks(recipe)
     folder = folder or run.evaluations
     if folder == run.evaluations:  # the report and the cards would show these as test scores
-        validation = [Item(VALIDATION, question) for question in _validated_on(run)] if recipe.stopping else []
+        validation = [Item(VALIDATION, text) for text in _validated_on(run)] if recipe.stopping.validation else []
         check_apart(validation, [item for task in tasks for item in questions_of(task)])
     if run.base_model:
         from diagevo.models.checks import explaining_load_errors

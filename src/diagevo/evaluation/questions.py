@@ -37,14 +37,16 @@ class Question:
     kind: Kind = "math"
     options: tuple[str, ...] = ()
     info: str | None = None  # the row's other columns as JSON, if it was read for a checker
+    passage: str | None = None  # only a held-out problem has these two
+    solution: str | None = None
 
     def stored(self) -> dict[str, Any]:
-        """Return its fields. An absent `info` is left out, because files of responses are named after the rest."""
+        """Return its fields. Absent ones are left out, because files of responses are named after the rest."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> "Question":
-        return cls(fields["text"], fields["answer"], fields["kind"], tuple(fields["options"]), fields.get("info"))
+        return cls(**fields | {"options": tuple(fields["options"])})
 
     @property
     def protocol_prompt(self) -> str:
@@ -53,9 +55,13 @@ class Question:
     @property
     def problem(self) -> Problem:
         """The question for a solver's own prompt, which asks for a box and does not mention letters."""
-        return Problem(
-            self.protocol_prompt if self.options else self.asked, self.answer or None, info=info_from(self.info)
-        )
+        text = self.protocol_prompt if self.options else self.asked
+        return Problem(text, self.answer or None, self.passage, self.solution, info_from(self.info))
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Question":
+        info = json.dumps(problem.info)
+        return cls(problem.question, problem.answer or "", "math", (), info, problem.passage, problem.solution)
 
     @property
     def asked(self) -> str:

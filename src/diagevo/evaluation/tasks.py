@@ -70,6 +70,18 @@ class EvaluationTask:
         return [Row.of(f"{self._source}, row {number}", row) for number, row in enumerate(dataset, 1)]
 
 
+@dataclass(frozen=True)
+class HeldOutTask(EvaluationTask):
+    given: Sequence[Question] = ()
+
+    @cached_property
+    def questions(self) -> list[Question]:
+        return list(self.given)
+
+    def describe(self) -> str:
+        return f"{self.name}: {len(self.given):,} held-out problems from {self.file}"
+
+
 def resolve(settings: Evaluation, for_checker: bool = False) -> list[EvaluationTask]:
     """Return the tasks. An entry of `data` is a folder of copies, TASK=FILE, a task's copy or a task of its own."""
     folders, named, loose = _sort_entries(settings.data)

@@ -53,6 +53,10 @@ FATES = {
         "It repeats an evaluation or validation question.",
         "give other questions, or set curriculum.allow_test_questions for test-time training",
     ),
+    "held_out": Fate(
+        "It is held out to score the rounds on, or repeats a problem that is.",
+        "lower stopping.holdout, or give more problems",
+    ),
     "too_long": Fate(
         "Its prompt fills the solver's context.", "lower challenger.max_completion_tokens, or shorten solver.prompts"
     ),
@@ -67,6 +71,11 @@ FATES = {
         "It makes no sense without its passage, which the solver would not see in training.",
         "ask for questions that stand alone in documents.challenger_template, or set documents.shown_in_training",
     ),
+    "not_in_passage": Fate(
+        "Its passage lacks a word of its label, or the question itself has them all.",
+        "show short answers in documents.examples, or set documents.answer_in_passage to false",
+    ),
+    "known": Fate("The solver already answers it without its passage.", "give other documents, or end the run"),
     "no_program": Fate(
         "It does not hold code and exactly one call.", "add challenger.prompts.examples of a function and its call"
     ),

@@ -52,7 +52,7 @@ class Pool:
     filter_rule: FilterRule
     votes: int
     screen: Screen = lambda proposal: None
-    verify: Verify | None = None
+    checks: Sequence[Verify] = ()  # each sees what the earlier ones have left
     can_be_taught: Callable[[Problem, Tally], bool] = lambda problem, tally: False  # then it is never too hard
 
     def __post_init__(self) -> None:
@@ -100,13 +100,13 @@ class Pool:
         return Candidate(proposal, reason, ballot.tally, tuple(ballot.responses[: ballot.counted]))
 
     def _verified(self, judged: list[Candidate]) -> list[Candidate]:
-        if self.verify:
+        for check in self.checks:
             kept = {
                 place: each.proposal.problem for place, each in enumerate(judged) if each.kept and each.proposal.problem
             }
             # The solver is no judge of an answer that came with its problem.
             labels = [None if problem.answer else judged[place].labelled.answer for place, problem in kept.items()]
-            for place, reason in zip(kept, self.verify(list(kept.values()), labels), strict=True):
+            for place, reason in zip(kept, check(list(kept.values()), labels), strict=True):
                 judged[place] = replace(judged[place], reason=reason or "kept")
         return judged
 

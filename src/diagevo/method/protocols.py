@@ -94,6 +94,15 @@ class Task(Protocol):
     def question_text(self, problem: Problem) -> str: ...
 
 
+def sample_by_passage(
+    sampler: Sampler, prompts: Sequence[Prompt], passages: Sequence[str | None], sampling: Sampling
+) -> list[Completion]:
+    """Return a completion of each prompt. Those with the same passage are sent together, so that it is read once."""
+    order = sorted(range(len(prompts)), key=lambda place: passages[place] or "")
+    replies = dict(zip(order, sampler.sample([prompts[place] for place in order], sampling), strict=True))
+    return [replies[place][0] for place in range(len(prompts))]
+
+
 def seeded(prompts: Sequence[Prompt], rng: "Generator") -> list[Prompt]:
     """Give a seed from `rng` to each prompt that has none."""
     seeds = rng.integers(1 << 63, size=len(prompts)).tolist()

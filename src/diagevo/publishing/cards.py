@@ -24,7 +24,7 @@ from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.evaluation import VALIDATION
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import label_words
-from diagevo.store.records import read_memory
+from diagevo.store.records import held_out_by_model, read_memory
 from diagevo.store.release import CAUSES, Kind, Manifest, repo_id, repo_type
 from diagevo.store.round_summary import round_facts
 from diagevo.store.run_directory import CURRICULUM, MEMORY, SOLVER, round_name
@@ -114,6 +114,8 @@ def render_card(
         written=sum(n for stats in votes for mode, n in stats["kept_by_mode"].items() if mode != "given"),
         labels=label_words(recipe, checked > 0, by_teacher > 0, own_answers > 0, by_majority),
         by_majority=by_majority,
+        held_out=source.recipe.holds_out and run.held_out is not None,
+        held_out_by_model=held_out_by_model(run),
         checked=checked,
         test_variants=sum(stats.get("test_variants", 0) for stats in trained),
         built_on=voter_of(run.round_before(number, SOLVER)),

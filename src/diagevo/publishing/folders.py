@@ -37,7 +37,7 @@ def _name_best(source: Releasable, folders: RunDirectory) -> None:
         write_json(folders.root / BEST, best.model_dump())
     elif read_best(folders):
         (folders.root / BEST).unlink()
-    say(f"The best is {best}." if best else "No validation file has measured the gain of these rounds.")
+    say(f"The best is {best}." if best else "No validation questions have measured the gain of these rounds.")
 
 
 def _check_owner(source: Releasable, root: Path) -> None:

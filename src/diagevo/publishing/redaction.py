@@ -75,7 +75,7 @@ def public_recipe(recipe: Recipe, redactor: Redactor, started_on_hub: bool, pati
     for section in ("questions", "documents", "evaluation", "start"):
         if settings := getattr(recipe, section):
             changes[section] = type(settings)(**settings.model_dump(exclude={*_OF_THE_FILE, "judge"}))
-    if recipe.stopping:
+    if recipe.stopping.validation:
         changes["stopping"] = recipe.stopping.model_copy(update={"validation": LOCAL_NAME})
     if not started_on_hub:
         changes["start"] = changes["start"].model_copy(update=dict.fromkeys(recipe.start.sources, LOCAL_NAME))

@@ -20,6 +20,7 @@ from diagevo.method.protocols import Prompt, Sampling
 from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
+from diagevo.recipe.changes import value_at
 from diagevo.recipe.evaluation import VALIDATION, Evaluation
 from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, TeacherSettings, Url
 from diagevo.recipe.options import PeftOptions, TrlOptions
@@ -267,17 +268,16 @@ class MemorySettings(Settings):
 class Stopping(Settings):
     validation: Text | None = None
     """A file of questions with answers, whose accuracy decides the best round."""
-    patience: Count | None = 2
-    """The run stops this many rounds after its best one. With null, it does all its rounds."""
+    holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] | None = "auto"
+    """Without that file, this share of the problems with trusted labels decides. `auto` is a fifth, up to 300."""
+    patience: Count | Literal["auto"] | None = "auto"
+    """The run stops this many rounds after its best one. Null never does, and `auto` is 2 with `validation`."""
 
-    @model_validator(mode="after")
-    def _has_a_measure(self) -> Self:
-        if self.patience and "patience" in self.model_fields_set and not self.validation:
-            raise ValueError(
-                "stopping.patience needs something to measure on. Set stopping.validation to a file of questions with "
-                "answers, or set stopping to null"
-            )
-        return self
+    @property
+    def rounds_after_best(self) -> int | None:
+        if self.patience == "auto":
+            return 2 if self.validation else None
+        return self.patience
 
 
 class Vllm(Settings):
@@ -389,8 +389,7 @@ class Recipe(Settings):
     diagnosis: Diagnosis = Diagnosis()
     memory: MemorySettings = MemorySettings()
     evaluation: Evaluation = Evaluation()
-    stopping: Stopping | None = None
-    """With `stopping.validation`, the run builds on its best round, hands that over, and stops when it stalls."""
+    stopping: Stopping = Stopping()
     publish: Publish = Publish()
     runtime: Runtime = Runtime()
     report_to: list[Literal["tensorboard", "wandb"]] = []
@@ -449,9 +448,27 @@ class Recipe(Settings):
         return max(self.curriculum.enough_questions or taken, self.curriculum.min_questions)
 
     @property
+    def may_trust_labels(self) -> bool:
+        """Whether some labels may know more than the solver does."""
+        hides_passages = self.documents and not self.documents.shown_in_training
+        return bool(self.labels.rule in ("gold", "teacher", "execute") or self.task or hides_passages)
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the first vote sets problems aside, if it finds enough."""
+        if self.stopping.validation or self.start.curriculum or not self.may_trust_labels:
+            return False
+        if self.stopping.holdout == "auto":  # a continued model may have trained on them, and a test must not choose
+            return not (self.start.run or self.curriculum.allow_test_questions)
+        return bool(self.stopping.holdout)
+
+    @property
     def validation(self) -> Evaluation | None:
         """How rounds are compared. Never on the benchmarks: a round that is chosen on them flatters its own scores."""
-        if not self.stopping:
+        if self.holds_out:  # they are asked as in training
+            tokens = self.solver.max_completion_tokens
+            return Evaluation(prompts="solver", backend=self.evaluation.backend, max_completion_tokens=tokens)
+        if not self.stopping.validation:
             return None
         only = {"tasks": [], "data": [f"{VALIDATION}={self.stopping.validation}"], "judge": None}
         return self.evaluation.model_copy(update=only)
@@ -498,10 +515,10 @@ class Recipe(Settings):
             faults.append(f"Make solver.supervised.problems_per_step a multiple of the {ranks} processes.")
         return faults
 
-    @field_validator("stopping")
+    @field_validator("stopping", mode="before")
     @classmethod
-    def _is_off_without_a_file(cls, stopping: Stopping | None) -> Stopping | None:
-        return stopping if stopping and stopping.validation else None
+    def _null_turns_it_off(cls, stopping: object) -> object:
+        return {"holdout": 0.0} if stopping is None else stopping
 
     @field_validator("report_to", mode="before")
     @classmethod
@@ -515,6 +532,8 @@ class Recipe(Settings):
             return settings
         if settings.get("task") and settings.get("questions") is not None and settings.get("documents") is None:
             settings = _with_defaults(settings, {"questions": {"share": 1.0}})  # the challenger's have no columns
+        if settings.get("documents") is not None and value_at(settings, "solver.supervised") is not None:
+            settings = _with_defaults(settings, {"documents": {"answer_in_passage": True}})
         labels = settings.get("labels")
         name = labels.get("rule") if isinstance(labels, Mapping) else None
         rule = BY_LABEL_RULE.get(short_name("labels.rule", str(name)))
@@ -542,6 +561,16 @@ class Recipe(Settings):
             )
         if (self.labels.rule == "teacher") != bool(self.teacher):
             raise ValueError("labels.rule = teacher and teacher.name need each other. Set both, or neither")
+        if isinstance(self.stopping.patience, int) and not self.validation:
+            raise ValueError(
+                "stopping.patience needs something to measure on. Set stopping.validation to a file of questions with "
+                "answers, or set stopping to null"
+            )
+        if self.stopping.holdout not in ("auto", 0, None) and not self.validation:
+            raise ValueError(
+                "stopping.holdout needs labels that can be trusted: labels.rule gold, teacher or execute, a task, or "
+                "documents, and no start.curriculum. Otherwise, set stopping.validation"
+            )
         if self.task_options and not self.task:
             raise ValueError("task_options is set, so task must name the class that takes them")
         if self.challenger.validity_check and self.verification and not self.verification.question_check:

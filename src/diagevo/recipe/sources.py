@@ -4,7 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from diagevo.method.settings import Count, Settings, Several, Share, Text
+from diagevo.method.prompts import slots
+from diagevo.method.settings import Count, NonNegative, Settings, Several, Share, Text
 from diagevo.recipe.evaluation import FirstOption
 from diagevo.tasks.settings import PassageSettings
 
@@ -43,5 +44,19 @@ class Documents(PassageSettings, Source):
     """The column of a table that holds the text. Null finds it by its usual names."""
     passage_characters: Annotated[int, Field(ge=20, le=100_000)] = 1500
     """The longest that a passage may be."""
+    enough_characters: Count | None = None
+    """A text that is being cut gets a new passage after the sentence that reaches this length. Null fills each."""
+    titles: bool = False
+    """Start each passage with its document's title: a column `title`, a first Markdown heading, or the file's name."""
+    questions_per_passage: Count | None = None
+    """A pool has this many candidates for each passage, up to `curriculum.candidates`. Null always fills it."""
+    rewrites: Annotated[int, Field(ge=0)] = 1
+    """A supervised step trains on each passage, and on up to this many rewrites of it by the untrained model."""
+    rewrite_template: Annotated[str, slots("passage")] = (
+        "{{passage}}\n\nSay the same in other words, and in another order. Add nothing."
+    )
+    """The template that asks for a rewrite of `{{passage}}`."""
+    rehearsal: NonNegative = 0.25
+    """For each kept question, a supervised step imitates the untrained model on so many others, against forgetting."""
     passages_per_cause: Count = 20
     """A targeted question takes one of this many passages that suit its cause best, or of the best tenth if fewer."""

@@ -82,10 +82,13 @@ class Evaluator(Callback):
         if self.faults:
             warn(f"Not scored: {', '.join(self.faults)}. Once the cause is mended, the same command catches up.")
 
+    def _wanted_tasks(self) -> list[EvaluationTask]:
+        return resolve(self._recipe.evaluation, has_checker(self._recipe))
+
     @cached_property
     def _tasks(self) -> list[EvaluationTask]:
         loaded = []
-        for task in resolve(self._recipe.evaluation, has_checker(self._recipe)):
+        for task in self._wanted_tasks():
             try:
                 say(task.describe())
                 loaded.append(task)

@@ -39,8 +39,10 @@ def questions_of(task: EvaluationTask) -> list[Item]:
 
 
 def validation_questions(recipe: Recipe) -> list[Item]:
+    if not recipe.validation or recipe.holds_out:
+        return []
     try:
-        return questions_of(resolve(recipe.validation, has_checker(recipe))[0]) if recipe.validation else []
+        return questions_of(resolve(recipe.validation, has_checker(recipe))[0])
     except InputError as error:
         raise InputError(f"stopping.validation: {error}") from None
 

@@ -79,5 +79,9 @@ def describe_result(runner: Runner) -> str:
         unscored = [each for each in runner.rounds_with_solver if each not in best.accuracies]
         lacking = f" These rounds have no score, and were not considered: {unscored}." if unscored else ""
         return f"The best is {best}.{lacking} {place}."
-    why = "the validation file was not scored" if runner.recipe.stopping else "the recipe has no stopping.validation"
+    why, recipe = "the recipe has no stopping.validation", runner.recipe
+    if recipe.stopping.validation or (recipe.holds_out and run.held_out):
+        why = "the validation questions were not scored"
+    elif recipe.holds_out:
+        why += ", and the first vote held out no problems"
     return f"The result is the last round, {number}. Its gain is not measured, because {why}. {place}."

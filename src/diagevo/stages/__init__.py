@@ -126,6 +126,19 @@ class Context:
 
         return QuestionIndex([item.text for item in self.material.items(TEST_QUESTIONS, may_lack=True)])
 
+    @cached_property
+    def held_out(self) -> "QuestionIndex":
+        from diagevo.evaluation.contamination import QuestionIndex
+
+        path = self.run.held_out
+        return QuestionIndex(read_table(path, ["question"])[0].to_pylist() if path else [])
+
+    def repeated_test(self, question: str) -> str | None:
+        """Return the reason to drop a question that repeats one on which the solver is scored, or None."""
+        if self.test_questions.repeats(question):
+            return "test_question"
+        return "held_out" if self.held_out.repeats(question) else None
+
     def earlier_questions(self) -> list[str]:
         """Return the questions of this run's earlier curricula, oldest first."""
         rounds = Schedule.of(self.run).trained_rounds(self.round - 1)
@@ -201,6 +214,10 @@ class Context:
         chunk_size = slots or runtime.completions_per_sampling_batch * distributed.world_size()
         return replace(self._journaled(role, settings, sampler, chunk_size), slots=slots)
 
+    def free_device(self) -> None:
+        """Make room for another model on every rank. Each sampler loads its own again when it is next asked."""
+        distributed.everywhere(_free_device)
+
     def served_sampler(self, role: str, settings: LanguageModel, endpoint: "Endpoint") -> JournaledSampler:
         """Return a sampler that calls an endpoint. Its replies survive a kill too."""
         from diagevo.models.endpoint import EndpointSampler
@@ -251,3 +268,11 @@ class Context:
             warnings=self.warnings,
         )
         return train(self.recipe, session, lesson)
+
+
+def _free_device() -> None:
+    from diagevo.models import sharded_sampler
+    from diagevo.models.hosting import release_memory
+
+    sharded_sampler.unload()
+    release_memory(keep=lambda use: use.sleeps or use.on_users_server)

@@ -21,11 +21,11 @@ from diagevo.method.records import Failure
 from diagevo.recipe.rules import DiagnosisSteps
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import Context, Stage
-from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, DIAGNOSES, MEMORY
+from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, CLOSED_BOOK, DIAGNOSES, MEMORY
 from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses
 
 STAGE = Stage(
-    reads=(CANDIDATES, ATTEMPTS),
+    reads=(CANDIDATES, ATTEMPTS, CLOSED_BOOK),
     reads_previous=(MEMORY,),
     writes=(MEMORY, DIAGNOSES),
     settings=("seed", "subject", "diagnostician", "embedder", "diagnosis", "memory"),
@@ -36,10 +36,11 @@ _FEWEST_TO_STOP = 8
 def run(context: Context) -> dict[str, Any]:
     candidates = read_candidates(context.current(CANDIDATES), context.material.passages)
     recipe, attempts = context.recipe, read_attempts(context.current(ATTEMPTS))
-    if not attempts:  # GRPO is off, so the votes are all that the solver has written
-        attempts = [
-            Attempt(each.proposal.id, 0, text, 0) for each in candidates if each.kept for text in each.responses
-        ]
+    if not attempts:  # GRPO is off, so the solver has written only in the vote
+        attempts = read_attempts(path) if (path := context.current(CLOSED_BOOK)).exists() else []
+        closed_book = {each.question_id for each in attempts}
+        others = [each for each in candidates if each.kept and each.proposal.id not in closed_book]
+        attempts += (Attempt(each.proposal.id, 0, text, 0) for each in others for text in each.responses)
     failures = collect_failures(context.task, attempts, candidates)
     p1s = p1_by_cause(candidates, recipe.voting.responses_per_question)
     for cause_id in contested_causes(candidates, recipe.memory.contested_above):

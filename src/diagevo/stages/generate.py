@@ -11,14 +11,14 @@ from typing import Any
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.given import given_at, given_order
 from diagevo.method.problem import Problem
-from diagevo.method.protocols import Prompt, Sampler
+from diagevo.method.protocols import Prompt, Sampler, sample_by_passage
 from diagevo.method.records import Target
 from diagevo.method.targeting import describe, epsilon
 from diagevo.stages import ASKING, Context, Stage
+from diagevo.stages.passages import choose_passages, pool_size
 from diagevo.store.material import Item
 from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS, SCORED
 from diagevo.store.tables import read_candidates, write_proposals
-from diagevo.store.unfinished import digest
 from diagevo.tasks.questions import extract_question
 
 STAGE = Stage(
@@ -32,11 +32,12 @@ _DRAWN_EXAMPLES = 64  # that the challenger's prompts choose from
 
 def run(context: Context) -> dict[str, Any]:
     recipe, scored = context.recipe, [each.proposal for each in scored_candidates(context)]
-    proposals = Proposer(context).propose(recipe.curriculum.candidates, ready=scored)
+    size = pool_size(context)
+    proposals = Proposer(context).propose(size, ready=scored)
     write_proposals(context.output / PROPOSALS, proposals)
     targets = [proposal.target for proposal in proposals if not proposal.target.is_given]
     given = len(proposals) - len(targets)
-    if recipe.questions and given < recipe.questions.share * recipe.curriculum.candidates - 1:
+    if recipe.questions and given < recipe.questions.share * size - 1:
         source = "The task drew" if context.task.draws else "questions.data has"
         context.warnings.append(
             f"{source} only {given:,} questions, which is less than questions.share of the pool. "
@@ -67,7 +68,7 @@ def question_requests(context: Context, count: int, rng: random.Random) -> list[
     targets = [context.rules.target(context.memory, rng) for _ in range(count)]
     described = describe(context.memory, targets)
     if context.material.passages:
-        names = _passages(context, described, rng)
+        names = choose_passages(context, described, rng)
         targets = [replace(target, document_id=name) for target, name in zip(targets, names, strict=True)]
     examples = examples_to_show(context) if count else []
     pairs = zip(targets, described, strict=True)
@@ -90,26 +91,9 @@ def request_for(
     recipe, shown = context.recipe, list[str]()
     if recipe.questions:
         shown = rng.sample(examples, min(recipe.questions.examples_per_prompt, len(examples)))
-        shown = [question for question in shown if not context.test_questions.repeats(question)]
+        shown = [question for question in shown if not context.repeated_test(question)]
     passage = context.material.passages.get(target.document_id or "")
     return context.task.challenger_prompt(recipe.challenger.prompts, rng, texts, shown, passage)
-
-
-def _passages(context: Context, described: Sequence[tuple[str, ...]], rng: random.Random) -> list[str]:
-    """Draw any passage for a free question, and for a targeted one a passage that is near its skill and cause."""
-    recipe, names, nearest = context.recipe, list(context.material.passages), {}
-    if targeted := list(dict.fromkeys(texts[:2] for texts in described if texts)):
-        from diagevo.models.embedding import load_embedder
-        from diagevo.models.loading import device
-        from diagevo.models.passage_index import nearest_passages
-
-        assert recipe.documents
-        count = min(recipe.documents.passages_per_cause, max(1, len(names) // 10))
-        cache = context.run.sources / f"vectors-{digest(recipe.embedder.name, recipe.embedder.revision)[:16]}"
-        embedder, passages = load_embedder(recipe.embedder, device(recipe.runtime)), context.material.passages.values()
-        found = nearest_passages([". ".join(texts) for texts in targeted], list(passages), count, embedder, cache)
-        nearest = dict(zip(targeted, found, strict=True))
-    return [names[rng.choice(nearest[texts[:2]]) if texts else rng.randrange(len(names))] for texts in described]
 
 
 class Proposer:
@@ -167,7 +151,6 @@ class Proposer:
         if not count:
             return []
         targets, prompts = zip(*question_requests(self._context, count, self._rng), strict=True)
-        outputs = self._sampler.sample(prompts, self._recipe.challenger.sampling)
-        return [
-            proposal_from(self._context, each, output.text) for each, [output] in zip(targets, outputs, strict=True)
-        ]
+        passages = [each.document_id for each in targets]
+        outputs = sample_by_passage(self._sampler, prompts, passages, self._recipe.challenger.sampling)
+        return [proposal_from(self._context, each, output.text) for each, output in zip(targets, outputs, strict=True)]

@@ -53,5 +53,5 @@ def replayed(context: Context, count: int, current: set[str]) -> list[Problem]:
         path = context.run.path(number, CURRICULUM)
         for row in read_table(path).to_pylist() if path.exists() else ():  # a run that is continued brings none
             earlier[row["question"]] = replace(problem_in(row, context.material.passages), answer=row["pseudo_label"])
-    usable = [earlier[text] for text in earlier if text not in current and not context.test_questions.repeats(text)]
+    usable = [earlier[text] for text in earlier if text not in current and not context.repeated_test(text)]
     return context.rng("replay").sample(usable, min(count, len(usable)))

@@ -14,7 +14,6 @@ from diagevo.method.problem import Problem
 from diagevo.method.protocols import Completion, Prompt, Sampling, seed_from
 from diagevo.method.questions import problem_key
 from diagevo.method.records import Usage
-from diagevo.models.processes import distributed
 from diagevo.recipe.models import LanguageModel
 from diagevo.recipe.task import task_of
 from diagevo.stages import Context
@@ -126,9 +125,9 @@ class Teacher:
             if endpoint.faults:
                 context.warnings.append(f"{endpoint.faults.total()} calls to the teacher failed: {endpoint.causes()}")
             return replies
-        distributed.everywhere(_free_the_device)
+        context.free_device()
         replies = [reply for [reply] in context.sampler(ROLE, settings).sample(prompts, self._sampling)]
-        distributed.everywhere(_free_the_device)
+        context.free_device()
         for prompt, reply in zip(prompts, replies, strict=True):
             self._store(prompt, reply)
         return replies
@@ -140,12 +139,3 @@ class Teacher:
 
     def _store(self, prompt: Prompt, reply: Completion) -> None:
         write_json(self._path(prompt), _Stored(reply=reply).model_dump())
-
-
-def _free_the_device() -> None:
-    """The teacher and the solver take turns. Each is loaded again when it is next asked."""
-    from diagevo.models import sharded_sampler
-    from diagevo.models.hosting import release_memory
-
-    sharded_sampler.unload()
-    release_memory(keep=lambda use: use.sleeps or use.on_users_server)

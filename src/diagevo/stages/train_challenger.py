@@ -21,7 +21,8 @@ from diagevo.models.processes import distributed
 from diagevo.recipe.built_in import RewardContext
 from diagevo.stages import ASKING, SOLVING, Context, Stage
 from diagevo.stages.generate import proposal_from, question_requests
-from diagevo.stages.vote import Voter, warn_of_unusable_checks
+from diagevo.stages.vote import warn_of_unusable_checks
+from diagevo.stages.voter import Voter
 from diagevo.store.run_directory import CHALLENGER, MEMORY, SCORED, SOLVER
 from diagevo.store.tables import read_candidates, write_candidates
 from diagevo.training.lessons import Lesson

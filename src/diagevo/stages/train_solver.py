@@ -11,12 +11,13 @@ from diagevo.method.protocols import Prompt
 from diagevo.models.processes import distributed
 from diagevo.stages import Context, Stage
 from diagevo.stages.imitation import demonstrations, replayed
-from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER
+from diagevo.stages.texts import read_texts
+from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER, TEXTS
 from diagevo.store.tables import problem_in, read_table, write_attempts
-from diagevo.training.lessons import Lesson
+from diagevo.training.lessons import Lesson, as_prompt
 
 STAGE = Stage(
-    reads=(CURRICULUM,),
+    reads=(CURRICULUM, TEXTS),
     reads_previous=(SOLVER,),
     writes=(SOLVER, ATTEMPTS),
     settings=("model", "seed", "subject", "task", "task_options", "answers", "solver", "lora", "documents"),
@@ -59,7 +60,9 @@ def run(context: Context) -> dict[str, Any]:
         return rewards
 
     shown = _to_imitate(context, problems) if context.recipe.solver.supervised else []
-    stats = context.train(SOLVER, Lesson(prompts, reward, problems, attempts, shown))
+    texts, rehearsal = read_texts(context)
+    texts = context.fitting(texts, as_prompt) if texts else []
+    stats = context.train(SOLVER, Lesson(prompts, reward, problems, attempts, shown + rehearsal, texts))
     if distributed.rank() == 0:
         write_attempts(context.output / ATTEMPTS, attempts)
     return stats

@@ -1,34 +1,41 @@
 """Steps 3 and 4: the solver votes on each proposal and the filter keeps the curriculum, topping up a short pool."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from diagevo.base.console import progress
 from diagevo.base.errors import InputError, SettingsError
-from diagevo.method.ballot_box import Send, Streaming
 from diagevo.method.candidates import Candidate, Proposal, drop_counts, top_up_size
 from diagevo.method.contested import contested_causes, without_contested
-from diagevo.method.early_stopping import EarlyStoppingPool
+from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.glossary import fate
-from diagevo.method.pool import Request
+from diagevo.method.pool import Verify
 from diagevo.method.problem import Problem
-from diagevo.method.protocols import Completion, Prompt, StreamingSampler, seed_from
-from diagevo.method.questions import duplicate_key
 from diagevo.method.records import MODES
 from diagevo.method.repetition import repeats_of
-from diagevo.method.verification import Verification, Verifier
 from diagevo.method.voting import PASSES, Tally, with_label
 from diagevo.stages import ASKING, SOLVING, Context, Stage
 from diagevo.stages.generate import Proposer, scored_candidates
+from diagevo.stages.holdout import hold_out
 from diagevo.stages.imitation import best_response
-from diagevo.stages.teacher import Teacher
-from diagevo.store.run_directory import CANDIDATES, CHALLENGER, CURRICULUM, MEMORY, PROPOSALS, SCORED, SOLVER
-from diagevo.store.tables import candidate_row, read_proposals, write_candidates, write_curriculum
+from diagevo.stages.texts import write_texts
+from diagevo.stages.voter import Voter
+from diagevo.store.run_directory import (
+    CANDIDATES,
+    CHALLENGER,
+    CLOSED_BOOK,
+    CURRICULUM,
+    HELD_OUT,
+    MEMORY,
+    PROPOSALS,
+    SCORED,
+    SOLVER,
+    TEXTS,
+)
+from diagevo.store.tables import candidate_row, read_proposals, write_attempts, write_candidates, write_curriculum
 
 # These decide how many kept questions end the vote. curriculum.max_candidates is left out, because raising it is how a
 # run that kept nothing goes on.
@@ -38,6 +45,7 @@ STAGE = Stage(
     reads=(PROPOSALS, CHALLENGER, SCORED),
     reads_previous=(SOLVER, MEMORY),
     writes=(CANDIDATES, CURRICULUM),
+    may_write=(HELD_OUT, CLOSED_BOOK, TEXTS),
     settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING, "memory.contested_above", *_TEACHING),
 )
 
@@ -51,6 +59,7 @@ def run(context: Context) -> dict[str, Any]:
         return proposer.propose(top_up_size(candidates, wanted.min_questions, wanted.budget), len(candidates))
 
     voter = Voter(context, solver)
+    held_out = hold_out(context, voter, proposals)
     candidates = judge(context, voter, proposals, recipe.full_curriculum, scored_candidates(context), top_up)
     write_candidates(context.output / CANDIDATES, candidates)
     kept = [candidate for candidate in candidates if candidate.kept]
@@ -63,6 +72,10 @@ def run(context: Context) -> dict[str, Any]:
             + ("." if recipe.asks_challenger else ", or give more questions.")
         )
     write_curriculum(context.output / CURRICULUM, [_curriculum_row(context, each) for each in kept])
+    if asked := [each.proposal for each in kept if each.proposal.question in voter.closed_book]:
+        attempts = (Attempt(each.id, 0, voter.closed_book[each.question or ""], 0) for each in asked)
+        write_attempts(context.output / CLOSED_BOOK, attempts)
+    texts = write_texts(context, candidates)
     unchecked = [each.proposal for each in kept if each.tally and each.tally.label != PASSES]
     by_teacher = sum(map(voter.teacher.has_labelled, unchecked)) if voter.teacher else 0
     return {
@@ -79,6 +92,8 @@ def run(context: Context) -> dict[str, Any]:
         "by_majority": context.task.labels_by_majority,
         "test_variants": sum(bool(context.test_questions.nearest(each.proposal.question or "")) for each in kept),
         **_label_accuracy(context, candidates),
+        **({"held_out": held_out} if held_out else {}),
+        **({"texts": texts} if texts else {}),
         **({"teacher": voter.teacher.stats()} if voter.teacher else {}),
     }
 
@@ -99,7 +114,7 @@ def _curriculum_row(context: Context, kept: Candidate) -> dict[str, Any]:
 
 def judge(
     context: Context,
-    voter: "Voter",
+    voter: Voter,
     proposals: Sequence[Proposal],
     full: int,
     scored: Sequence[Candidate] = (),
@@ -108,9 +123,12 @@ def judge(
     """Vote on the proposals and filter them, until `full` are kept. `scored` bring votes that the solver has cast."""
     recipe, above, teacher = context.recipe, context.recipe.memory.contested_above, voter.teacher
     pool, verifier = voter.pool(), voter.verifier() if recipe.verification else None
-    pool.verify, pool.stop_by = verifier, recipe.filter if recipe.stops_votes_early else None
+    pool.stop_by = recipe.filter if recipe.stops_votes_early else None
+    checks: list[Verify] = [voter.check_labels]
     if recipe.solver.supervised:
         pool.can_be_taught = partial(_can_be_taught, context)
+        checks.append(voter.check_recall)
+    pool.checks = [*checks, verifier] if verifier else checks
     if teacher:
         proposals = teacher.label(proposals)
     for each in scored:
@@ -176,6 +194,8 @@ def warn_of_unusable_checks(context: Context, count: int) -> None:
 def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> str:
     counts = sorted(drop_counts(candidates).items(), key=lambda item: -item[1])
     in_place = "curriculum.max_candidates and the filter" if context.round == 1 else "curriculum.max_candidates"
+    if dict(counts).get("held_out") and not context.run.held_out:
+        in_place = f"stopping.holdout, {in_place}"
     if dict(counts)["test_question"]:
         in_place = f"curriculum.allow_test_questions, the evaluation, {in_place}"
     return "\n".join(
@@ -186,67 +206,3 @@ def _nothing_to_train_on(context: Context, candidates: Sequence[Candidate]) -> s
             f"You can change {in_place} and resume this run. The other settings need a new --output-dir.",
         ]
     )
-
-
-class Voter:
-    """Asks the frozen solver, for the vote and for the challenger's reward. `salt` gives each use its own seeds."""
-
-    def __init__(self, context: Context, solver: StreamingSampler, salt: int = 0) -> None:
-        self._context, self._recipe, self._salt = context, context.recipe, salt
-        self.solver: Any = solver
-        # The challenger's reward goes by the majority, because it would spend the budget on questions never trained on.
-        self.teacher = Teacher(context, self.screen) if not context.is_training and context.recipe.teacher else None
-        shown = [each.question for each in self._recipe.challenger.prompts.examples]
-        shown += [each.question for each in context.task.task_settings.passages.examples]
-        self._examples = {duplicate_key(context.task.tidy_question(question)) for question in shown}
-
-    def screen(self, proposal: Proposal) -> str | None:
-        """Return why a proposal is dropped without a vote, or None."""
-        if self._context.test_questions.repeats(proposal.question or ""):
-            return "test_question"
-        is_copy = not proposal.target.is_given and duplicate_key(proposal.question or "") in self._examples
-        if is_copy:
-            return "copied_example"
-        return self.fault_of(proposal) or (self.teacher.fault_of(proposal) if self.teacher else None)
-
-    def fault_of(self, proposal: Proposal) -> str | None:
-        """Return why no label can be had for a proposal, or None."""
-        if proposal.problem is None:
-            return "malformed"
-        may_be_a_copy = self._recipe.questions and not proposal.target.is_given
-        if may_be_a_copy and duplicate_key(proposal.problem.question) in self._context.material.question_keys:
-            return "copied_example"
-        return self._context.task.fault_of(proposal.problem)
-
-    def pool(self) -> EarlyStoppingPool:
-        recipe, solver = self._recipe, self.solver
-
-        @contextmanager
-        def open_stream() -> Iterator[Send]:
-            with solver.stream(recipe.solver.sampling) as exchange:
-                yield lambda wanted: exchange(dict(zip(wanted, self._prompts(wanted), strict=True)))
-
-        return EarlyStoppingPool(
-            task=self._context.task,
-            solve=self.responses,
-            filter_rule=self._context.rules.filter,
-            votes=recipe.voting.responses_per_question,
-            screen=self.screen,
-            streaming=Streaming(solver.slots, open_stream) if solver.slots else None,
-            min_chance=recipe.voting.min_chance_to_keep,
-            max_p1_error=recipe.voting.max_p1_error,
-        )
-
-    def verifier(self) -> Verifier:
-        recipe, seed = self._recipe, self._context.seed("verification") + self._salt
-        settings = recipe.verification or Verification()
-        return Verifier(self._context.task, settings, self.solver, recipe.solver.sampling, recipe.subject, seed)
-
-    def responses(self, wanted: Sequence[Request]) -> list[Completion]:
-        return [response for [response] in self.solver.sample(self._prompts(wanted), self._recipe.solver.sampling)]
-
-    def _prompts(self, wanted: Sequence[Request]) -> list[Prompt]:
-        """Each response has its own seed, whenever and wherever it is sampled."""
-        seed = self._context.seed(SOLVER)
-        prompts = {problem: self._context.task.solver_prompt(problem) for problem in dict(wanted)}
-        return [replace(prompts[each], seed=seed_from(seed, self._salt, each.question, n)) for each, n in wanted]

@@ -19,7 +19,7 @@ def read_memory(path: Path) -> Memory:
 
 
 class BestRound(BaseModel):
-    """The round whose solver to use, in a run with a validation file."""
+    """The round whose solver to use, in a run with validation questions."""
 
     round: int  # 0 is the untrained model
     reason: str
@@ -52,6 +52,12 @@ def read_best(run: RunDirectory) -> BestRound | None:
     scores = {number: run.scores_folder(number) / "scores.json" for number in range(best.judged_up_to + 1)}
     current = migrations.best_round(read_json(run.root / BEST), scores)
     return BestRound(**current) if current else None
+
+
+def held_out_by_model(run: RunDirectory) -> int:
+    """Return the number of held-out problems whose label is a model's."""
+    record = run.record(int(path.parent.name.removeprefix("round-")), "vote") if (path := run.held_out) else None
+    return record.stats.get("held_out", {}).get("by_model", 0) if record else 0
 
 
 def last_round(run: RunDirectory, planned: int) -> int:

@@ -31,6 +31,10 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
         facts["kept"] = f"{vote['kept']:,} ({_counts(vote['kept_by_mode'])})"
     if "dropped" in vote:
         facts["dropped"] = _counts(vote["dropped"])
+    if held_out := vote.get("held_out"):
+        facts["held out"] = f"{held_out['problems']:,} problems, on which every round is scored"
+    if texts := vote.get("texts"):
+        facts["texts"] = _counts(texts)
     if count := vote.get("test_variants"):
         facts["like a test"] = f"{count:,} kept with the wording of a test question, and other numbers"
     if labels := vote.get("given_labels"):

@@ -18,6 +18,9 @@ CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
 ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
 SCORED = "scored.parquet"  # the questions that trained the challenger, with their votes
+HELD_OUT = "held_out.parquet"  # the problems that the run's first vote set aside, with their labels
+CLOSED_BOOK = "closed_book.parquet"  # the solver's responses to kept questions, without their passages
+TEXTS = "texts.parquet"  # what the supervised step learns from documents, beside the curriculum
 MEMORY, METRICS = "memory.json", "metrics.json"
 REPORT = "report.html"
 PRUNED = "pruned.json"  # says that a round's models are gone on purpose
@@ -107,6 +110,10 @@ class RunDirectory:
     def solver_rounds(self, number: int) -> list[int]:
         """Return the rounds whose training went into this round's solver."""
         return [*self.solver_rounds(self.round_before(number, SOLVER)), number] if number > 0 else []
+
+    @property
+    def held_out(self) -> Path | None:
+        return min(self.root.glob(f"round-*/{HELD_OUT}"), default=None)
 
     @property
     def base_model(self) -> str | None:

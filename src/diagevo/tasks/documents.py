@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN, ChallengerPrompts, conversation, fill
 from diagevo.method.protocols import Prompt
+from diagevo.tasks.grading.text import plain
 from diagevo.tasks.task import Task
 
 _TEXT = r"(?:passage|text|paragraph|article|document|excerpt|extract|context|reading|section|chapter|author|narrator)s?"
@@ -22,6 +23,8 @@ _PERSONS = {"he", "she", "his", "her", "him"}
 _OTHERS = {"it", "its", "they", "their", "them", "this", "these", "those"}
 _EMPTY_IT = re.compile(r"\bit (?:takes?|called|mean|possible|to)\b", re.IGNORECASE)
 _INTRODUCES = {"a", "an", "who", "which"}
+_WORD = re.compile(r"[^\W_]+")
+_ARTICLES = {"a", "an", "the"}
 
 
 class FromDocuments(Task):
@@ -34,15 +37,15 @@ class FromDocuments(Task):
         passage: str | None,
     ) -> Prompt:
         """Add the passage to the prompt that the challenger gets without one."""
-        plain = super().challenger_prompt(prompts, rng, target, examples, passage)
+        without = super().challenger_prompt(prompts, rng, target, examples, passage)
         if not passage:
-            return plain
+            return without
         subject, settings = self.task_settings.subject, self.task_settings.passages
 
         def asking(request: str, passage: str) -> str:
             return fill(settings.challenger_template, subject=subject, request=request, passage=passage)
 
-        *before, request = plain.messages
+        *before, request = without.messages
         shown = settings.examples
         if prompts.examples_per_prompt is not None:
             shown = rng.sample(shown, min(prompts.examples_per_prompt, len(shown)))
@@ -52,8 +55,25 @@ class FromDocuments(Task):
         return Prompt([*before, *conversation("", turns, asking(request["content"], passage))], prompts.prefill)
 
     def fault_of(self, problem: Problem) -> str | None:
-        is_hidden = problem.passage and not self.task_settings.passages.shown_in_training
-        return "needs_passage" if is_hidden and needs_passage(problem.question) else None
+        if self.hides_passage(problem) and needs_passage(problem.question):
+            return "needs_passage"
+        if problem.passage and problem.answer and self.task_settings.passages.answer_in_passage:
+            words = [word for word in _WORD.findall(plain(problem.answer)) if word.lower() not in _ARTICLES]
+            if not _has_words(problem.passage, words) or _has_words(problem.question, words):
+                return "not_in_passage"
+        return None
+
+
+def _has_words(text: str, words: Iterable[str]) -> bool:
+    """Only Latin letters and digits make a word longer, because some scripts have no spaces."""
+    return all(re.search(rf"(?<![a-z\d]){re.escape(word.casefold())}(?![a-z\d])", text.casefold()) for word in words)
+
+
+def adds_no_name(rewrite: str, passage: str) -> bool:
+    """Return whether the passage has each of the rewrite's numbers, and its capitalised words within a sentence."""
+    sentences = [_WORD.findall(sentence) for sentence in re.split(r"[.!?:]\s|\n", rewrite)]
+    numbers = [word for words in sentences for word in words if word[0].isdigit()]
+    return _has_words(passage, [*numbers, *(word for words in sentences for word in words[1:] if word[0].isupper())])
 
 
 def needs_passage(question: str) -> bool:

@@ -10,11 +10,14 @@ from diagevo.method.settings import Settings, Text
 
 class PassageExample(SolutionExample):
     passage: Text
+    rewrite: Text | None = None
 
 
 class PassageSettings(Settings):
     shown_in_training: bool = False
     """Whether the solver also sees the passage when it trains. It always does when it votes."""
+    answer_in_passage: bool = False
+    """Keep a question only if its passage has every word of its label. It is true by default with a supervised step."""
     challenger_template: Annotated[str, slots("passage", "request")] = (
         "Passage:\n{{passage}}\n\n{{request}}\n\nBase it on the passage, which must settle its answer. Name everything "
         "that it asks about and never mention the passage, because the student may not see it."
@@ -23,7 +26,7 @@ class PassageSettings(Settings):
     solver_template: Annotated[str, slots("passage", "question")] = "{{passage}}\n\n{{question}}"
     """The template that puts `{{passage}}` with the `{{question}}`."""
     examples: list[PassageExample] = []
-    """Format examples for prompts with a passage, each with a `passage`, a `question` and a `response`."""
+    """Format examples for prompts with a passage, each with a `passage`, `question`, `response` and any `rewrite`."""
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,9 @@ class Task:
         """Return the problem as the solver sees it in training."""
         return problem if self.task_settings.passages.shown_in_training else replace(problem, passage=None)
 
+    def hides_passage(self, problem: Problem) -> bool:
+        return bool(problem.passage) and not self.task_settings.passages.shown_in_training
+
     def question_text(self, problem: Problem) -> str:
         """Return the question, with its passage if it has one."""
         if not problem.passage:

@@ -32,6 +32,12 @@ class Lesson:
     problems: Sequence[Problem] = ()  # the solver's, one for each prompt, with their labels and any solutions
     attempts: list[Attempt] = field(default_factory=list)  # what `reward` has captured; a checkpoint keeps it
     demonstrations: Sequence[tuple[Prompt, str]] = ()  # prompts with the responses to imitate
+    texts: Sequence[str] = ()  # that the supervised step learns whole, with no prompt
+
+
+def as_prompt(text: str) -> Prompt:
+    """Return what stands for a plain text where rows are measured or told apart by their prompts."""
+    return Prompt([{"role": "user", "content": text}])
 
 
 @dataclass(frozen=True)
@@ -98,19 +104,26 @@ def _imitate(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]
 
     settings, shown, prompt_format = recipe.solver.supervised, lesson.demonstrations, load_format(recipe.model)
     assert settings
-    updates, steps, each = supervised_updates(
-        len(shown), settings.problems_per_step, settings.epochs, distributed.world_size()
-    )
-    order = training_order(range(len(shown)), settings.epochs, random.Random(session.seed("supervised order")))
-    rows = list(islice(order, updates * steps * each))
-    prompts = [list(prompt_format.encode(prompt)) for prompt, _ in shown]
+    asked = [prompt for prompt, _ in shown]
+    prompts = [list(prompt_format.encode(prompt)) for prompt in asked]
     responses = [prompt_format.reply_tokens(prompt, response, recipe.solver.stop) for prompt, response in shown]
+    for text in lesson.texts:
+        tokens = prompt_format.tokenizer(text, verbose=False).input_ids
+        if len(tokens) > 1:
+            asked.append(as_prompt(text))
+            prompts.append(tokens[:1])
+            responses.append(tokens[1:])
+    updates, steps, each = supervised_updates(
+        len(asked), settings.problems_per_step, settings.epochs, distributed.world_size()
+    )
+    order = training_order(range(len(asked)), settings.epochs, random.Random(session.seed("supervised order")))
+    rows = list(islice(order, updates * steps * each))
     changes = {"optimizer_steps_per_update": steps, "learning_rate": settings.learning_rate, "kl_beta": 0, "trl": {}}
     job = Training(
         label=f"{session.label}, supervised",
         role=recipe.solver.model_copy(update=changes),
         start=session.start,
-        prompts=[shown[row][0] for row in rows],
+        prompts=[asked[row] for row in rows],
         columns={"prompt_ids": [prompts[row] for row in rows], "completion_ids": [responses[row] for row in rows]},
         updates=updates,
         reward=None,
@@ -120,7 +133,7 @@ def _imitate(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]
         unfinished=session.unfinished,
     )
     metrics = supervised.train(recipe, job, session.destination)
-    return {"problems": len(shown), "optimizer_steps": updates * steps, "updates": metrics}
+    return {"problems": len(asked), "optimizer_steps": updates * steps, "updates": metrics}
 
 
 def _reinforce(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]:

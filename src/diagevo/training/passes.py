@@ -72,9 +72,11 @@ def side_by_side(input_ids: torch.Tensor, attention_mask: torch.Tensor, completi
     return Pass({"input_ids": tokens[:, :-1], "shift_labels": labels}, slots)
 
 
-def as_tree(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int) -> Pass | None:
+def as_tree(
+    input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_width: int, share_completions: bool = True
+) -> Pass | None:
     """Return None if the tree would be too large."""
-    nodes: dict[tuple[int, int, int, int], int] = {}  # a node's number, by its token, position, parent and label
+    nodes: dict[tuple[int, ...], int] = {}  # a node's number, by its token, position, parent, label and owner
     slots = torch.full((len(input_ids), completion_width), -1)
     for row, (ids, mask) in enumerate(zip(input_ids, attention_mask.bool(), strict=True)):
         tokens = ids[mask].tolist()
@@ -83,12 +85,13 @@ def as_tree(input_ids: torch.Tensor, attention_mask: torch.Tensor, completion_wi
         for position, token in enumerate(tokens[:-1]):
             # A node predicts one token, so rows branch one place before their tokens differ.
             label = tokens[position + 1] if position >= first_scored else _NO_LABEL
-            node = nodes.setdefault((token, position, node, label), len(nodes))
+            owner = row if position >= first_scored and not share_completions else -1
+            node = nodes.setdefault((token, position, node, label, owner), len(nodes))
             if position >= first_scored:
                 slots[row, position - first_scored] = node
     if len(nodes) > _MAX_TREE_TOKENS:
         return None
-    ids, positions, parents, labels = torch.tensor(list(nodes)).T.contiguous()[:, None]
+    ids, positions, parents, labels, _ = torch.tensor(list(nodes)).T.contiguous()[:, None]
     mask = _ancestors(parents[0].tolist())
     return Pass({"input_ids": ids, "position_ids": positions, "attention_mask": mask, "shift_labels": labels}, slots)
 

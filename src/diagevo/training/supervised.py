@@ -59,9 +59,8 @@ def laid_out(rows: Sequence[dict[str, list[int]]], as_tree: bool) -> dict[str, t
     prompts, completions = ([torch.tensor(row[name]) for row in rows] for name in ("prompt_ids", "completion_ids"))
     padded = torch.cat([pad(prompts, -1, "left"), pad(completions, -1)], dim=1)
     given = padded.clamp(min=0), padded >= 0, max(map(len, completions))
-    # A tree would count the tokens of two rows with the same prompt only once.
-    are_distinct = len({tuple(row["prompt_ids"]) for row in rows}) == len(rows)
-    tree = passes.as_tree(*given) if as_tree and are_distinct else None
+    # The loss would count a token that two completions share only once.
+    tree = passes.as_tree(*given, share_completions=False) if as_tree else None
     inputs = (tree or passes.side_by_side(*given)).inputs
     # The trainer counts a step's tokens only if there are `labels`, and then goes by `shift_labels`.
     return {"attention_mask": torch.ones_like(inputs["input_ids"]), "labels": inputs["shift_labels"], **inputs}

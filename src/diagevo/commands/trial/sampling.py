@@ -24,7 +24,8 @@ from diagevo.runner.material import copy_material
 from diagevo.stages import Context, fetch
 from diagevo.stages.diagnose import file_failures
 from diagevo.stages.generate import Proposer, examples_to_show, request_for
-from diagevo.stages.vote import Voter, judge
+from diagevo.stages.vote import judge
+from diagevo.stages.voter import Voter
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import CHALLENGER, DIAGNOSES, MEMORY, SOLVER, RunDirectory
 from diagevo.store.tables import read_table

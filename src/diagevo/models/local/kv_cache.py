@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ LayerStates = list[tuple[torch.Tensor, torch.Tensor]]  # keys and values by laye
 _Tokens = tuple[int, ...]
 
 GROWTH_TOKENS = 64
-_REMEMBERED_TOKENS = 4096
+_REMEMBERED_TOKENS, _WORTH_SHARING_TOKENS = 4096, 24
 _SHORT_TAIL_TOKENS, _TAILS_PER_PASS = 96, 8  # a pass on one short tail spends most of its time fetching weights
 
 
@@ -49,9 +50,12 @@ class PrefixCache:
         """Return each prompt's states, and the logits of the token after it."""
         read: dict[_Tokens, tuple[LayerStates, torch.Tensor]] = {}
         waiting, starts = defaultdict(list), {}
-        for prompt in sorted(prompts):  # in this order, each prompt follows the one that it shares most with
+        # In this order, each prompt follows the one that it shares most with.
+        for prompt, following in pairwise([*sorted(set(prompts)), ()]):
             known = max(self._recent, key=lambda each: shared_length(each, prompt), default=())
-            if known and len(prompt) - shared_length(known, prompt) <= _SHORT_TAIL_TOKENS:
+            shared = shared_length(known, prompt)
+            helps_the_next = shared_length(prompt, following) - shared >= _WORTH_SHARING_TOKENS
+            if known and len(prompt) - shared <= _SHORT_TAIL_TOKENS and not helps_the_next:
                 waiting[known].append(prompt)
                 starts[known] = self._recent[known]
                 continue

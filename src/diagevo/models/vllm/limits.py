@@ -21,7 +21,7 @@ def check_vllm_limits(recipe: Recipe, on_gpu: bool) -> None:
     """Raise InputError for a setting that vLLM would fail on, wherever the recipe asks for vLLM."""
     runtime, evaluation = recipe.runtime, recipe.evaluation
     trains = runtime.backend == "vllm"
-    scores = evaluation.backend == "vllm" and bool(evaluation.is_wanted or recipe.stopping)
+    scores = evaluation.backend == "vllm" and bool(evaluation.is_wanted or recipe.validation)
     # With `auto`, only the tokenizer can tell, so the check of the hand-over counts again.
     turn_stops = [NEXT_TURN] * (recipe.model.prompt_format == "plain")
     if trains:
@@ -32,8 +32,8 @@ def check_vllm_limits(recipe: Recipe, on_gpu: bool) -> None:
             check_temperature("diagnostician.temperature", recipe.diagnostician.temperature)
     if scores:
         check_temperature("evaluation.temperature", evaluation.temperature or 0)
-        has_own = bool(evaluation.data or recipe.stopping)
-        if evaluation.prompts == "solver" or (evaluation.prompts == "auto" and has_own):
+        has_own = bool(evaluation.data or recipe.validation)
+        if recipe.holds_out or evaluation.prompts == "solver" or (evaluation.prompts == "auto" and has_own):
             check_stops("solver.stop", recipe.solver.stop, turn_stops)
     if (trains or scores) and _has_flag(runtime.vllm, "--api-key"):
         raise InputError("Remove --api-key from runtime.vllm.arguments. A run's servers listen on a private socket.")

@@ -46,6 +46,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     earlier = (recipe.start.round or 1) if recipe.start.run else 0
     rounds = 1 if recipe.start.curriculum else max(recipe.rounds - earlier, 0)
     training = f"LoRA of rank {recipe.lora.rank}" if recipe.lora else "full fine-tuning"
+    held_out = "by held-out problems, if there are enough" if recipe.holds_out else "not measured"
     visibility = "private" if recipe.publish.private else "public"
     published = f"to {recipe.publish.repo}-* on the Hub; new repositories are {visibility}"
     return "\n".join(
@@ -56,6 +57,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
             f"  sampling       {recipe.runtime.backend}",
             f"  embedder       {recipe.embedder.name}",
             f"  evaluation     {', '.join([*recipe.evaluation.tasks, *recipe.evaluation.data]) or 'none'}",
+            f"  best round     {recipe.stopping.validation or held_out}",
             *material,
             *(f"  starts from    the {kind} in {source}" for kind, source in recipe.start.sources.items()),
             f"  published      {published if recipe.publish.repo else 'nowhere'}",
@@ -90,7 +92,7 @@ def _check(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> None:
         _check_start(recipe)
     local = [task for task in resolve(recipe.evaluation, has_checker(recipe)) if task.file and not is_hub_id(task.file)]
     tests = [item for task in local for item in questions_of(task)]
-    if recipe.stopping and not is_hub_id(Path(recipe.stopping.validation or "")):
+    if recipe.stopping.validation and not is_hub_id(Path(recipe.stopping.validation)):
         check_apart(validation_questions(recipe), tests)
     if recipe.publish.repo:
         from diagevo.publishing.hub_requests import require_token

@@ -144,7 +144,10 @@ def _supervised_work(recipe: Recipe, problems: int) -> list[Work]:
     settings = recipe.solver.supervised
     if not settings:
         return []
-    problems += round(settings.replay * problems) if recipe.rounds > 1 else 0
+    others = settings.replay if recipe.rounds > 1 else 0
+    if documents := recipe.documents:
+        others += documents.rehearsal + (1 + documents.rewrites) / (documents.questions_per_passage or 1)
+    problems += round(others * problems)
     updates, _, _ = supervised_updates(problems, settings.problems_per_step, settings.epochs)
     tokens = recipe.solver.max_completion_tokens
     return [Work("train_solver", problems, settings.epochs, tokens, updates, stores_text=False, part=IMITATING)]
@@ -162,7 +165,7 @@ def disk_bytes(recipe: Recipe, works: Sequence[Work], stored_models: int = 0) ->
     runtime, shape = recipe.runtime, shape_of(recipe.model)
     each_model, models = model_bytes(recipe), sum(work.stores_model for work in works)
     if runtime.keep_checkpoints:  # the round under way stays too, and with early stopping the best one
-        kept_rounds = runtime.keep_checkpoints + 1 + bool(recipe.stopping)
+        kept_rounds = runtime.keep_checkpoints + 1 + bool(recipe.validation)
         models = min(models, max(2 * kept_rounds - stored_models, 1))
     every, updates = runtime.updates_per_checkpoint, max((work.updates for work in works), default=0)
     # A checkpoint is the weights and Adam's two moments, and it stays until the next is whole.

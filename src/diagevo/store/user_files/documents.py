@@ -1,6 +1,7 @@
 """Reads the user's documents, and cuts them into passages."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ _TEXT_COLUMNS = (
     *("text", "content", "document", "passage", "context", "page_content", "body", "markdown", "article"),
     *("abstract", "paragraph", "paragraphs", "data"),
 )
+_LONGEST_TITLE = 100
 _SHORTEST_SHARE = 0.05  # of the longest passage. A shorter one is a heading or a page number, beside longer ones.
 
 
@@ -48,18 +50,21 @@ def read_passages(path: Path, settings: Documents) -> Iterator[tuple[str, str]]:
     """Yield each passage with its id, such as `manual.pdf, page 3 #2`."""
     from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
-    size = settings.passage_characters
-    plain, markdown = TextSplitter(size), MarkdownSplitter(size)
-    for name, text, is_markdown in _documents(path, settings):
+    size = min(settings.enough_characters or settings.passage_characters, settings.passage_characters)
+    plain, markdown = (kind((size, settings.passage_characters)) for kind in (TextSplitter, MarkdownSplitter))
+    for name, title, text, is_markdown in _documents(path, settings):
         passages = (markdown if is_markdown else plain).chunks(clean_text(text))
+        heading = re.match(r"\s*#+ +(.+)", text) if is_markdown else None
+        title = clean_text(heading[1] if heading else title.replace("_", " "))[:_LONGEST_TITLE]
+        lead = f"{title}: " if settings.titles and title else ""
         shortest = _SHORTEST_SHARE * min(max(map(len, passages), default=0), 1000)
         for number, passage in enumerate(passages, 1):
             if len(passage) >= shortest and any(map(str.isalnum, passage)):
-                yield f"{clean_text(name)} #{number}", passage
+                yield f"{clean_text(name)} #{number}", lead + passage
 
 
-def _documents(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
-    """Yield each document's name and text, and whether it is Markdown."""
+def _documents(path: Path, settings: Documents) -> Iterator[tuple[str, str, str, bool]]:
+    """Yield each document's name, title and text, and whether it is Markdown."""
     is_folder = path.is_dir() and not is_saved_dataset(path)
     present = visible_files(path) if is_folder else [path]
     files = [file for file in present if suffix_of(file) in _PLAIN or file.suffix.lower() == ".pdf"]
@@ -80,10 +85,11 @@ def _documents(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool
         )
     for file in files:
         name = file.relative_to(path).as_posix() if is_folder else file.name
+        title = Path(file.name.removesuffix(".gz")).stem
         if file.suffix.lower() == ".pdf":
-            yield from ((f"{name}, page {number}", text, False) for number, text in enumerate(_pages(file), 1))
+            yield from ((f"{name}, page {number}", title, text, False) for number, text in enumerate(_pages(file), 1))
         else:
-            yield name, read_text(file), suffix_of(file) in _MARKDOWN
+            yield name, title, read_text(file), suffix_of(file) in _MARKDOWN
 
 
 def _pages(file: Path) -> list[str]:
@@ -103,7 +109,7 @@ def source_rows(path: Path, settings: Source, is_header: Callable[[Sequence[str]
     return Rows(path, is_header, settings.split, settings.subset, usual_split="train", max_bytes=MAX_SOURCE_BYTES)
 
 
-def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
+def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, str, bool]]:
     wanted = [column_key(settings.column)] if settings.column else _TEXT_COLUMNS
     rows = source_rows(path, settings, lambda keys: bool(set(keys) & set(wanted)))
     keys = filled_columns(rows)
@@ -112,18 +118,18 @@ def _table(path: Path, settings: Documents) -> Iterator[tuple[str, str, bool]]:
         sought = repr(settings.column) if settings.column else "of text (such as text, content, document)"
         raise InputError(f"{path} has no column {sought}. It has: {', '.join(keys)}. Name one with documents.column.")
     for number, row in enumerate(rows, 1):
-        texts = list(_texts(row.cells.get(column), row, column))
-        for part, text in enumerate(texts, 1):
-            yield f"{path.name}, row {number}" + f".{part}" * (len(texts) > 1), text, False
+        texts = list(_texts(row.cells.get(column), row, column, row.cells.get("title")))
+        for part, (title, text) in enumerate(texts, 1):
+            yield f"{path.name}, row {number}" + f".{part}" * (len(texts) > 1), title, text, False
     rows.warn_of_left_out()
 
 
-def _texts(cell: Any, row: Row, column: str) -> Iterator[str]:
+def _texts(cell: Any, row: Row, column: str, title: object) -> Iterator[tuple[str, str]]:
     """Go down through lists, and through records by their text. SQuAD's also hold questions, which are not read."""
     if type(cell) is list:
         for item in cell:
-            yield from _texts(item, row, column)
+            yield from _texts(item, row, column, title)
     elif isinstance(cell, dict) and (name := next(filter(cell.__contains__, _TEXT_COLUMNS), None)):
-        yield from _texts(cell[name], row, column)
+        yield from _texts(cell[name], row, column, cell.get("title", title))
     else:
-        yield cell if isinstance(cell, str) else text_in(cell, row, column)
+        yield str(title or ""), cell if isinstance(cell, str) else text_in(cell, row, column)

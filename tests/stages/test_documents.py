@@ -1,0 +1,108 @@
+"""Documents that teach: which passages are asked about, which labels are kept, and what is trained on."""
+
+import random
+from collections import Counter
+from itertools import islice, product
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import stage_stats, write_rows
+
+import diagevo
+from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.task import task_of
+from diagevo.runner.material import read_source
+from diagevo.stages.passages import in_turns
+from diagevo.tasks.documents import adds_no_name
+from diagevo.training import supervised
+
+FERRY = "Osprey ferry: It was built in Bergen in 1988, and carries 310 passengers."
+# The tiny model can read only its own words before a request.
+PASSAGES = [
+    f"{verb} the {noun} with care when the story asks how many are left"
+    for verb, noun in product(("Add", "Take"), ("amounts", "items"))
+]
+TAUGHT = [
+    *("documents.data=notes.jsonl", "documents.questions_per_passage=10", "documents.answer_in_passage=false"),
+    "documents.challenger_template='{{passage}} {{request}}'",
+    "documents.solver_template='{{passage}} {{question}}'",
+    *("challenger.max_updates=0", "solver.max_updates=0", "solver.supervised.epochs=1", "curriculum.candidates=100"),
+    *("filter.p_low=0.1", "filter.p_high=1", "filter.tau=1", "diagnosis.max_failures=4", "stopping.holdout=0"),
+]
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "reason"),
+    [
+        ("Where was the Osprey ferry built?", "bergen", None),
+        ("How many does the Osprey ferry carry?", "the 310 passengers.", None),
+        ("Where was the Osprey ferry built?", "\\text{Bergen}", None),
+        ("Where was the Osprey ferry built?", "Oslo", "not_in_passage"),
+        ("Where was the Osprey ferry built?", "Bergen, Norway", "not_in_passage"),
+        ("How many does the Osprey ferry carry?", "31", "not_in_passage"),
+        ("Which ferry is the Osprey?", "Osprey ferry", "not_in_passage"),
+        ("Where was the Osprey ferry built?", "the", "not_in_passage"),
+    ],
+)
+def test_a_label_must_stand_in_its_passage_and_not_in_its_question(question, answer, reason):
+    problem = diagevo.Problem(question, answer, FERRY)
+    assert task_of(load_recipe("cpu-documents")).fault_of(problem) == reason
+    assert task_of(load_recipe("qwen3-4b-documents")).fault_of(problem) is None  # its answers may be worked out
+
+
+def test_a_rewrite_may_not_bring_a_name_or_a_number_of_its_own():
+    assert adds_no_name("Room for 310 is on the Osprey. Workers in Bergen made it.", FERRY)
+    assert not adds_no_name("The Osprey was built in Oslo.", FERRY)
+    assert not adds_no_name("1989 saw its launch.", FERRY)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_passages_take_turns_and_those_that_are_missed_get_more(seed):
+    rng = random.Random(seed)
+    names = list(map(str, range(rng.randint(2, 30))))
+    counts = Counter(islice(in_turns(names, Counter(), {}, rng), 7 * len(names) + 1))
+    assert sorted(counts.values()) == [*[7] * (len(names) - 1), 8]
+    assert next(in_turns(names, Counter(names[1:]), {}, rng)) == "0"  # no earlier round has reached it
+    assert Counter(islice(in_turns(["a", "b"], Counter(), {"a": 0.25}, rng), 50)) == {"a": 10, "b": 40}
+
+
+def test_passages_of_a_sentence_carry_the_title_of_their_document(tmp_path):
+    sentences = [f"It has {number} decks, and each of them is painted in another colour." for number in range(8)]
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/osprey_ferry.txt").write_text(" ".join(sentences))
+    (tmp_path / "notes/z.md").write_text("# Corran bridge\nIt opened in 1988.")
+    write_rows(tmp_path / "rows.jsonl", [{"data": [{"title": "Salt_moss", "paragraphs": [{"context": "It is red."}]}]}])
+    notes, rows = (
+        [item.text for item in read_source(load_recipe("cpu-documents", [f"documents.data={path}"]), "documents")]
+        for path in (tmp_path / "notes", tmp_path / "rows.jsonl")
+    )
+    assert notes[:-1] == [f"osprey ferry: {each}" for each in sentences]
+    assert notes[-1].startswith("Corran bridge: ")
+    assert rows == ["Salt moss: It is red."]
+
+
+def test_a_round_trains_on_what_the_solver_misses_without_the_passage(stored_run, monkeypatch):
+    write_rows(Path("notes.jsonl"), [{"text": text} for text in PASSAGES])
+    jobs, train = [], supervised.train
+    monkeypatch.setattr(supervised, "train", lambda recipe, job, to: jobs.append(job) or train(recipe, job, to))
+    root = diagevo.run("tiny.yaml", overrides=TAUGHT)
+    candidates, closed_book, texts = (
+        pq.read_table(root / f"round-001/{name}.parquet").to_pylist() for name in ("candidates", "closed_book", "texts")
+    )
+    assert list(Counter(row["document_id"] for row in candidates).values()) == [10] * len(PASSAGES)
+
+    kept = {row["id"]: row["pseudo_label"] for row in candidates if row["kept"]}
+    assert {row["question_id"] for row in closed_book} == set(kept)
+    assert not any(diagevo.Task().has_label(row["response"], kept[row["question_id"]]) for row in closed_book)
+    stats = stage_stats(root, 1)
+    assert (stats["vote"]["dropped"]["known"] > 0, stats["diagnose"]["failures"]) == (True, len(kept))
+
+    rehearsal = [row for row in texts if row["solution"]]
+    assert {row["text"] for row in texts if row["id"] == "passages"} == set(PASSAGES)
+    trained = [prompt.messages[-1]["content"] for prompt in jobs[0].prompts]
+    assert rehearsal
+    assert {row["text"] for row in texts} <= set(trained)
+    place = trained.index(PASSAGES[0])
+    assert len(jobs[0].columns["prompt_ids"][place]) == 1  # the loss is on the whole passage
+    assert stage_stats(root, 2)["train_solver"]["supervised"]["problems"] > len(PASSAGES)
