@@ -178,7 +178,7 @@ def installed(install, tmp_path):
 def test_the_readme_works_in_the_order_shown(smoke_run, tmp_path):
     # With a finished run in its place, `diagevo run smoke` resumes and has nothing left to train.
     shutil.copytree(smoke_run[0], tmp_path / "empty/runs/smoke", copy_function=link_weights_or_copy)
-    install, commands = blocks("sh", README.read_text())
+    install, commands, _ = blocks("sh", README.read_text())  # the last trains for minutes
     [program] = blocks("python", README.read_text())
     output_of = installed(install, tmp_path)
 

@@ -148,7 +148,7 @@ def test_a_checker_decides_the_vote_the_reward_the_failures_and_the_evaluation(c
 
 
 def test_a_generators_problems_enter_the_pool_with_their_answers_and_stay_private():
-    root = diagevo.run("tiny.yaml", overrides=[*SHORT, "task=mine.py:Sums", "questions.share=0.5"])
+    root = diagevo.run("tiny.yaml", overrides=[*SHORT, "task=mine.py:Sums", "questions.share=0.5", "stopping=null"])
     rounds = [[row for row in table(root, "candidates", n) if row["mode"] == "given"] for n in (1, 2)]
     assert all(2 * len(drawn) in (n := len(table(root, "candidates", i)), n + 1) for i, drawn in enumerate(rounds, 1))
     assert [row["question"] for row in rounds[0]] != [row["question"] for row in rounds[1]]
