@@ -34,6 +34,8 @@ def test_a_slip_of_the_finger_never_leads_to_another_key():
             slip = rng.choice(["", key[at] * 2, "x"]) + key[at + 1] if rng.random() < 0.7 else key[at + 1] + key[at]
             if "." not in key[at : at + 2] and (written := key[:at] + slip + key[at + 2 :]) not in keys:
                 meant = meant_keys(written, keys)
-                assert not meant or key in meant, (written, meant)
+                # A slip may spell a key of another section, as theta_dup does theta_up.
+                is_a_name = any(each.split(".")[-1] == written.split(".")[-1] for each in meant)
+                assert not meant or key in meant or is_a_name, (written, meant)
                 found.append(bool(meant))
     assert sum(found) > 0.85 * len(found)

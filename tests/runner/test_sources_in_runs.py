@@ -11,11 +11,11 @@ from helpers import EMBEDDER, INSTRUCT_MODEL, launch, stage_stats, write_rows
 import diagevo
 from diagevo.base.files import sha256
 from diagevo.cli import main
+from diagevo.method.verification import Verifier
 from diagevo.models.embedding import load_embedder
 from diagevo.models.passage_index import nearest_passages
 from diagevo.recipe.models import EmbeddingModel
 from diagevo.runner.material import locate_source
-from diagevo.stages import vote
 
 SHORT = ["challenger.max_updates=1", "solver.max_updates=1", "diagnosis.max_failures=2"]
 SUMS = {f"Ana has {a} figs and gets {b}. How many?": a + b for a, b in product(range(5, 10), range(1, 5))}
@@ -175,7 +175,7 @@ def test_the_two_options_lower_the_challengers_reward_and_the_report_shows_their
 
 
 def test_a_question_that_fails_the_validity_check_earns_nothing(monkeypatch):
-    monkeypatch.setattr(vote.Verifier, "well_posed", lambda self, problems: [False] * len(problems))
+    monkeypatch.setattr(Verifier, "well_posed", lambda self, problems: [False] * len(problems))
     root = run("run", *SHORT, "memory.enabled=false", "rounds=1", "challenger.validity_check=true")
     [update] = stage_stats(root, 1)["train_challenger"]["updates"]
     assert (update["reward"], update["ill_posed_ratio"]) == (0, 1)

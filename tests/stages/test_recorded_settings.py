@@ -14,6 +14,7 @@ from diagevo.store.schedule import STAGES
 # They change no finished result: a server may move, and a larger budget only lets a vote go on that kept too little.
 HARMLESS = ("runtime", "report_to", "curriculum.max_candidates", "diagnostician.endpoint", "embedder.endpoint")
 FIXED_BY_THE_FIRST_STAGE = ("start",)  # a run that began without it cannot gain it
+FIXED_BY_A_FILE = ("stopping",)  # only the first vote goes by it, and later stages by what that held out
 CHECKS = ["verification.responses_per_check=1", "verification.min_share=0", "verification.max_completion_tokens=2"]
 
 
@@ -48,7 +49,7 @@ def reads(monkeypatch):
 
 def unrecorded(reads, stages):
     """A setting that an earlier stage has recorded is fixed too."""
-    fixed, found = [*HARMLESS, *FIXED_BY_THE_FIRST_STAGE], set()
+    fixed, found = [*HARMLESS, *FIXED_BY_THE_FIRST_STAGE, *FIXED_BY_A_FILE], set()
     for stage in stages:
         fixed += declaration(stage).settings
         found |= {(stage, key) for key in reads[stage] if not any(f"{key}.".startswith(f"{k}.") for k in fixed)}

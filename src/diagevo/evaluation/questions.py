@@ -46,7 +46,7 @@ class Question:
 
     @classmethod
     def from_stored(cls, fields: dict[str, Any]) -> "Question":
-        return cls(**fields | {"options": tuple(fields["options"])})
+        return replace(cls(**fields), options=tuple(fields["options"]))
 
     @property
     def protocol_prompt(self) -> str:
