@@ -2,8 +2,8 @@
 
 make bench CASES=documents DATA=FOLDER ARMS="documents plain-text" SEEDS="1 2"
 
-A seed also names a set of four XQuAD articles. Set 0 is for tuning, and 1 to 3 are from the other half of the articles.
-It resumes where it stopped.
+A seed also names a set of XQuAD's articles. Set 0 is one article of the first half, which is for tuning. Sets 1 to 3
+have four of the second half each. It resumes where it stopped.
 """
 
 import json
@@ -21,8 +21,8 @@ from diagevo.recipe.reading import load_recipe
 
 RECIPE, FOLDER = "cpu-documents", Path("runs/documents")
 ARMS = {"documents": [], "no-rehearsal": ["documents.rehearsal=0"], "plain-text": []}
-SETS = {0: slice(0, 4), 1: slice(24, 28), 2: slice(28, 32), 3: slice(32, 36)}
-NEVER_TRAINED_ON = slice(36, 48)
+SETS = {0: slice(0, 1), 1: slice(24, 28), 2: slice(28, 32), 3: slice(32, 36)}
+NEVER_TRAINED_ON = slice(36, 42)
 
 Articles = list[dict[str, Any]]
 

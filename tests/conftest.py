@@ -19,6 +19,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # So that `precision: auto` is fp32 on every machine. Many tests compare two computations closely.
 os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
+FROZEN_MODULES = pytest.StashKey[int]()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -30,9 +31,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-def pytest_collection_finish():
+@pytest.fixture(autouse=True)
+def libraries_are_frozen(request):
     """Every stage collects garbage, and would spend most of that time on the libraries that the tests have imported."""
-    gc.freeze()
+    if len(sys.modules) > request.config.stash.get(FROZEN_MODULES, 0):
+        request.config.stash[FROZEN_MODULES] = len(sys.modules) + 50
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,7 @@ from diagevo.recipe.reading import load_recipe
 
 SUMS = {f"Ana has {a} figs and gets {b}. How many?": a + b for a, b in product(range(1, 10), repeat=2)}
 SHORT = ["solver.max_updates=1", "memory.enabled=false", "voting.responses_per_question=4", "filter.p_high=1"]
+SHORT += ["curriculum.enough_questions=8", "runtime.completions_per_sampling_batch=64"]
 GOLD = [*SHORT, "questions.data=mine.jsonl", "questions.share=1", "labels.rule=gold"]
 TASK = """
 import diagevo
@@ -129,6 +130,13 @@ def test_a_vote_that_is_done_again_leaves_no_stale_problems_to_score_on(marks):
 )
 def test_which_recipes_hold_problems_out(settings, expected):
     assert load_recipe("tiny.yaml", settings).holds_out == expected
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_a_test_file_cannot_take_the_name_under_which_they_are_scored(flags, capsys):
+    write_rows(Path("validation.jsonl"), [{"question": "What is 6 * 7?", "answer": 42}])
+    assert main(["run", "tiny.yaml", *flags, "--set", *GOLD, "evaluation.data=validation.jsonl"]) == 2
+    assert "is taken by stopping.holdout" in capsys.readouterr().err
 
 
 def test_a_share_that_nothing_could_fill_is_refused():

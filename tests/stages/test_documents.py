@@ -29,6 +29,7 @@ TAUGHT = [
     "documents.solver_template='{{passage}} {{question}}'",
     *("challenger.max_updates=0", "solver.max_updates=0", "solver.supervised.epochs=1", "curriculum.candidates=100"),
     *("filter.p_low=0.1", "filter.p_high=1", "filter.tau=1", "diagnosis.max_failures=4", "stopping.holdout=0"),
+    *("runtime.completions_per_sampling_batch=64", "documents.passage_characters=100"),
 ]
 
 

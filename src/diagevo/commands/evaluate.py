@@ -57,7 +57,7 @@ def score_run(recipe: Recipe, run: RunDirectory, number: int | None, folder: Pat
     folder = folder or run.evaluations
     if folder == run.evaluations:  # the report and the cards would show these as test scores
         validation = [Item(VALIDATION, text) for text in _validated_on(run)] if recipe.stopping.validation else []
-        check_apart(validation, [item for task in tasks for item in questions_of(task)])
+        check_apart(recipe, validation, [item for task in tasks for item in questions_of(task)])
     if run.base_model:
         from diagevo.models.checks import explaining_load_errors
         from diagevo.models.loading import check_base_model

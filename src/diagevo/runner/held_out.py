@@ -28,7 +28,7 @@ def copy_test_questions(run: RunDirectory, recipe: Recipe) -> None:
             if not any(item.id == task.name for item in stored):
                 warn(f"The questions of {task.name} cannot be kept out of training: {error}")
     tests += (item for item in stored if item.id in unread)
-    check_apart(validation, tests)
+    check_apart(recipe, validation, tests)
     items = validation if recipe.curriculum.allow_test_questions else validation + tests
     if items or material.path(TEST_QUESTIONS).exists():
         material.write(TEST_QUESTIONS, items)
@@ -47,12 +47,13 @@ def validation_questions(recipe: Recipe) -> list[Item]:
         raise InputError(f"stopping.validation: {error}") from None
 
 
-def check_apart(validation: list[Item], tests: list[Item]) -> None:
+def check_apart(recipe: Recipe, validation: list[Item], tests: list[Item]) -> None:
     """A round that is chosen on some questions flatters its own score on them."""
+    if recipe.validation and any(item.id == VALIDATION for item in tests):
+        key = "stopping.holdout" if recipe.holds_out else "stopping.validation"
+        raise InputError(f"The task name {VALIDATION!r} is taken by {key}. Give the data as NAME=FILE.")
     if not validation:
         return
-    if any(item.id == VALIDATION for item in tests):
-        raise InputError(f"The task name {VALIDATION!r} is taken by stopping.validation. Give the data as NAME=FILE.")
     known = {tokens_of(item.text) for item in validation}
     if shared := [item for item in tests if tokens_of(item.text) in known]:
         raise InputError(

@@ -133,7 +133,7 @@ def _imitate(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]
         unfinished=session.unfinished,
     )
     metrics = supervised.train(recipe, job, session.destination)
-    return {"problems": len(asked), "optimizer_steps": updates * steps, "updates": metrics}
+    return {"problems": len(shown), "optimizer_steps": updates * steps, "updates": metrics}
 
 
 def _reinforce(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]:

@@ -92,8 +92,8 @@ def _check(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> None:
         _check_start(recipe)
     local = [task for task in resolve(recipe.evaluation, has_checker(recipe)) if task.file and not is_hub_id(task.file)]
     tests = [item for task in local for item in questions_of(task)]
-    if recipe.stopping.validation and not is_hub_id(Path(recipe.stopping.validation)):
-        check_apart(validation_questions(recipe), tests)
+    if not (recipe.stopping.validation and is_hub_id(Path(recipe.stopping.validation))):
+        check_apart(recipe, validation_questions(recipe), tests)
     if recipe.publish.repo:
         from diagevo.publishing.hub_requests import require_token
 
