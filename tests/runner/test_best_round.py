@@ -123,6 +123,7 @@ def test_a_lora_run_hands_over_a_whole_model():
     )
     merged, tokens = AutoModelForCausalLM.from_pretrained("questions/model"), torch.tensor([[5, 6, 7]])
     assert not Path("questions/model/adapter_config.json").exists()
+    assert Path("questions/model", WEIGHTS).stat().st_mode == Path("questions/model/config.json").stat().st_mode
     assert torch.allclose(merged(tokens).logits, adapted(tokens).logits, atol=1e-5)
     assert not torch.equal(merged(tokens).logits, AutoModelForCausalLM.from_pretrained("tiny-model")(tokens).logits)
 

@@ -23,7 +23,10 @@ def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int
     if not source.rounds or up_to not in (None, *source.rounds):
         raise InputError(f"{run.root} has no complete round{'' if up_to is None else f' {up_to}'} to publish.")
     if private := Provenance(run, recipe).kinds:
-        say(f"What comes from private material ({', '.join(private)}) is withheld. Its publish_text would release it.")
+        say(
+            f"What comes from private material ({', '.join(private)}) is withheld, which may be every question and "
+            "cause. To release it, resume the run with --set SECTION.publish_text=true, and publish to a new place."
+        )
     if folder is None:
         publish_to_hub(source)
     else:

@@ -53,6 +53,9 @@ class ResultKeeper(Callback):
             for name, path in files.items():
                 _link_or_copy(path, folder / name)
         for path in folder.rglob("*"):
+            if path.suffix == ".safetensors":  # the library lets only the owner read them, and a server may be another
+                with suppress(OSError):  # not every file system has modes
+                    shutil.copymode(folder / "config.json", path)
             flush_to_disk(path)
 
 
@@ -84,4 +87,6 @@ def describe_result(runner: Runner) -> str:
         why = "the validation questions were not scored"
     elif recipe.holds_out:
         why += ", and the first vote held out no problems"
+    elif recipe.may_trust_labels:
+        why += " and no share as stopping.holdout"
     return f"The result is the last round, {number}. Its gain is not measured, because {why}. {place}."
