@@ -1,5 +1,5 @@
 # SmolLM2-1.7B teaches SmolLM2-135M on your own story problems, which need no answers.
-# Name them with --set questions.data=FILE. docs/teaching.md is the guide, and docs/results.md has the figure to expect.
+# Name them with --set questions.data=FILE. docs/teaching.md is the guide, and docs/results.md has what is measured.
 extends: cpu-expressions
 rounds: 1  # raise it, and the same command goes on with new questions
 lora:
