@@ -8,7 +8,9 @@ have four of the second half each. It resumes where it stopped.
 
 import json
 import re
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -63,7 +65,8 @@ def train_on_text(rows: list[dict[str, str]], seed: int, folder: Path) -> None:
     )
     texts = Dataset.from_list([{"text": f"{row['title'].replace('_', ' ')}: {row['text']}"} for row in rows])
     trainer = SFTTrainer(with_new_adapter(load_model(recipe.model, None, torch.float32), recipe), config, None, texts)
-    trainer.train()
+    with redirect_stdout(sys.stderr):  # standard output holds only figures
+        trainer.train()
     trainer.save_model()
 
 
