@@ -13,7 +13,7 @@ from diagevo.method.candidates import p1_by_cause
 from diagevo.method.contested import contested_causes
 from diagevo.method.diagnosis.diagnoser import Diagnoser, Outcome
 from diagevo.method.diagnosis.diagnostician import Diagnostician
-from diagevo.method.diagnosis.failures import Attempt, collect_failures
+from diagevo.method.diagnosis.failures import collect_failures, votes_as_attempts
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.diagnosis.steps import Steps
 from diagevo.method.diagnosis.waves import WaveDiagnoser
@@ -40,7 +40,7 @@ def run(context: Context) -> dict[str, Any]:
         attempts = read_attempts(path) if (path := context.current(CLOSED_BOOK)).exists() else []
         closed_book = {each.question_id for each in attempts}
         others = [each for each in candidates if each.kept and each.proposal.id not in closed_book]
-        attempts += (Attempt(each.proposal.id, 0, text, 0) for each in others for text in each.responses)
+        attempts += votes_as_attempts(others)
     failures = collect_failures(context.task, attempts, candidates)
     p1s = p1_by_cause(candidates, recipe.voting.responses_per_question)
     for cause_id in contested_causes(candidates, recipe.memory.contested_above):

@@ -1,14 +1,13 @@
 """Chooses the responses that the supervised step imitates."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import fill
 from diagevo.method.protocols import Prompt
 from diagevo.stages import Context
 from diagevo.store.run_directory import CURRICULUM, SOLVER
-from diagevo.store.tables import problem_in, read_table
+from diagevo.store.tables import labelled_problem_in, read_table
 
 
 def best_response(context: Context, problem: Problem, votes: Iterable[str] = ()) -> str | None:
@@ -52,6 +51,6 @@ def replayed(context: Context, count: int, current: set[str]) -> list[Problem]:
     for number in context.run.solver_rounds(context.run.round_before(context.round, SOLVER)):
         path = context.run.path(number, CURRICULUM)
         for row in read_table(path).to_pylist() if path.exists() else ():  # a run that is continued brings none
-            earlier[row["question"]] = replace(problem_in(row, context.material.passages), answer=row["pseudo_label"])
+            earlier[row["question"]] = labelled_problem_in(row, context.material.passages)
     usable = [earlier[text] for text in earlier if text not in current and not context.repeated_test(text)]
     return context.rng("replay").sample(usable, min(count, len(usable)))

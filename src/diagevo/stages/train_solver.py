@@ -13,7 +13,7 @@ from diagevo.stages import Context, Stage
 from diagevo.stages.imitation import demonstrations, replayed
 from diagevo.stages.texts import read_texts
 from diagevo.store.run_directory import ATTEMPTS, CURRICULUM, SOLVER, TEXTS
-from diagevo.store.tables import problem_in, read_table, write_attempts
+from diagevo.store.tables import labelled_problem_in, read_table, write_attempts
 from diagevo.training.lessons import Lesson, as_prompt
 
 STAGE = Stage(
@@ -26,7 +26,7 @@ STAGE = Stage(
 
 def run(context: Context) -> dict[str, Any]:
     def problem_of(row: dict[str, Any]) -> Problem:
-        return replace(problem_in(row, context.material.passages), answer=row["pseudo_label"])
+        return labelled_problem_in(row, context.material.passages)
 
     def prompt_of(row: dict[str, Any]) -> Prompt:
         return context.task.solver_prompt(replace(problem_of(row), passage=row.get("passage")))

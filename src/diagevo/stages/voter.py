@@ -75,8 +75,7 @@ class Voter:
 
     def check_labels(self, problems: list[Problem], labels: list[str | None]) -> list[str | None]:
         """Return for each problem the reason why its passage does not bear out its label, or None."""
-        labelled = (replace(each, answer=each.answer or label) for each, label in zip(problems, labels, strict=True))
-        return [self._context.task.fault_of(each) if each.passage else None for each in labelled]
+        return [self._context.task.fault_of(each) if each.passage else None for each in _with_labels(problems, labels)]
 
     def check_recall(self, problems: list[Problem], labels: list[str | None]) -> list[str | None]:
         """Votes that were cast with a passage do not say what the solver has to learn, so ask it without."""
@@ -85,10 +84,9 @@ class Voter:
         prompts = [task.solver_prompt(task.as_trained(each)) for each in asked]
         replies = self.solver.sample(prompts, greedy) if asked else []
         self.closed_book |= {each.question: reply.text for each, [reply] in zip(asked, replies, strict=True)}
-        labelled = (replace(each, answer=each.answer or label) for each, label in zip(problems, labels, strict=True))
         return [
             "known" if task.hides_passage(each) and task.is_right(each, self.closed_book[each.question]) else None
-            for each in labelled
+            for each in _with_labels(problems, labels)
         ]
 
     def responses(self, wanted: Sequence[Request]) -> list[Completion]:
@@ -100,3 +98,8 @@ class Voter:
         seed = self._context.seed(SOLVER)
         prompts = {problem: self._context.task.solver_prompt(problem) for problem in dict(wanted)}
         return [replace(prompts[each], seed=seed_from(seed, self._salt, each.question, n)) for each, n in wanted]
+
+
+def _with_labels(problems: list[Problem], labels: list[str | None]) -> list[Problem]:
+    """A check is given no label for a problem that came with its answer."""
+    return [replace(each, answer=each.answer or label) for each, label in zip(problems, labels, strict=True)]

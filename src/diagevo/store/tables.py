@@ -1,7 +1,7 @@
 """The Parquet tables of a round. Their schemas are fixed, so that a column of empty lists keeps its type."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -113,6 +113,11 @@ def problem_in(row: Mapping[str, Any], passages: Mapping[str, str]) -> Problem:
     """`passages` are the run's by their ids. A table does not repeat them."""
     passage = row.get("passage") or row.get("drawn_passage") or passages.get(row.get("document_id") or "")
     return Problem(row["question"], row.get("answer"), passage, row.get("solution"), info_from(row.get("info")))
+
+
+def labelled_problem_in(row: Mapping[str, Any], passages: Mapping[str, str]) -> Problem:
+    """Return the problem of a curriculum's row, with the label that it is trained on."""
+    return replace(problem_in(row, passages), answer=row["pseudo_label"])
 
 
 def _proposal(row: dict[str, Any], passages: Mapping[str, str]) -> Proposal:

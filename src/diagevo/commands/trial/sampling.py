@@ -10,7 +10,7 @@ from diagevo.base.console import say
 from diagevo.base.errors import InputError, SettingsError
 from diagevo.method.candidates import Candidate
 from diagevo.method.diagnosis.diagnostician import extract_request
-from diagevo.method.diagnosis.failures import Attempt, collect_failures
+from diagevo.method.diagnosis.failures import collect_failures, votes_as_attempts
 from diagevo.method.problem import Problem
 from diagevo.method.records import Failure, Usage
 from diagevo.models.loading import load_format
@@ -105,8 +105,7 @@ def _failures(context: Context, candidates: Sequence[Candidate]) -> list[Failure
     """The votes that miss the label stand in for training's failures. One of each question, kept ones first."""
     voted = [each for each in candidates if each.tally and each.tally.label and each.responses]
     as_kept = [replace(each, reason="kept") for each in sorted(voted, key=lambda each: not each.kept)]
-    attempts = [Attempt(each.proposal.id, 0, text, 0) for each in as_kept for text in each.responses]
-    failures = collect_failures(context.task, attempts, as_kept)
+    failures = collect_failures(context.task, votes_as_attempts(as_kept), as_kept)
     return list({each.question_id: each for each in failures}.values())[:_FAILURES]
 
 

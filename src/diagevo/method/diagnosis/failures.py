@@ -20,6 +20,11 @@ class Attempt:
     reward: float
 
 
+def votes_as_attempts(candidates: Iterable[Candidate]) -> list[Attempt]:
+    """Return what stands in for optimization responses where there are none."""
+    return [Attempt(each.proposal.id, 0, text, 0) for each in candidates for text in each.responses]
+
+
 def collect_failures(task: Task, attempts: Sequence[Attempt], candidates: Iterable[Candidate]) -> list[Failure]:
     """Return the attempts that are not right, whatever reward they were given."""
     kept = {each.proposal.id: each for each in candidates if each.kept}
