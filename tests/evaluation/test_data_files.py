@@ -102,7 +102,7 @@ def test_columns_can_be_named(tmp_path):
     [
         ("q.xls", "x", "must end in one of"),
         ("q.xlsx", "x", "cannot be read as an Excel workbook"),
-        ("q.csv.gz", gzip.compress(as_csv().encode())[:-9], "cannot be read"),
+        ("q.csv.gz", gzip.compress(as_csv().encode(), mtime=0)[:-9], "cannot be read"),
         ("q.csv", "", "has no rows"),
         ("q.csv", "question,answer\n", "has no rows"),
         ("q.csv", "question,answer\nCafé,1\n".encode("cp1252"), "neither UTF-8 nor UTF-16"),
