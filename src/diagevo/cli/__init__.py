@@ -1,6 +1,7 @@
 """The command line: arguments in, exit status out."""
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -142,6 +143,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0  # a launcher started many, and this is a job for one
     stopper = Stopper(_how_to_resume(sys.argv[1:] if argv is None else argv))
     if argv is None:  # the process is ours, and not that of a program that calls this
+        gc.set_threshold(100_000)  # the default collects so often while PyTorch is imported that it costs seconds
         stopper.install()
         survive_closed_output()
         keep_library_bars_out_of_logs()

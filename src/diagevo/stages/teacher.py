@@ -53,6 +53,7 @@ class Teacher:
                 new.setdefault(key, problem)
         # Stored replies count too, so that a run's curriculum does not depend on what happens to be stored.
         asked = list(new)[: self._settings.max_questions - self._asked]
+        asked.sort(key=lambda key: len(new[key].question))  # like lengths waste the least padding
         self._asked += len(asked)
         self._faults |= dict.fromkeys(list(new)[len(asked) :], "over_budget")
         for key, replies in zip(asked, self._replies([new[key] for key in asked]), strict=True):

@@ -12,7 +12,7 @@ from transformers import DynamicCache
 from diagevo.base.errors import SettingsError
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import JsonConstraint
-from diagevo.models.local.kv_cache import PrefixCache, keeps_plain_states, stack_rows
+from diagevo.models.local.kv_cache import PrefixCache, keeps_plain_states, shared_length, stack_rows
 from diagevo.models.local.shared_attention import SharedBatch, can_share, shared_attention
 from diagevo.models.sampler import Row
 
@@ -85,10 +85,11 @@ class Decoder:
             width = max(map(len, prompts))
             padded = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
             return batch, batch.forward(torch.tensor(padded, device=self._model.device))
-        states, logits = zip(*self._prefixes.read(prompts), strict=True)
+        common = shared_length(min(prompts), max(prompts)) if self._can_share else 0
+        start, rests, logits = self._prefixes.read(prompts, common)
         if self._can_share:
-            return SharedBatch(self._model, prompts, states), torch.stack(logits)
-        return _StockBatch(self._model, prompts, stack_rows(states)), torch.stack(logits)
+            return SharedBatch(self._model, start, rests), logits
+        return _StockBatch(self._model, prompts, stack_rows(rests)), logits
 
 
 class _StockBatch:

@@ -1,7 +1,7 @@
 """Provides key-value caches in which a prefix is computed once, and rows grow and leave in place."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -46,9 +46,19 @@ class PrefixCache:
         self._model = model
         self._recent: dict[_Tokens, LayerStates] = {}
 
-    def read(self, prompts: Sequence[_Tokens]) -> list[tuple[LayerStates, torch.Tensor]]:
-        """Return each prompt's states, and the logits of the token after it."""
-        read: dict[_Tokens, tuple[LayerStates, torch.Tensor]] = {}
+    def read(self, prompts: Sequence[_Tokens], common: int) -> tuple[LayerStates, list[LayerStates], torch.Tensor]:
+        """Return the states of the first `common` tokens, those of the rest of each prompt, and the logits after it."""
+        start, rests, logits = LayerStates(), {}, {}
+        for passed in self._passes(prompts):
+            # Only copies are kept, because a pass holds the common tokens again for each of its rows.
+            while passed:
+                prompt, (states, logits[prompt]) = passed.popitem()
+                start = start or _copy(states, slice(common))
+                rests[prompt] = _copy(states, slice(common, None))
+            del states
+        return start, [rests[each] for each in prompts], torch.stack([logits[each] for each in prompts])
+
+    def _passes(self, prompts: Sequence[_Tokens]) -> Iterator[dict[_Tokens, tuple[LayerStates, torch.Tensor]]]:
         waiting, starts = defaultdict(list), {}
         # In this order, each prompt follows the one that it shares most with.
         for prompt, following in pairwise([*sorted(set(prompts)), ()]):
@@ -59,15 +69,15 @@ class PrefixCache:
                 waiting[known].append(prompt)
                 starts[known] = self._recent[known]
                 continue
-            read |= self._continue(known, self._recent.get(known, []), [prompt])
-            self._recent[prompt] = read[prompt][0]
+            passed = self._continue(known, self._recent.get(known, []), [prompt])
+            self._recent[prompt] = passed[prompt][0]
+            yield passed
             while len(self._recent) > 1 and sum(map(len, self._recent)) > _REMEMBERED_TOKENS:
                 del self._recent[next(iter(self._recent))]
         for known, group in waiting.items():
             group.sort(key=len)
             for start in range(0, len(group), _TAILS_PER_PASS):
-                read |= self._continue(known, starts[known], group[start : start + _TAILS_PER_PASS])
-        return [read[prompt] for prompt in prompts]
+                yield self._continue(known, starts[known], group[start : start + _TAILS_PER_PASS])
 
     def _continue(
         self, known: _Tokens, states: LayerStates, prompts: Sequence[_Tokens]
@@ -89,6 +99,10 @@ class PrefixCache:
             )
             for row, each in enumerate(prompts)
         }
+
+
+def _copy(states: LayerStates, tokens: slice) -> LayerStates:
+    return [(keys[:, :, tokens].clone(), values[:, :, tokens].clone()) for keys, values in states]
 
 
 class _InPlaceLayer(DynamicLayer):

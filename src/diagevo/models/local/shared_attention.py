@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from transformers import AttentionInterface, DynamicCache
 
-from diagevo.models.local.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, reordered, shared_length
+from diagevo.models.local.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, reordered
 
 _NAME = "diagevo_shared"
 
@@ -32,15 +32,14 @@ class _Segment:
         self.group_size = int(self.position.max()) + 1
 
     @classmethod
-    def of(cls, prompts: Sequence[LayerStates], start: int, ends: Sequence[int], groups: Sequence[int]) -> "_Segment":
+    def of(cls, prompts: Sequence[LayerStates], groups: Sequence[int]) -> "_Segment":
         def padded(layer: int, part: int) -> torch.Tensor:
-            spans = [
-                each[layer][part][0, :, start:end].transpose(0, 1) for each, end in zip(prompts, ends, strict=True)
-            ]
+            spans = [each[layer][part][0].transpose(0, 1) for each in prompts]
             return torch.nn.utils.rnn.pad_sequence(spans, batch_first=True).transpose(1, 2).contiguous()
 
+        ends = list(map(_length, prompts))
         like = prompts[0][0][0]
-        is_padding = torch.arange(start, max(ends)) >= torch.tensor(ends)[:, None]
+        is_padding = torch.arange(max(ends)) >= torch.tensor(ends)[:, None]
         bias = torch.where(is_padding, -torch.inf, 0.0)[:, None, None].to(like.device, like.dtype)
         states = [[padded(layer, part) for part in (0, 1)] for layer in range(len(prompts[0]))]
         return cls(states, bias, torch.tensor(groups, device=like.device))
@@ -55,16 +54,18 @@ class _Segment:
         return result.unflatten(2, (self.group_size, queries))[self.group, :, self.position]
 
 
+def _length(states: LayerStates) -> int:
+    return states[0][0].shape[2]
+
+
 class SharedBatch:
-    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]], states: Sequence[LayerStates]) -> None:
-        self._model, common = model, shared_length(min(prompts), max(prompts))
-        self._segments = [_Segment.of(states[:1], 0, [common], [0] * len(prompts))] if common else []
-        if len(prompts) > 1:
-            self._segments.append(_Segment.of(states, common, [*map(len, prompts)], range(len(prompts))))
-        self._own = [
-            [each.new_empty(len(prompts), each.shape[1], 0, each.shape[3]) for each in pair] for pair in states[0]
-        ]
-        self._positions = torch.tensor([[len(prompt)] for prompt in prompts], device=model.device)
+    def __init__(self, model: Any, start: LayerStates, rests: Sequence[LayerStates]) -> None:
+        self._model = model
+        self._segments = [_Segment.of([start], [0] * len(rests))] if _length(start) else []
+        if len(rests) > 1:
+            self._segments.append(_Segment.of(rests, range(len(rests))))
+        self._own = [[each.new_empty(len(rests), each.shape[1], 0, each.shape[3]) for each in pair] for pair in start]
+        self._positions = torch.tensor([[_length(start) + _length(rest)] for rest in rests], device=model.device)
         self._written = 0
 
     def keep(self, order: torch.Tensor) -> None:
@@ -77,8 +78,9 @@ class SharedBatch:
     def step(self, tokens: torch.Tensor) -> torch.Tensor:
         """Return the logits that follow one more token in each row. Call this inside `shared_attention`."""
         if self._written == self._own[0][0].shape[2]:
+            room = min(self._written + 8, GROWTH_TOKENS)  # little at first, for short replies
             for pair in self._own:
-                pair[:] = (torch.nn.functional.pad(states, (0, 0, 0, GROWTH_TOKENS)) for states in pair)
+                pair[:] = (torch.nn.functional.pad(states, (0, 0, 0, room)) for states in pair)
         positions = self._positions + self._written
         output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
         self._written += 1
@@ -126,10 +128,10 @@ def can_share(model: Any) -> bool:
         return False
     tokens, cache = torch.tensor([[5, 6, 7, 8]], device=model.device), DynamicCache()
     expected = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1].float()
-    states = [(layer.keys[:, :, :3], layer.values[:, :, :3]) for layer in cache.layers]
+    states, rest = ([(each.keys[:, :, a:3], each.values[:, :, a:3]) for each in cache.layers] for a in (0, 3))
     try:
         with shared_attention(model):
-            found = SharedBatch(model, [(5, 6, 7)], [states]).step(tokens[:, 3:])[0].float()
+            found = SharedBatch(model, states, [rest]).step(tokens[:, 3:])[0].float()
     except (RuntimeError, LookupError, TypeError, AttributeError):
         return False
     is_exact = states[0][1].dtype == torch.float32
