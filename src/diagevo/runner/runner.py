@@ -176,6 +176,8 @@ class Runner:
         from diagevo.runner.execution import execute
 
         output = self.directory.begin(number, stage)
+        for name in declaration(stage).may_write:  # a stage that is done again may not write what it wrote before
+            self.directory.path(number, name).unlink(missing_ok=True)
         context = Context(self.recipe, self.directory, number, stage, output, unfinished, self._vllm_reloads)
         unfinished.bind()
         try:

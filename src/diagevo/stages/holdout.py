@@ -27,10 +27,7 @@ _DRAWS, _PROBLEMS_PER_DRAW = 48, 32  # a generator may not be made for a large c
 def hold_out(context: Context, voter: Voter, pool: Sequence[Proposal]) -> dict[str, int] | None:
     """Store the problems, and return their number, and how many of their labels are a model's."""
     recipe, task = context.recipe, context.task
-    if context.round > (Schedule.of(context.run).fetched_into or 0) + 1:
-        return None
-    context.current(HELD_OUT).unlink(missing_ok=True)  # of a vote that is being done again
-    if not recipe.holds_out:
+    if not recipe.holds_out or context.round > (Schedule.of(context.run).fetched_into or 0) + 1:
         return None
     trusted = {duplicate_key(each.question or ""): each for each in _trusted(context, pool)}
     available = min(len(trusted), recipe.teacher.max_questions) if recipe.teacher else len(trusted)
