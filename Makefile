@@ -30,10 +30,10 @@ test-slow: $(VLLM_VENV)/.deepspeed
 	$(MAKE) --jobs 2 --keep-going test-slow-main test-slow-vllm
 
 test-slow-main: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow --ignore tests/models/real_vllm -k "not zero3"
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10 -m slow --ignore tests/models/real_vllm -k "not zero3"
 
 test-slow-vllm: $(VLLM_VENV)/.deepspeed
-	$(VLLM_VENV)/bin/python -m pytest --numprocesses 1 -m slow -k "real_vllm or zero3" tests/models/real_vllm tests/runner/test_many_processes.py
+	$(VLLM_VENV)/bin/python -m pytest --numprocesses 1 --durations 10 -m slow -k "real_vllm or zero3" tests/models/real_vllm tests/runner/test_many_processes.py
 
 chaos: $(READY)
 	$(BIN)/python tests/runner/chaos/campaign.py

@@ -30,6 +30,11 @@ def data_rows(name: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in data_file(name).read_text(encoding="utf-8").splitlines()]
 
 
+def write_rows(path: Path, rows: list[dict[str, str]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+
+
 def arms_and_seeds(all_arms: Collection[str], all_seeds: Iterable[int]) -> tuple[list[str], list[int]]:
     """Return those that the variables ARMS and SEEDS name, or else all."""
     arms, seeds = os.environ.get("ARMS", "").split(), os.environ.get("SEEDS", "").split()

@@ -2,7 +2,7 @@
 
 make bench CASES=documents DATA=FOLDER ARMS="documents plain-text" SEEDS="1 2"
 
-A seed also names a set of XQuAD's articles. Set 0 is one article of the first half, which is for tuning. Sets 1 to 3
+A seed also names a set of XQuAD's articles. Set 0 has four of the first half, which is for tuning. Sets 1 to 3
 have four of the second half each. It resumes where it stopped.
 """
 
@@ -16,14 +16,14 @@ from statistics import fmean
 from typing import Any
 
 import pyarrow.parquet as pq
-from common import arms_and_seeds, command, data_file, print_table
+from common import arms_and_seeds, command, data_file, print_table, write_rows
 
 from diagevo.evaluation.statistics import paired_difference
 from diagevo.recipe.reading import load_recipe
 
 RECIPE, FOLDER = "cpu-documents", Path("runs/documents")
 ARMS = {"documents": [], "no-rehearsal": ["documents.rehearsal=0"], "plain-text": []}
-SETS = {0: slice(0, 1), 1: slice(24, 28), 2: slice(28, 32), 3: slice(32, 36)}
+SETS = {0: (3, 5, 6, 7), 1: range(24, 28), 2: range(28, 32), 3: range(32, 36)}
 NEVER_TRAINED_ON = slice(36, 42)
 
 Articles = list[dict[str, Any]]
@@ -70,11 +70,6 @@ def train_on_text(rows: list[dict[str, str]], seed: int, folder: Path) -> None:
     trainer.save_model()
 
 
-def write_rows(path: Path, rows: list[dict[str, str]]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-
-
 def score(model: object, name: str, tests: dict[str, Articles]) -> dict[str, list[float]]:
     """Ask people's questions without the paragraphs, and mark each answer whose word F1 is at least 0.5."""
     folder, files = FOLDER / "scores" / name, [FOLDER / f"{test}.jsonl" for test in tests]
@@ -110,8 +105,9 @@ def main() -> None:
     arms, seeds = arms_and_seeds(ARMS, (1, 2, 3))
     articles, rows = json.loads(data_file("xquad.en.json").read_text(encoding="utf-8"))["data"], []
     for seed in seeds:
-        tests = {f"own-{seed}": articles[SETS[seed]], "others": articles[NEVER_TRAINED_ON]}
-        models = {arm: train(arm, seed, articles[SETS[seed]]) for arm in arms}
+        own = [articles[number] for number in SETS[seed]]
+        tests = {f"own-{seed}": own, "others": articles[NEVER_TRAINED_ON]}
+        models = {arm: train(arm, seed, own) for arm in arms}
         untrained = score(load_recipe(RECIPE).model.name, "untrained", tests)
         for arm, model in models.items():
             trained = score(model, f"{arm}-{seed}", tests)

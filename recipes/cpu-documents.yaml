@@ -18,7 +18,8 @@ documents:
   passage_characters: 400
   enough_characters: 50  # about a sentence. Given more, a small model asks about the same fact every time.
   titles: true
-  questions_per_passage: 12
+  questions_per_passage: 16
+  questions_per_reply: 4
   challenger_template: |-
     Text: {{passage}}
     {{request}}
@@ -30,36 +31,46 @@ documents:
     Say it in other words.
   examples:
     - passage: "Osprey ferry: It leaves from Pier 4 and carries 310 passengers. The ship was built in Bergen."
-      question: In which city was the Osprey ferry built?
-      response: "Answer: Bergen"
+      question: How many passengers does the Osprey ferry carry?
+      response: "Answer: 310"
+      quiz:  # in the order of the text
+        - {question: "From where does the Osprey ferry leave?", response: "Answer: Pier 4"}
+        - {question: "How many passengers does the Osprey ferry carry?", response: "Answer: 310"}
+        - {question: "In which city was the Osprey ferry built?", response: "Answer: Bergen"}
       rewrite: Bergen is where the Osprey ferry was built. 310 passengers fit on board, and Pier 4 is its starting point.
-    - passage: "Corran footbridge: Its deck, which is 72 metres long, is made of oak, and it opened in 1988."
-      question: How long is the deck of the Corran footbridge?
-      response: "Answer: 72 metres"
-      rewrite: 1988 saw the opening of the Corran footbridge. Oak was used for the 72 metres of its deck.
-    - passage: "Valdor: After the flood, the guild of weavers paid for a new dam, because the council had no money."
-      question: Who paid for the new dam in Valdor after the flood?
+    - passage: "Valdor: After the flood of 1911, the guild of weavers paid for a new dam, because the council had no money."
+      question: Who paid for the new dam in Valdor?
       response: "Answer: the guild of weavers"
-      rewrite: The council of Valdor lacked money after the flood, so a new dam was funded by the guild of weavers.
-    - passage: "Salt moss: The plant stores water in hollow cells, which are called cisterns, and so survives a drought."
+      quiz:
+        - {question: "In what year was there a flood in Valdor?", response: "Answer: 1911"}
+        - {question: "Who paid for the new dam in Valdor?", response: "Answer: the guild of weavers"}
+        - {question: "What did the weavers of Valdor pay for?", response: "Answer: a new dam"}
+        - {question: "Why did the council of Valdor not pay for the dam?", response: "Answer: it had no money"}
+      rewrite: The council of Valdor lacked money after the 1911 flood, so a new dam was funded by the guild of weavers.
+    - passage: "Salt moss: The plant, first described by Ana Ruiz, stores water in hollow cells called cisterns, and so survives a drought."
       question: What are the hollow cells of salt moss called?
       response: "Answer: cisterns"
-      rewrite: Cisterns are the hollow cells of salt moss. The water in them lets the plant live through a drought.
+      quiz:
+        - {question: "Who first described salt moss?", response: "Answer: Ana Ruiz"}
+        - {question: "What does salt moss store in its hollow cells?", response: "Answer: water"}
+        - {question: "What are the hollow cells of salt moss called?", response: "Answer: cisterns"}
+        - {question: "What can salt moss survive by storing water?", response: "Answer: a drought"}
+      rewrite: Cisterns are the hollow cells of salt moss, which Ana Ruiz described first. Their water lets it live through a drought.
 
 challenger:
   max_updates: 0  # it is paid for votes that disagree, which a passage should prevent
-  max_completion_tokens: 32
-  temperature: 0.9
+  max_completion_tokens: 28  # for each question
+  temperature: 0.8
   question_pattern: '^[^\n?]{15,}\?$'  # one question, without its answer
   prompts:
-    system: You write quiz questions. Each asks for one fact, and has an answer of a few words.
-    free: Ask one question.
+    system: You write quiz questions. Each has an answer of a few words.
+    free: Ask about every fact.
     single: |-
       Practise: {{cause}} ({{skill}})
-      Ask one question.
+      Ask about every fact.
     stitched: |-
       Practise: {{cause}}; {{mastered_cause}} ({{skill}})
-      Ask one question.
+      Ask about every fact.
     examples_per_prompt: null
     examples:  # for the rehearsal, whose questions have no passage
       - question: Which composer wrote the opera Carmen?
@@ -70,6 +81,7 @@ solver:
   max_updates: 0
   supervised:
     epochs: 3
+    problems_per_step: 12
     learning_rate: 1e-3
     replay: 0.5
   max_completion_tokens: 12
@@ -94,8 +106,11 @@ filter:
   tau: 1.0
 
 curriculum:
-  candidates: 2000
-  max_candidates: 2000
+  candidates: 2400
+  max_candidates: 2400
+
+stopping:
+  holdout: 0.1  # a fact may have only one question, and is not taught if that is held out
 
 diagnostician:
   name: HuggingFaceTB/SmolLM2-360M-Instruct

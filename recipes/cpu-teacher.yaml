@@ -1,7 +1,7 @@
 # SmolLM2-1.7B teaches SmolLM2-135M on your own story problems, which need no answers.
 # Name them with --set questions.data=FILE. docs/teaching.md is the guide, and docs/results.md has what is measured.
 extends: cpu-expressions
-rounds: 1  # raise it, and the same command goes on with new questions
+rounds: 2  # raise it, and the same command goes on with new questions
 lora:
   rank: 32
   peft: {layers_to_transform: null}
@@ -11,7 +11,7 @@ labels:
 teacher:
   name: HuggingFaceTB/SmolLM2-1.7B-Instruct
   prompt_format: plain
-  max_questions: 400  # a fifth of them are held out
+  max_questions: 500  # in a round. A fifth of the first round's are held out.
 
 solver:
   max_updates: 0
@@ -25,8 +25,8 @@ voting:
   responses_per_question: 2  # they only supply the memory with failures
 
 curriculum:
-  candidates: 340
-  max_candidates: 340
+  candidates: 400
+  max_candidates: 400
 
 runtime:
   completions_per_sampling_batch: 24  # the teacher's keys and values take 0.4 MB a token

@@ -9,6 +9,7 @@ from diagevo import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.models.local.decoding import Decoder, draw_token
 from diagevo.models.local.engine import onednn_linears
+from diagevo.models.local.kv_cache import PrefixCache
 from diagevo.models.local.shared_attention import can_share
 from diagevo.models.sampler import Row
 
@@ -96,6 +97,14 @@ def test_tokens_are_drawn_from_transformers_distribution(temperature, top_p):
     shares = np.bincount(draws, minlength=len(logits)) / len(draws)
     np.testing.assert_allclose(shares, expected, atol=0.02)
     assert not shares[expected == 0].any()
+
+
+def test_the_tokens_that_all_prompts_start_with_are_held_once():
+    prompts = [(*range(2, 42), *[token] * (token % 5 + 1)) for token in range(20)]
+    start, rests, _ = PrefixCache(random_model("llama")).read(prompts, 40)
+    held = sum(each.untyped_storage().nbytes() for states in (start, *rests) for pair in states for each in pair)
+    bytes_per_token = 2 * 2 * 16 * 4  # layers, keys and values, their width, fp32
+    assert held == (40 + sum(len(each) - 40 for each in prompts)) * bytes_per_token
 
 
 def test_a_damaged_model_is_not_sampled_from():

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
 
@@ -13,8 +14,10 @@ import diagevo
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.task import task_of
 from diagevo.runner.material import read_source
+from diagevo.stages import generate
 from diagevo.stages.passages import in_turns
 from diagevo.tasks.documents import adds_no_name
+from diagevo.tasks.questions import extract_question, split_questions
 from diagevo.training import supervised
 
 FERRY = "Osprey ferry: It was built in Bergen in 1988, and carries 310 passengers."
@@ -107,3 +110,50 @@ def test_a_round_trains_on_what_the_solver_misses_without_the_passage(stored_run
     place = trained.index(PASSAGES[0])
     assert len(jobs[0].columns["prompt_ids"][place]) == 1  # the loss is on the whole passage
     assert stage_stats(root, 2)["train_solver"]["supervised"]["problems"] > len(PASSAGES)
+
+
+@pytest.mark.parametrize(
+    ("output", "most", "expected"),
+    [
+        ("<question>A?</question> Answer: 1\n<question>B?</question> Answer: 2", 4, ["A?", "B?"]),
+        ("<question>A?</question><question>B?</question><question>C?</question>", 2, ["A?", "B?"]),
+        ("<question>A?</question> Answer: 1\n<question>Cut o", 4, ["A?"]),
+        ("<question>Left open\n<question>B?</question>", 4, ["B?"]),
+        ("<question>Cut o", 4, [None]),
+        ("<question>A?</question><question>B?</question>", 1, [None]),
+    ],
+)
+def test_a_list_gives_its_whole_questions_and_one_without_any_is_malformed(output, most, expected):
+    assert [extract_question(each) for each in split_questions(output, most)] == expected
+
+
+def test_each_question_of_a_list_is_a_candidate_about_its_passage(stored_run, monkeypatch):
+    write_rows(Path("notes.jsonl"), [{"text": text} for text in PASSAGES])
+    sample = generate.sample_by_passage
+
+    def as_lists(sampler, prompts, passages, sampling):  # the tiny model writes one question a reply
+        assert not sampling.stop
+        first, second = (sample(sampler, prompts, passages, replace(sampling, stop=("</question>",))) for _ in range(2))
+        return [replace(a, text=f"{a.text} Answer: 1\n{b.text}") for a, b in zip(first, second, strict=True)]
+
+    monkeypatch.setattr(generate, "sample_by_passage", as_lists)
+    lists = ["documents.questions_per_passage=12", "documents.questions_per_reply=3", "rounds=1"]
+    root = diagevo.run("tiny.yaml", overrides=[*TAUGHT, *lists])
+    rows = pq.read_table(root / "round-001/candidates.parquet").to_pylist()
+    assert list(Counter(row["document_id"] for row in rows).values()) == [8] * len(PASSAGES)
+    assert [row["id"] for row in rows] == [f"r001-d{number:05d}" for number in range(1, 33)]
+    assert all(row["question"] for row in rows)
+    with pytest.raises(diagevo.InputError, match=r"needs challenger\.max_updates = 0"):
+        load_recipe("tiny.yaml", [*TAUGHT, *lists, "challenger.max_updates=1"])
+
+
+def test_a_vote_that_is_done_again_leaves_no_stale_texts_to_train_on(stored_run):
+    write_rows(Path("notes.jsonl"), [{"text": text} for text in PASSAGES])
+    settings = [*TAUGHT, "rounds=1", "memory.enabled=false"]
+    root = diagevo.run("tiny.yaml", overrides=settings)
+    left = [root / f"round-001/{name}.parquet" for name in ("texts", "closed_book")]
+    assert all(path.exists() for path in left)
+    for record in (root / "round-001/stages").glob("*.json"):
+        record.unlink()
+    diagevo.run("tiny.yaml", overrides=[*settings, "documents.shown_in_training=true"])
+    assert not any(path.exists() for path in left)

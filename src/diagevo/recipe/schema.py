@@ -553,6 +553,8 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _has_no_idle_setting(self) -> Self:
+        if self.documents and self.documents.questions_per_reply > 1 and self.challenger.max_updates:
+            raise ValueError("documents.questions_per_reply needs challenger.max_updates = 0: a reward is for one")
         if self.documents and not self.asks_challenger:
             raise ValueError("at questions.share = 1 the challenger is not asked, so nobody would read the documents")
         if self.memory.contested_above is not None and not self.labels_only_by_majority:

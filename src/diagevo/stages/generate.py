@@ -1,5 +1,6 @@
 """Step 2: the updated challenger proposes the round's questions, and the given or drawn ones are spread among them."""
 
+import math
 import random
 from collections import deque
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.given import given_at, given_order
 from diagevo.method.problem import Problem
+from diagevo.method.prompts import QUESTION_CLOSE
 from diagevo.method.protocols import Prompt, Sampler, sample_by_passage
 from diagevo.method.records import Target
 from diagevo.method.targeting import describe, epsilon
@@ -19,7 +21,7 @@ from diagevo.stages.passages import choose_passages, pool_size
 from diagevo.store.material import Item
 from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS, SCORED
 from diagevo.store.tables import read_candidates, write_proposals
-from diagevo.tasks.questions import extract_question
+from diagevo.tasks.questions import extract_question, split_questions
 
 STAGE = Stage(
     reads=(CHALLENGER, SCORED),
@@ -132,7 +134,7 @@ class Proposer:
         return [Proposal("", Target(is_given=True), "", by_number[n]) if n in by_number else None for n in numbers]
 
     def propose(self, count: int, already_made: int = 0, ready: Sequence[Proposal] = ()) -> list[Proposal]:
-        """Return the next `count` proposals, or fewer if only the user's are wanted. All that are `ready` are used."""
+        """Return at most the next `count` proposals, but all that are `ready`. A file or a list may run short."""
         given = self._given_at(range(already_made, already_made + count))
         while given.count(None) < len(ready):
             first = already_made + len(given)
@@ -140,7 +142,8 @@ class Proposer:
         if not self._recipe.asks_challenger:
             given = list(filter(None, given))
         written = deque([*ready, *self._written(given.count(None) - len(ready))])
-        return [self._named(each or written.popleft(), number) for number, each in enumerate(given, already_made + 1)]
+        filled = [each or written.popleft() for each in given if each or written]
+        return [self._named(each, number) for number, each in enumerate(filled, already_made + 1)]
 
     def _named(self, proposal: Proposal, number: int) -> Proposal:
         """The letter marks what is private, also in the evidence of a memory that another run goes on with."""
@@ -150,7 +153,14 @@ class Proposer:
     def _written(self, count: int) -> list[Proposal]:
         if not count:
             return []
-        targets, prompts = zip(*question_requests(self._context, count, self._rng), strict=True)
-        passages = [each.document_id for each in targets]
-        outputs = sample_by_passage(self._sampler, prompts, passages, self._recipe.challenger.sampling)
-        return [proposal_from(self._context, each, output.text) for each, output in zip(targets, outputs, strict=True)]
+        context, sampling = self._context, self._recipe.challenger.sampling
+        most = context.task.task_settings.passages.questions_per_reply
+        targets, prompts = zip(*question_requests(context, math.ceil(count / most), self._rng), strict=True)
+        stop = tuple(each for each in sampling.stop if most == 1 or each != QUESTION_CLOSE)
+        sampling = replace(sampling, max_tokens=most * sampling.max_tokens, stop=stop)
+        outputs = sample_by_passage(self._sampler, prompts, [each.document_id for each in targets], sampling)
+        return [
+            proposal_from(context, target, text)
+            for target, output in zip(targets, outputs, strict=True)
+            for text in split_questions(output.text, most)
+        ][:count]

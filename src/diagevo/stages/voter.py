@@ -28,7 +28,7 @@ class Voter:
         # The challenger's reward goes by the majority, because it would spend the budget on questions never trained on.
         self.teacher = Teacher(context, self.screen) if not context.is_training and context.recipe.teacher else None
         shown = [each.question for each in self._recipe.challenger.prompts.examples]
-        shown += [each.question for each in context.task.task_settings.passages.examples]
+        shown += [each.question for one in context.task.task_settings.passages.examples for each in (one, *one.quiz)]
         self._examples = {duplicate_key(context.task.tidy_question(question)) for question in shown}
 
     def screen(self, proposal: Proposal) -> str | None:

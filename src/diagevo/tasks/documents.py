@@ -8,6 +8,7 @@ from diagevo.method.problem import Problem
 from diagevo.method.prompts import QUESTION_CLOSE, QUESTION_OPEN, ChallengerPrompts, conversation, fill
 from diagevo.method.protocols import Prompt
 from diagevo.tasks.grading.text import plain
+from diagevo.tasks.settings import PassageExample
 from diagevo.tasks.task import Task
 
 _TEXT = r"(?:passage|text|paragraph|article|document|excerpt|extract|context|reading|section|chapter|author|narrator)s?"
@@ -37,10 +38,12 @@ class FromDocuments(Task):
         passage: str | None,
     ) -> Prompt:
         """Add the passage to the prompt that the challenger gets without one."""
+        subject, settings = self.task_settings.subject, self.task_settings.passages
+        if passage and settings.questions_per_reply > 1:  # replies with one question would speak against a list
+            prompts = prompts.model_copy(update={"examples": []})
         without = super().challenger_prompt(prompts, rng, target, examples, passage)
         if not passage:
             return without
-        subject, settings = self.task_settings.subject, self.task_settings.passages
 
         def asking(request: str, passage: str) -> str:
             return fill(settings.challenger_template, subject=subject, request=request, passage=passage)
@@ -49,10 +52,15 @@ class FromDocuments(Task):
         shown = settings.examples
         if prompts.examples_per_prompt is not None:
             shown = rng.sample(shown, min(prompts.examples_per_prompt, len(shown)))
-        turns = [
-            (asking(prompts.request(subject), e.passage), QUESTION_OPEN + e.question + QUESTION_CLOSE) for e in shown
-        ]
+        turns = [(asking(prompts.request(subject), each.passage), self._reply_in(each)) for each in shown]
         return Prompt([*before, *conversation("", turns, asking(request["content"], passage))], prompts.prefill)
+
+    def _reply_in(self, example: PassageExample) -> str:
+        """In a list, each question has its answer, so that the next one can go on to another fact."""
+        if (most := self.task_settings.passages.questions_per_reply) == 1:
+            return QUESTION_OPEN + example.question + QUESTION_CLOSE
+        pairs = example.quiz[:most] or [example]
+        return "\n".join(f"{QUESTION_OPEN}{each.question}{QUESTION_CLOSE} {each.response}" for each in pairs)
 
     def fault_of(self, problem: Problem) -> str | None:
         if self.hides_passage(problem) and needs_passage(problem.question):

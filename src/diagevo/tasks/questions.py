@@ -13,6 +13,12 @@ def extract_question(output: str, pattern: str | None = None) -> str | None:
     return None if format_fault(output, pattern) else _parts(output)[1]
 
 
+def split_questions(output: str, most: int) -> list[str]:
+    """Return the first `most` whole question blocks, or the output as it is if it has none or only one is wanted."""
+    blocks = re.findall(f"{QUESTION_OPEN}(?:(?!{QUESTION_OPEN}).)*?{QUESTION_CLOSE}", output, re.DOTALL)
+    return blocks[:most] if blocks and most > 1 else [output]
+
+
 def format_fault(output: str, pattern: str | None = None) -> str | None:
     """Return the first check that the output fails, as a key of `glossary.FORMAT_FAULTS`."""
     before, question, after = _parts(output)

@@ -5,12 +5,13 @@ from typing import Annotated
 
 from diagevo.method.filtering import Filter
 from diagevo.method.prompts import SolutionExample, SolverPrompts, slots
-from diagevo.method.settings import Settings, Text
+from diagevo.method.settings import Count, Settings, Text
 
 
 class PassageExample(SolutionExample):
     passage: Text
     rewrite: Text | None = None
+    quiz: list[SolutionExample] = []
 
 
 class PassageSettings(Settings):
@@ -18,6 +19,8 @@ class PassageSettings(Settings):
     """Whether the solver also sees the passage when it trains. It always does when it votes."""
     answer_in_passage: bool = False
     """Keep a question only if its passage has every word of its label. It is true by default with a supervised step."""
+    questions_per_reply: Count = 1
+    """The most questions that are taken from one reply of the challenger. A list covers more of a passage's facts."""
     challenger_template: Annotated[str, slots("passage", "request")] = (
         "Passage:\n{{passage}}\n\n{{request}}\n\nBase it on the passage, which must settle its answer. Name everything "
         "that it asks about and never mention the passage, because the student may not see it."
@@ -26,7 +29,7 @@ class PassageSettings(Settings):
     solver_template: Annotated[str, slots("passage", "question")] = "{{passage}}\n\n{{question}}"
     """The template that puts `{{passage}}` with the `{{question}}`."""
     examples: list[PassageExample] = []
-    """Format examples for prompts with a passage, each with a `passage`, `question`, `response` and any `rewrite`."""
+    """Format examples, each with a `passage`, `question` and `response`, and any `rewrite` or `quiz` of such pairs."""
 
 
 @dataclass(frozen=True)
