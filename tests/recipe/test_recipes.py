@@ -191,5 +191,6 @@ def test_the_page_of_keys_is_current_and_gives_every_key_a_meaning():
     assert (REPOSITORY / "docs/recipe-keys.md").read_text(encoding="utf-8") == page, "Run `make docs`."
     explained = re.findall(r"^\| `([\w.]+)` \| [^|]+ \| [^|]+\. \|$", page, re.MULTILINE)
     # The fields of a format example are explained in the row of their list.
-    keys = {key for key in leaf_keys() if key.rpartition(".")[0] not in explained or ".examples." not in key}
+    lists = tuple(f"{key}." for key in explained if ".examples" in key)
+    keys = {key for key in leaf_keys() if not key.startswith(lists)}
     assert keys <= set(explained) <= set(valid_keys())
