@@ -109,9 +109,6 @@ curriculum:
   candidates: 2400
   max_candidates: 2400
 
-stopping:
-  holdout: 0.1  # a fact may have only one question, and is not taught if that is held out
-
 diagnostician:
   name: HuggingFaceTB/SmolLM2-360M-Instruct
   prompts:

@@ -269,7 +269,7 @@ class Stopping(Settings):
     validation: Text | None = None
     """A file of questions with answers, whose accuracy decides the best round."""
     holdout: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] | None = "auto"
-    """Without that file, this share of the problems with trusted labels decides. `auto` is a fifth, up to 300."""
+    """Without that file, this share of the problems with trusted labels decides. `auto` is at most a fifth or 300."""
     patience: Count | Literal["auto"] | None = "auto"
     """The run stops this many rounds after its best one. Null never does, and `auto` is 2 with `validation`."""
 

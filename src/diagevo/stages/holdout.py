@@ -21,6 +21,7 @@ from diagevo.store.schedule import Schedule
 from diagevo.store.tables import write_proposals
 
 _AUTO_SHARE, _AUTO_MOST, _AUTO_FEWEST = 0.2, 300, 10
+_AUTO_SHARE_OF_FACTS = 0.1  # a fact may have only one question, and is not taught if that is held out
 _DRAWS, _PROBLEMS_PER_DRAW = 48, 32  # a generator may not be made for a large count
 
 
@@ -34,7 +35,8 @@ def hold_out(context: Context, voter: Voter, pool: Sequence[Proposal]) -> dict[s
     if isinstance(recipe.stopping.holdout, float):
         count, fewest = round(recipe.stopping.holdout * available), 1
     else:
-        count, fewest = min(round(_AUTO_SHARE * available), _AUTO_MOST), _AUTO_FEWEST
+        share = _AUTO_SHARE_OF_FACTS if recipe.documents and recipe.solver.supervised else _AUTO_SHARE
+        count, fewest = min(round(share * available), _AUTO_MOST), _AUTO_FEWEST
     if count < fewest:
         return None
     # The text alone decides, so that runs with other seeds or settings hold out the same rows.
