@@ -2,7 +2,7 @@
 
 import pytest
 from helpers import INSTRUCT_MODEL, memory_of
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from diagevo.recipe.reading import load_recipe
 from diagevo.stages import Context, generate
@@ -18,8 +18,9 @@ def test_a_mastered_sibling_gives_stitched_questions(tmp_path):
     run = RunDirectory(tmp_path)
     memory_of([2, 0], [2]).save(run.path(1, "memory.json"))
     context = Context(load_recipe("smoke"), run, 2, "generate", run.begin(2, "generate"), Unfinished(tmp_path))
-    model = snapshot_download(INSTRUCT_MODEL, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"])
-    run.path(2, "challenger").symlink_to(model)
+    run.path(2, "challenger").mkdir()
+    for name in ("config.json", "model.safetensors"):  # a mirror of the Hub may serve files without listing them
+        (run.path(2, "challenger") / name).symlink_to(hf_hub_download(INSTRUCT_MODEL, name))
 
     assert generate.run(context) == {"epsilon": 1 / 3}
     proposals = read_proposals(context.output / "proposals.parquet")
