@@ -14,7 +14,7 @@ import diagevo
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.task import task_of
 from diagevo.runner.material import read_source
-from diagevo.stages import generate
+from diagevo.stages import generate, holdout
 from diagevo.stages.passages import in_turns
 from diagevo.tasks.documents import adds_no_name
 from diagevo.tasks.questions import extract_question, split_questions
@@ -157,3 +157,11 @@ def test_a_vote_that_is_done_again_leaves_no_stale_texts_to_train_on(stored_run)
         record.unlink()
     diagevo.run("tiny.yaml", overrides=[*settings, "documents.shown_in_training=true"])
     assert not any(path.exists() for path in left)
+
+
+def test_a_tenth_of_the_questions_is_held_out_by_default(stored_run, monkeypatch):
+    monkeypatch.setattr(holdout, "_AUTO_FEWEST", 1)
+    write_rows(Path("notes.jsonl"), [{"text": text} for text in PASSAGES])
+    root = diagevo.run("tiny.yaml", overrides=[*TAUGHT, "stopping.holdout=auto", "rounds=1", "memory.enabled=false"])
+    written = set(pq.read_table(root / "round-001/candidates.parquet")["question"].to_pylist()) - {None}
+    assert 0 < stage_stats(root, 1)["vote"]["held_out"]["problems"] <= round(len(written) / 10)

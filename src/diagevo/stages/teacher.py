@@ -1,4 +1,4 @@
-"""Has a stronger model label a round's questions, within its budget. Every reply is stored as soon as it arrives."""
+"""Has a stronger model label a round's questions, within its budget. Every reply is stored, and is paid for once."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
