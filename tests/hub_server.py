@@ -97,10 +97,10 @@ class Hub(ThreadingHTTPServer):
     def mirror(self, *names):
         """Serve the files of real models that are in this machine's cache."""
         for name in names:
-            folder = Path(hf_hub_download(name, "config.json")).parent
-            files = {
-                path.relative_to(folder).as_posix(): path.resolve() for path in folder.rglob("*") if path.is_file()
-            }
+            # A mirror of the Hub may give one model's files under several commits.
+            snapshots = Path(hf_hub_download(name, "config.json")).parents[1]
+            paths = [path for path in sorted(snapshots.rglob("*")) if path.is_file()]
+            files = {"/".join(path.relative_to(snapshots).parts[1:]): path.resolve() for path in paths}
             for blob in files.values():
                 (self.storage / blob.name).unlink(missing_ok=True)
                 (self.storage / blob.name).symlink_to(blob)
