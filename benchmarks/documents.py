@@ -24,7 +24,7 @@ from diagevo.recipe.reading import load_recipe
 RECIPE, FOLDER = "cpu-documents", Path("runs/documents")
 ARMS = {"documents": [], "no-rehearsal": ["documents.rehearsal=0"], "plain-text": []}
 SETS = {0: (3, 5, 6, 7), 1: range(24, 28), 2: range(28, 32), 3: range(32, 36)}
-NEVER_TRAINED_ON = slice(36, 42)
+OTHERS = {"first-half": slice(12, 24), "second-half": slice(36, 48)}  # no set has any of these
 
 Articles = list[dict[str, Any]]
 
@@ -106,7 +106,8 @@ def main() -> None:
     articles, rows = json.loads(data_file("xquad.en.json").read_text(encoding="utf-8"))["data"], []
     for seed in seeds:
         own = [articles[number] for number in SETS[seed]]
-        tests = {f"own-{seed}": own, "others": articles[NEVER_TRAINED_ON]}
+        half = "second-half" if seed else "first-half"
+        tests = {f"own-{seed}": own, half: articles[OTHERS[half]]}
         models = {arm: train(arm, seed, own) for arm in arms}
         untrained = score(load_recipe(RECIPE).model.name, "untrained", tests)
         for arm, model in models.items():
