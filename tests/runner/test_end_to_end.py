@@ -82,7 +82,7 @@ def test_the_memory_holds_the_trainers_own_failures(smoke_run, number):
 
 def test_the_user_sees_progress_and_a_summary_and_gets_no_pickle_or_tracker_log(smoke_run):
     root, result = smoke_run
-    assert "round 2 vote: solver:" in result.stderr
+    assert "round 2 vote: done in" in result.stdout + result.stderr  # lines within a stage need a slow machine
     summary = result.stdout.partition("Round 2 of 2")[2]
     assert all(
         word in summary for word in ("candidates", "kept", "dropped", "epsilon", "mastered", "completion tokens")
