@@ -86,6 +86,14 @@ def test_passages_of_a_sentence_carry_the_title_of_their_document(tmp_path):
     assert rows == ["Salt moss: It is red."]
 
 
+def test_a_sentence_over_the_limit_is_cut_into_as_few_passages_as_fit(tmp_path):
+    long = "It calls at " + ", ".join(f"pier {number}" for number in range(60)) + "."
+    (tmp_path / "notes.txt").write_text(f"{FERRY} {long}")
+    recipe = load_recipe("cpu-documents", [f"documents.data={tmp_path / 'notes.txt'}", "documents.titles=false"])
+    first, *parts = (item.text for item in read_source(recipe, "documents"))
+    assert (first, " ".join(parts), len(parts)) == (FERRY, long, 2)
+
+
 def test_a_round_trains_on_what_the_solver_misses_without_the_passage(stored_run, monkeypatch):
     write_rows(Path("notes.jsonl"), [{"text": text} for text in PASSAGES])
     jobs, train = [], supervised.train

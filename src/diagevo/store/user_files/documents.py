@@ -50,10 +50,13 @@ def read_passages(path: Path, settings: Documents) -> Iterator[tuple[str, str]]:
     """Yield each passage with its id, such as `manual.pdf, page 3 #2`."""
     from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
-    size = min(settings.enough_characters or settings.passage_characters, settings.passage_characters)
-    plain, markdown = (kind((size, settings.passage_characters)) for kind in (TextSplitter, MarkdownSplitter))
+    most = settings.passage_characters
+    sizes = most, (min(settings.enough_characters or most, most), most)
+    plain, markdown = (list(map(kind, sizes)) for kind in (TextSplitter, MarkdownSplitter))
     for name, title, text, is_markdown in _documents(path, settings):
-        passages = (markdown if is_markdown else plain).chunks(clean_text(text))
+        # In a single pass, a sentence over the limit would be cut into scraps of the smaller size.
+        coarse, fine = markdown if is_markdown else plain
+        passages = [passage for part in coarse.chunks(clean_text(text)) for passage in fine.chunks(part)]
         heading = re.match(r"\s*#+ +(.+)", text) if is_markdown else None
         title = clean_text(heading[1] if heading else title.replace("_", " "))[:_LONGEST_TITLE]
         lead = f"{title}: " if settings.titles and title else ""
