@@ -16,14 +16,10 @@ from common import arms_and_seeds, command, data_file, data_rows, print_table, w
 
 from diagevo.evaluation.contamination import overlaps
 from diagevo.evaluation.statistics import over_seeds, paired_difference
-from diagevo.method.protocols import seed_from
-from diagevo.method.questions import duplicate_key
-from diagevo.recipe.reading import load_recipe
 
 RECIPE, MODEL, FOLDER = "cpu-expressions", "HuggingFaceTB/SmolLM2-135M-Instruct", Path("runs/learning")
 ARMS = {
     "teacher": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher"],
-    "teacher-one-round": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher", "rounds=1"],
     "teacher-no-memory": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher", "memory.enabled=false"],
     "diagevo": [RECIPE],
     "no-memory": [RECIPE, "memory.enabled=false"],
@@ -38,19 +34,15 @@ Details = list[dict[str, Any]]  # one model's greedy response to each question, 
 def train(arm: str, seed: int) -> Path:
     run = FOLDER / f"{arm}-{seed}"
     recipe, *changes = ARMS[arm]
-    questions = teachers_questions() if recipe == "cpu-teacher" else data_file(TRAINING)
+    questions = without_answers() if recipe == "cpu-teacher" else data_file(TRAINING)
     settings = f"questions.data={questions}", f"seed={seed}", *changes
     command("run", recipe, "--output-dir", run, "--set", *settings)
     return run / "model"
 
 
-def teachers_questions() -> Path:
-    """Write as many of MAWPS's questions as a run takes, without answers, so that seeds share the teacher's replies."""
-    recipe, path = load_recipe("cpu-teacher"), FOLDER / "mawps-questions.jsonl"
-    short = [row["input"] for row in data_rows(TRAINING) if len(row["input"]) <= recipe.questions.max_characters]
-    distinct = {duplicate_key(text): text for text in short}
-    count = round(recipe.rounds * recipe.curriculum.candidates * recipe.questions.share)
-    write_rows(path, [{"question": distinct[key]} for key in sorted(distinct, key=seed_from)[:count]])
+def without_answers() -> Path:
+    path = FOLDER / "mawps-questions.jsonl"
+    write_rows(path, [{"question": row["input"]} for row in data_rows(TRAINING)])
     return path
 
 

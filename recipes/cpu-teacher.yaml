@@ -6,17 +6,21 @@ lora:
   rank: 32
   peft: {layers_to_transform: null}
 
+questions:
+  max_characters: 140  # this teacher is often wrong on longer ones, and the solver learns little from them
+
 labels:
   rule: teacher
 teacher:
   name: HuggingFaceTB/SmolLM2-1.7B-Instruct
   prompt_format: plain
-  max_questions: 500  # in a round. A fifth of the first round's are held out.
+  max_questions: 600  # in a round. A fifth of the first round's are held out.
 
 solver:
   max_updates: 0
+  max_completion_tokens: 28  # each digit is a token
   supervised:
-    epochs: 3
+    epochs: 2
     problems_per_step: 12
     learning_rate: 1e-3
     replay: 0.5
@@ -25,8 +29,8 @@ voting:
   responses_per_question: 2  # they only supply the memory with failures
 
 curriculum:
-  candidates: 400
-  max_candidates: 400
+  candidates: 600
+  max_candidates: 600
 
 runtime:
   completions_per_sampling_batch: 24  # the teacher's keys and values take 0.4 MB a token
