@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import diagevo
 from diagevo.base.files import sha256
 from diagevo.cli import main
+from diagevo.models.loading import load_format
+from diagevo.recipe.reading import load_recipe
 from diagevo.store.run_directory import RunDirectory
 
 pytestmark = pytest.mark.usefixtures("stored_material")
@@ -123,6 +125,9 @@ def test_a_lora_run_hands_over_a_whole_model():
     )
     merged, tokens = AutoModelForCausalLM.from_pretrained("questions/model"), torch.tensor([[5, 6, 7]])
     assert not Path("questions/model/adapter_config.json").exists()
+    recipe = load_recipe("questions/recipe.yaml")
+    prompt = Path("questions/model/prompt.txt").read_text().replace("{{question}}", "How many?")
+    assert prompt == load_format(recipe.model).text(recipe.solver_prompt("How many?"))
     assert Path("questions/model", WEIGHTS).stat().st_mode == Path("questions/model/config.json").stat().st_mode
     assert torch.allclose(merged(tokens).logits, adapted(tokens).logits, atol=1e-5)
     assert not torch.equal(merged(tokens).logits, AutoModelForCausalLM.from_pretrained("tiny-model")(tokens).logits)

@@ -43,15 +43,18 @@ class ResultKeeper(Callback):
                 partial.rename(folder)
 
     def _write(self, number: int, folder: Path) -> None:
+        from diagevo.models.loading import load_format, save_whole
+
         solver = find_artifact(self._run.root, "solver", number)
         files = {name: solver.verified(name) for name in solver.files}
         if self._recipe.lora:
-            from diagevo.models.loading import save_whole
-
             save_whole(self._recipe.model, self._run.path(number, SOLVER), folder, self._run.base_model)
         else:
             for name, path in files.items():
                 _link_or_copy(path, folder / name)
+        # The tokenizer's chat template lacks the recipe's examples and prefill, and may never have been trained on.
+        prompt_format = load_format(self._recipe.model.model_copy(update={"name": str(folder), "revision": None}))
+        (folder / "prompt.txt").write_text(prompt_format.text(self._recipe.solver_prompt("{{question}}")), "utf-8")
         for path in folder.rglob("*"):
             if path.suffix == ".safetensors":  # the library lets only the owner read them, and a server may be another
                 with suppress(OSError):  # not every file system has modes
