@@ -11,6 +11,7 @@ import pytest
 from helpers import stage_stats, write_rows
 
 import diagevo
+from diagevo.cli import main
 from diagevo.recipe.reading import load_recipe
 from diagevo.recipe.task import task_of
 from diagevo.runner.material import read_source
@@ -92,6 +93,14 @@ def test_a_sentence_over_the_limit_is_cut_into_as_few_passages_as_fit(tmp_path):
     recipe = load_recipe("cpu-documents", [f"documents.data={tmp_path / 'notes.txt'}", "documents.titles=false"])
     first, *parts = (item.text for item in read_source(recipe, "documents"))
     assert (first, " ".join(parts), len(parts)) == (FERRY, long, 2)
+
+
+@pytest.mark.parametrize("rounds", [2, 3])
+def test_a_dry_run_says_how_many_rounds_cover_the_documents(tmp_path, capsys, rounds):
+    write_rows(tmp_path / "notes.jsonl", [{"text": f"Pier {number} is red."} for number in range(301)])
+    settings = f"documents.data={tmp_path / 'notes.jsonl'}", f"rounds={rounds}"
+    assert main(["run", "cpu-documents", "--dry-run", "--output-dir", str(tmp_path / "run"), "--set", *settings]) == 0
+    assert ("facts will be missed. Set rounds=3" in capsys.readouterr().err) == (rounds == 2)
 
 
 def test_a_round_trains_on_what_the_solver_misses_without_the_passage(stored_run, monkeypatch):

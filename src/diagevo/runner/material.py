@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -70,6 +71,13 @@ def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Se
             f"run's own copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, "
             f"with {run.continuing_flag} to keep this run's whole rounds."
         )
+    if section == "documents" and recipe.documents and (each := recipe.documents.questions_per_passage):
+        needed = math.ceil(each * len(items) / recipe.curriculum.candidates)
+        if needed > recipe.rounds:
+            warn(
+                f"A round writes {recipe.curriculum.candidates:,} questions, and {len(items):,} passages need {each:,} "
+                f"each, so facts will be missed. Set rounds={needed}, or in a new run raise curriculum.candidates."
+            )
     return items
 
 

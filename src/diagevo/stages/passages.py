@@ -16,13 +16,7 @@ def pool_size(context: Context) -> int:
     most, documents = context.recipe.curriculum.candidates, context.recipe.documents
     if not documents or not documents.questions_per_passage:
         return most
-    wanted = documents.questions_per_passage * len(context.material.passages)
-    if wanted > most * context.recipe.rounds:
-        context.warnings.append(
-            f"The documents need {wanted:,} questions, and a round writes {most:,}, so facts will be missed. "
-            "Raise rounds, or in a new run curriculum.candidates and curriculum.max_candidates."
-        )
-    return min(wanted, most)
+    return min(documents.questions_per_passage * len(context.material.passages), most)
 
 
 def choose_passages(context: Context, described: Sequence[tuple[str, ...]], rng: random.Random) -> list[str]:
