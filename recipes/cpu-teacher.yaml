@@ -9,6 +9,8 @@ lora:
 questions:
   max_characters: 140  # this teacher is often wrong on longer ones, and the solver learns little from them
 
+answers:
+  pattern: 'Expression:([ *$(-]*\d[^=\n]*)'  # it starts with a number, so that a refusal is no label
 labels:
   rule: teacher
 teacher:

@@ -15,6 +15,7 @@ from helpers import stage_stats, write_rows
 import diagevo
 from diagevo.cli import main
 from diagevo.recipe.reading import load_recipe
+from diagevo.recipe.task import task_of
 
 QUESTIONS = [f"Ana has {a} figs and gets {b}. How many?" for a, b in product(range(5, 8), range(1, 5))]
 TAUGHT = ["labels.rule=teacher", "solver.max_updates=0", "solver.supervised.epochs=1", "filter.p_high=1"]
@@ -80,8 +81,10 @@ def test_only_whole_replies_that_agree_give_a_label(server, capsys):
         diagevo.extract_answer(row["solution"]) for row in curriculum
     ]
     printed = capsys.readouterr()
-    assert "labelled 8 of 12; 0 replies were stored, and the new ones took 230 prompt and 69 comp" in printed.out
+    assert "labelled 8 of 12; 0 replies were reused, and the new ones took 230 prompt and 69 comp" in printed.out
     assert "1 calls to the teacher failed" in printed.err
+    assert "1 of the teacher's 24 replies were cut off" in printed.err
+    assert "1 of the teacher's 24 replies had no answer" in printed.err
 
     assert main(["publish", str(root), "--to-dir", "release"]) == 0
     released = {path: path.read_text() for path in Path("release").rglob("*") if path.suffix in (".md", ".yaml")}
@@ -144,3 +147,9 @@ def test_a_release_cannot_name_the_endpoint_that_gets_your_questions(tmp_path):
 def test_half_a_teacher_is_refused(settings, message):
     with pytest.raises(diagevo.InputError, match=message):
         load_recipe("smoke", settings)
+
+
+def test_the_cpu_recipe_takes_no_refusal_for_an_expression():
+    task = task_of(load_recipe("cpu-teacher"))
+    replies = "Expression: (3 + 4) * 2 = 14", "**Expression:** 3 + 4", "Expression: I cannot tell from 2 numbers"
+    assert list(map(task.extract_answer, replies)) == ["(3 + 4) * 2", "3 + 4", None]

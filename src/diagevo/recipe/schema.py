@@ -562,7 +562,7 @@ class Recipe(Settings):
                 "memory.contested_above doubts the majority, so labels.rule must be majority, with no task"
             )
         if (self.labels.rule == "teacher") != bool(self.teacher):
-            raise ValueError("labels.rule = teacher and teacher.name need each other. Set both, or neither")
+            raise ValueError("labels.rule = teacher and teacher.name need each other. Set both, or set teacher=null")
         if isinstance(self.stopping.patience, int) and not self.validation:
             raise ValueError(
                 "stopping.patience needs something to measure on. Set stopping.validation to a file of questions with "

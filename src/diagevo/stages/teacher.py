@@ -15,7 +15,7 @@ from diagevo.method.protocols import Completion, Prompt, Sampling, seed_from
 from diagevo.method.questions import problem_key
 from diagevo.method.records import Usage
 from diagevo.recipe.models import LanguageModel
-from diagevo.recipe.task import task_of
+from diagevo.recipe.task import has_checker, task_of
 from diagevo.stages import Context
 from diagevo.store.unfinished import digest
 
@@ -56,8 +56,10 @@ class Teacher:
         asked.sort(key=lambda key: len(new[key].question))  # like lengths waste the least padding
         self._asked += len(asked)
         self._faults |= dict.fromkeys(list(new)[len(asked) :], "over_budget")
-        for key, replies in zip(asked, self._replies([new[key] for key in asked]), strict=True):
+        all_replies = self._replies([new[key] for key in asked])
+        for key, replies in zip(asked, all_replies, strict=True):
             self._judge(key, new[key], replies)
+        self._warn_of_waste([reply for replies in all_replies for reply in replies])
         return [self.with_label(proposal) for proposal in proposals]
 
     def has_labelled(self, proposal: Proposal) -> bool:
@@ -98,6 +100,20 @@ class Teacher:
             self._labelled[key] = replace(problem, answer=answers[0], solution=replies[0].text)
         else:
             self._faults[key] = "teacher_disagreed"
+
+    def _warn_of_waste(self, replies: Sequence[Completion]) -> None:
+        task, warnings = self._context.task, self._context.warnings
+        if count := sum(each.finish == "length" for each in replies):
+            warnings.append(
+                f"{count:,} of the teacher's {len(replies):,} replies were cut off at {self._sampling.max_tokens:,} "
+                "tokens. In a new run, raise teacher.max_completion_tokens."
+            )
+        unread = [each for each in replies if each.finish == "stop" and task.extract_answer(each.text) is None]
+        if unread and not has_checker(self._context.recipe):
+            warnings.append(
+                f"{len(unread):,} of the teacher's {len(replies):,} replies had no answer in the solver's format. "
+                "In a new run, ask for that format in teacher.prompts."
+            )
 
     def _replies(self, problems: Sequence[Problem]) -> list[list[Completion]]:
         count = self._settings.responses_per_question

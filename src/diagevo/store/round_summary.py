@@ -43,7 +43,7 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
         usage = teacher["usage"]
         facts["teacher"] = (
             f"labelled {teacher['labelled']:,} of {teacher['asked']:,}; {teacher['stored_replies']:,} replies were "
-            f"stored, and the new ones took {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
+            f"reused, and the new ones took {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
             "completion tokens"
         )
     if "train_challenger" in stages:
@@ -51,7 +51,9 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
     if imitated := stages["train_solver"].get("supervised"):
         first, last = (imitated["updates"][place]["loss"] for place in (0, -1))
         steps = f"problems {imitated['problems']:,}, steps {imitated['optimizer_steps']:,}"
-        facts["supervised"] = f"{steps}, loss from {first:.2f} to {last:.2f}"
+        facts["supervised"] = (
+            f"{steps}, loss " + f"from {first:.2f} to " * (len(imitated["updates"]) > 1) + f"{last:.2f}"
+        )
     if stages["train_solver"]["updates"] or not imitated:
         facts["solver"] = _training(stages["train_solver"])
     if diagnose := stages.get("diagnose"):
