@@ -25,8 +25,17 @@ RECIPE, FOLDER = "cpu-documents", Path("runs/documents")
 ARMS = {"documents": [], "no-rehearsal": ["documents.rehearsal=0"], "plain-text": []}
 SETS = {0: (3, 5, 6, 7), 1: range(24, 28), 2: range(28, 32), 3: range(32, 36)}
 OTHERS = {"first-half": slice(12, 24), "second-half": slice(36, 48)}  # no set has any of these
+_CHAT, _BRIEF = {"prompt_format": "chat"}, "Answer the question in a few words."
+# The baseline is the untrained model under whichever of these changes to the recipe suits the sets' questions best.
+PROMPTS: dict[str, dict[str, Any]] = {
+    "recipe": {},
+    "chat": {"model": _CHAT, "solver": {"prompts": {"system": _BRIEF}}},
+    "chat-no-examples": {"model": _CHAT, "solver": {"prompts": {"system": _BRIEF, "examples": []}}},
+    "quiz": {"solver": {"prompts": {"system": _BRIEF, "user": "Question: {{question}}"}}},
+}
 
 Articles = list[dict[str, Any]]
+Marks = dict[str, list[float]]  # by test
 
 
 def train(arm: str, seed: int, articles: Articles) -> Path:
@@ -70,14 +79,14 @@ def train_on_text(rows: list[dict[str, str]], seed: int, folder: Path) -> None:
     trainer.save_model()
 
 
-def score(model: object, name: str, tests: dict[str, Articles]) -> dict[str, list[float]]:
+def score(model: object, name: str, tests: dict[str, Articles], prompts: object = RECIPE) -> Marks:
     """Ask people's questions without the paragraphs, and mark each answer whose word F1 is at least 0.5."""
     folder, files = FOLDER / "scores" / name, [FOLDER / f"{test}.jsonl" for test in tests]
     for file, articles in zip(files, tests.values(), strict=True):
         asked = (row for each in articles for part in each["paragraphs"] for row in part["qas"])
         write_rows(file, [{"question": row["question"], "answer": row["answers"][0]["text"]} for row in asked])
     data = [word for file in files for word in ("--data", file)]
-    command("eval", model, *data, "--prompts", RECIPE, "--max-tokens", 12, "--output-dir", folder)
+    command("eval", model, *data, "--prompts", prompts, "--max-tokens", 12, "--output-dir", folder)
     tasks = json.loads((folder / "scores.json").read_text())["tasks"]
     details = {test: pq.read_table(folder / tasks[test]["details"]).to_pylist() for test in tests}
     return {
@@ -101,18 +110,38 @@ def summary(before: list[float], after: list[float]) -> str:
     return f"{100 * fmean(before):.1f} to {100 * fmean(after):.1f} of {len(after)}: {interval}"
 
 
+def joined(marks: Marks) -> list[float]:
+    return [mark for test in marks.values() for mark in test]
+
+
+def baseline(sets: dict[str, Articles], others: dict[str, Articles]) -> Marks:
+    """The other articles measure forgetting, so they keep the prompt that the trained model gets."""
+    model, tried = load_recipe(RECIPE).model.name, {}
+    for name, changes in PROMPTS.items():
+        path = FOLDER / f"{name}.yaml"
+        path.write_text(json.dumps({"extends": RECIPE, **changes}), encoding="utf-8")
+        tried[name] = score(model, f"untrained-{name}" if changes else "untrained", sets, path)
+    print_table(
+        ["Prompt", "Untrained, %"], [[name, f"{100 * fmean(joined(each)):.1f}"] for name, each in tried.items()]
+    )
+    return max(tried.values(), key=lambda marks: sum(joined(marks))) | score(model, "untrained", others)
+
+
 def main() -> None:
     arms, seeds = arms_and_seeds(ARMS, (1, 2, 3))
     articles, rows = json.loads(data_file("xquad.en.json").read_text(encoding="utf-8"))["data"], []
-    for seed in seeds:
-        own = [articles[number] for number in SETS[seed]]
-        half = "second-half" if seed else "first-half"
-        tests = {f"own-{seed}": own, half: articles[OTHERS[half]]}
-        models = {arm: train(arm, seed, own) for arm in arms}
-        untrained = score(load_recipe(RECIPE).model.name, "untrained", tests)
-        for arm, model in models.items():
-            trained = score(model, f"{arm}-{seed}", tests)
-            rows.append([f"`{arm}`", seed, *(summary(untrained[test], trained[test]) for test in tests)])
+    sets = {f"own-{seed}": [articles[number] for number in SETS[seed]] for seed in seeds}
+    halves = ["second-half" if seed else "first-half" for seed in seeds]
+    others = {half: articles[OTHERS[half]] for half in halves}
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    untrained = baseline(sets, others)
+    for arm in arms:
+        all_sets = {}
+        for seed, own, half in zip(seeds, sets, halves, strict=True):
+            trained = score(train(arm, seed, sets[own]), f"{arm}-{seed}", {own: sets[own], half: others[half]})
+            rows.append([f"`{arm}`", seed, *(summary(untrained[test], marks) for test, marks in trained.items())])
+            all_sets[own] = trained[own]
+        rows.append([f"`{arm}`", "All", summary(joined({own: untrained[own] for own in sets}), joined(all_sets)), ""])
     print_table(["Arm", "Set", "Its articles, %", "Other articles, %"], rows)
 
 
