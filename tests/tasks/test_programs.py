@@ -1,27 +1,38 @@
 """Labels from running code: the sandbox gives CPython's value or none, and answers are compared as Python values."""
 
 import ast
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from helpers import shared_rows
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diagevo import run_program
+from diagevo import DiagevoError, run_program
+from diagevo.tasks.programs import sandbox
 from diagevo.tasks.programs.questions import Program, find_program
 from diagevo.tasks.programs.running import label_of, outcome_of
 from diagevo.tasks.programs.values import python_answer, same_value, spelling
+
+CHANCE = "not_deterministic"
 
 
 def function(*lines):
     return "def f(x):\n" + "\n".join(f"    {line}" for line in lines)
 
 
-def test_nearly_all_of_cruxeval_gives_its_value_and_none_gives_another():
+def on_host(code, call):
+    exec(code, names := {"__name__": "__main__"})  # these programs are the test's own
+    return spelling(eval(call, names))
+
+
+def test_cruxeval_gives_its_values():
     rows = shared_rows("cruxeval_half.jsonl")
-    values = [(run_program(row["code"], f"f({row['input']})"), row) for row in rows]
-    assert [row["id"] for value, row in values if value and value != repr(ast.literal_eval(row["output"]))] == []
-    assert sum(value is not None for value, _ in values) >= 0.95 * len(rows)
+    outcomes = [(outcome_of(row["code"], f"f({row['input']})"), row) for row in rows]
+    others = [(each, row["code"]) for each, row in outcomes if each.value != repr(ast.literal_eval(row["output"]))]
+    assert others == []
 
 
 @pytest.mark.parametrize(
@@ -39,6 +50,31 @@ def test_nearly_all_of_cruxeval_gives_its_value_and_none_gives_another():
         (["return hash('a')"], "not_deterministic"),
         (["return list({'a', 'b', 'c'})"], "not_deterministic"),
         (["return ''.join(set('abc'))"], "not_deterministic"),
+        (["return list(map(list, map(set, ['ab', 'cd'])))"], "not_deterministic"),
+        (["import collections", "d = collections.defaultdict(set)", "d[0] |= {1, 2}", "return [*d[0]]"], CHANCE),
+        (["return max(set('aabbc'), key='aabbc'.count)"], CHANCE),
+        (["return list(set('dbeac')) == list('cadbe')"], CHANCE),
+        (["return list(set('dbeacgfh')) == list('dbeacgfh')"], CHANCE),
+        (["return list(set('abcdefghij'))[3] == 'h'"], CHANCE),
+        (["return list(set('ab')) == list(set('ba'))"], CHANCE),
+        (["return {3, 1, 2}.pop()"], CHANCE),
+        (["return f'{ {1, 2} }'"], CHANCE),
+        (["return list({'a': 1, 'b': 2}.keys() - ['c'])"], CHANCE),
+        (["keys = {'a': 1, 'b': 2}.keys()", "keys &= 'ab'", "return tuple(keys)"], CHANCE),
+        (["return [list(each) for each in map(frozenset('a').union, 'bc')]"], CHANCE),
+        (["return eval('list({1, 2})')"], CHANCE),
+        (["return str(object())[-3:]"], CHANCE),
+        (["return hash('a') % 2"], CHANCE),
+        (["return int('1000') is int('1000')"], CHANCE),
+        (["try: return 1 + f(x)", "except RecursionError: return 0"], CHANCE),
+        (["import sys", "return sys.platform"], CHANCE),
+        (["a = bytes(10**7)", "while True: b = a + b'x'"], "over_limit"),
+        (["try: return len(range(10**10))", "except Exception: return -1"], "over_limit"),
+        (["try: return len([0] * 10**8)", "except MemoryError: return -1"], "over_limit"),
+        (["try: import numpy", "except ImportError: return -1"], "unsupported"),
+        (["try: return input()", "except Exception: return -1"], "unsupported"),
+        (["import datetime", "return datetime.date.today().year"], CHANCE),
+        (["class A:", "    def __repr__(self): return '5'", "return A()"], "no_value"),
         (["import os", "return os.getenv('HOME')"], "unsupported"),
         (["return lambda: x"], "no_value"),
     ],
@@ -58,6 +94,24 @@ def test_a_program_reaches_no_file_and_leaves_nothing_for_the_next(tmp_path):
 @pytest.mark.parametrize(
     "lines",
     [
+        ["out = []", "out.extend(y for y in [4, 4, 7] if y not in out)", "return out"],
+        ["def g():", "    yield from range(3)", "return list(g())"],
+        ["return [g() for g in list(lambda: i for i in range(3))]"],
+        ["a = [1]", "b = a", "return a is b, a is a[:], id(a) == id(b), type({1}) is set, type({1}).__name__"],
+        ["import sys", "sys.setrecursionlimit(sys.maxsize.bit_length() * 20)", "return sys.maxsize"],
+        ["import functools", "g = functools.cache(lambda n: n and n + g(n - 1))", "return g(300)"],
+        ["g = lambda n: n and n + g(n - 1)", "return g(800)"],
+        ["from collections import Counter", "return Counter('noon').most_common(1), eval('x + 1')"],
+        ["import re, datetime", "return re.sub(r'(\\d)', r'\\1!', datetime.date(2020, 1, 2).strftime('%d %B'))"],
+        ["import datetime", "return datetime.datetime.strptime('2020-03-01', '%Y-%m-%d').weekday()"],
+        ["import decimal, fractions", "return str(decimal.Decimal(1) / 7), str(fractions.Fraction(2, 4))"],
+        ["import dataclasses", "@dataclasses.dataclass(frozen=True)", "class P: a: int", "return len({P(1), P(1)})"],
+        ["class A(list):", "    def __len__(self): return super().__len__() + 1", "return len(A())"],
+        ["match {1, 2}:", "    case set(items): return sum(items)"],
+        ["s = set('abc')", "return all(a == b for a, b in zip(s, s)), str(set()), str(frozenset('a'))"],
+        ["import copy", "s, t = copy.deepcopy({1, 2, 3}), 0", "while s: t += s.pop()", "return t"],
+        ["return sum(set(range(5000)) - {n * n for n in range(100)})"],
+        ["return sum(n * n % 7 for n in range(10**6))"],
         ["try:", "    return 'a'.maketrans('a', 'b')", "except Exception:", "    return -1"],
         ["try:", "    return (5).as_integer_ratio()", "except:", "    return -1"],
         ["try:", "    import fractions", "except ImportError:", "    return -1", "return 1"],
@@ -69,9 +123,54 @@ def test_a_program_reaches_no_file_and_leaves_nothing_for_the_next(tmp_path):
         ["z = zip([1, 2], [3, 4])", "return list(z), list(z)"],
     ],
 )
-def test_what_the_sandbox_lacks_never_gives_another_value(lines):
-    exec(function(*lines), names := {})  # these programs are the test's own
-    assert run_program(function(*lines), "f(1)") in (None, repr(names["f"](1)))
+def test_a_program_gives_the_value_that_the_hosts_python_does(lines):
+    limit, code = sys.getrecursionlimit(), function(*lines)
+    assert outcome_of(code, "f(1)") == (on_host(code, "f(1)"), None)
+    sys.setrecursionlimit(limit)
+
+
+STEPS = [
+    *("x.extend(y + 1 for y in x[:] if y + 1 not in x)", "x = sorted(set(x))", "x = x[::-2] + x[1:]", "del x[::3]"),
+    *("x = [a * b for a, b in zip(x, reversed(x))]", "x = [y // -3 % 10**12 for y in x]", "x.append(x.pop(1) << 33)"),
+    *(
+        "x = list(dict.fromkeys(x))",
+        "x = [ord(c) for c in f'{x}'[:4]]",
+        "x.sort(key=str)",
+        "x[0] = round(x[0] / 7)",
+    ),
+]
+
+
+@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=5), st.lists(st.integers(-(2**40), 2**40), max_size=4))
+def test_any_chain_of_steps_agrees_with_the_hosts_python(steps, items):
+    code, call = function(*steps, "return x"), f"f({items})"
+    try:
+        expected = on_host(code, call)
+    except (IndexError, OverflowError):
+        expected = None
+    assert run_program(code, call) == (expected if expected and len(expected) <= 2000 else None)
+
+
+@given(st.lists(st.text("abcdef", min_size=1, max_size=2), min_size=2, max_size=5, unique=True), st.randoms())
+@settings(max_examples=20)
+def test_a_value_that_one_order_of_a_small_set_changes_is_no_label(items, rng):
+    assert outcome_of("", f"list(set({items})) == {rng.sample(items, len(items))}").reason == CHANCE
+
+
+def test_runs_share_one_build_of_the_sandbox_and_a_failed_build_leaves_none(tmp_path, monkeypatch):
+    """The builds are of an empty component, because a real one takes half a minute."""
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *_: tmp_path)
+    monkeypatch.setattr(sandbox, "_built", Mock(side_effect=[KeyboardInterrupt, "(component)"]))
+    with pytest.raises(KeyboardInterrupt):
+        sandbox._loaded.__wrapped__()
+    assert not list(tmp_path.glob("*.cwasm"))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: sandbox._loaded.__wrapped__(), range(4)))
+    [build] = tmp_path.glob("*.cwasm")
+    build.unlink()
+    build.write_bytes(b"damaged")
+    with pytest.raises(DiagevoError, match="Delete that folder"):
+        sandbox._loaded.__wrapped__()
 
 
 @pytest.mark.parametrize(
@@ -103,6 +202,29 @@ def test_a_program_is_found_as_models_write_it_and_loses_any_hint_of_its_value(t
     assert label_of(text).value == "3"
 
 
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        ("What is f(2)[1]?", "6"),
+        ("What is f(1) + f(1)?", "[1, 3, 1, 3]"),
+        ("It builds a list. What is the value of 2 * f(4)? Give a Python literal.", "[4, 12, 4, 12]"),
+        ("Compute `len(f(2))`.", "2"),
+        ("What does the call f('a, b.') return?", "['a, b.', 'a, b.a, b.a, b.']"),
+        ("What is f(2).count(6)?", "1"),
+        ("What is the length of f(2)?", None),
+        ("What is the second item of `f(2)`?", None),
+        ("Call f(2). Give the sum of the result.", None),
+        ("What is f(2) minus its last item?", None),
+        ("What is `f(2)`, and what is `f(3)`?", None),
+        ("```\nf(2)\n```\nWhat is the type of the result?", None),
+        ("```\nprint(f(2))\n```\nWhat does this code print?", "[2, 6]"),
+        ("```\nresult = f(2)[0]\n```\nWhat is the value of result?", "2"),
+    ],
+)
+def test_the_label_is_of_what_the_words_ask_or_there_is_none(words, value):
+    assert label_of(f"```python\ndef f(n):\n    return [n, n * 3]\n```\n{words}").value == value
+
+
 def test_a_question_without_one_call_and_a_value_gets_no_label():
     code = "def f(x):\n    return x\n"
     assert {label_of(text).reason for text in ("What is 2 + 2?", code, f"{code}\nIs f(1) or f(2) odd?")} == {
@@ -118,6 +240,9 @@ def test_a_question_without_one_call_and_a_value_gets_no_label():
         ("{1: 2, 3: 4}", "{3:4,1:2}", True),
         (r"\text{True}", "True", True),
         (r"\{1, 2\}", "{2, 1}", True),
+        (r"['\text{a}',~'b\_c']", "['a', 'b_c']", True),
+        ("[\u201celm\u201d, \u22128, '~']", "['elm', -8, '~']", True),
+        (r"'a\\_b'", "'a_b'", False),
         ("'A'", "'a'", False),
         ("'a '", "'a'", False),
         ("'1'", "1", False),

@@ -77,10 +77,11 @@ FATES = {
     ),
     "known": Fate("The solver already answers it without its passage.", "give other documents, or end the run"),
     "no_program": Fate(
-        "It does not hold code and exactly one call.", "add challenger.prompts.examples of a function and its call"
+        "It does not ask for the value of one call.",
+        "add challenger.prompts.examples of a function and its call",
     ),
     "program_failed": Fate("Its program is not Python, or raises an exception.", _SIMPLER_PROGRAMS),
-    "unsupported": Fate("Its program needs something that the sandbox lacks.", _SIMPLER_PROGRAMS),
+    "unsupported": Fate("Its program needs the system, or a module that the sandbox lacks.", _SIMPLER_PROGRAMS),
     "not_deterministic": Fate("Its program may give another value each time.", _SIMPLER_PROGRAMS),
     "over_limit": Fate("Its program passes a limit of the sandbox.", _SIMPLER_PROGRAMS),
     "no_value": Fate("Its program returns None, or something that is not a literal.", _SIMPLER_PROGRAMS),

@@ -12,6 +12,16 @@ MAX_PROGRAM_CHARACTERS = 20_000
 _FENCE = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
 _CODE_START = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
 _MAX_LINES_OF_PROSE = 8
+_SENTENCE_END = re.compile(r"[.!]\s|\n")
+# With these alone, a question asks for an expression's value, and not for its length, its type or another thing.
+_PLAIN_WORDS = r"""
+    \boxed{} a above after and answer as be below boxed by call called calling code compute consider determine do
+    does equal evaluate evaluated evaluates executed executing execution expression final find following for from
+    function get give given gives in is it its literal of please predict produce program put python question result
+    return returned returns run running snippet step that the then think this to trace value we what what's when
+    will with would you your
+"""
+_OUTPUT_WORDS = {"output", "outputs", "print", "printed", "prints"}  # unless the code prints something else
 
 
 class Program(NamedTuple):
@@ -23,22 +33,24 @@ class Program(NamedTuple):
         return f"```python\n{self.code}\n```\nWhat does `{self.call}` return?"
 
 
-def find_program(text: str) -> Program | None:
-    """Return the code and its one call, which ends the code or stands in the words around it. Comments are dropped."""
+def find_program(text: str, ignores_words: bool = False) -> Program | None:
+    """Return the code and its one call, which ends the code or stands in the words around it. Comments are dropped.
+
+    With `ignores_words`, a call that ends the code counts whatever the words ask.
+    """
     if len(text) > MAX_PROGRAM_CHARACTERS:
         return None
     tree, prose = _code_and_prose(text)
     if not tree or not tree.body:
         return None
-    defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     try:
         if last := _asked_in(tree.body[-1]):
             tree.body.pop()
-        calls = {ast.unparse(call) for call in ([last] if last else []) + _calls_in(prose, defined)}
+        asked = last if last and ignores_words else _asked_in_words(prose, tree, last)
         # With a second call, it is not clear which one is asked about.
-        if len(calls) != 1 or not tree.body or any(map(_prints, tree.body[-1:] if last else ())):
+        if not asked or not tree.body or (last and (_prints(tree.body[-1]) or ast.dump(last) != ast.dump(asked))):
             return None
-        return Program(ast.unparse(tree), calls.pop())
+        return Program(ast.unparse(tree), ast.unparse(asked))
     except (RecursionError, ValueError):
         return None
 
@@ -75,24 +87,28 @@ def _prints(statement: ast.stmt) -> bool:
     return False
 
 
-def _calls_in(prose: str, defined: set[str]) -> list[ast.expr]:
-    """Return the expressions in backticks that call the code, or else the bare calls of it."""
-    if not defined:
-        return []
-    a_call = re.compile(rf"(?<![\w.])(?:\w+\()*(?:{'|'.join(defined)})\(")
+def _asked_in_words(prose: str, tree: ast.Module, last: ast.expr | None) -> ast.expr | None:
+    """Return the expression whose value the words ask for. If they ask for anything else, return None."""
     # A value may hold backticks of its own.
-    if (asked := re.search(r"What does `(.+)` return\?", prose)) and (found := _expression(asked[1])):
-        return [found]
-    quoted = (_expression(span) for span in re.findall(r"`([^`\n]+)`", prose) if a_call.search(span))
-    if calls := list(filter(None, quoted)):
-        return calls
-    end = 0
-    for start in (match.start() for match in a_call.finditer(prose)):
-        for bracket in list(re.finditer(r"\)", prose[start:]))[:50] if start >= end else ():
-            if found := _expression(prose[start : start + bracket.end()]):
-                calls, end = [*calls, found], start + bracket.end()
-                break
-    return calls
+    if asked := re.fullmatch(r"\s*What does `(.+)` return\?\s*", prose, re.DOTALL):
+        return _expression(asked[1])
+    defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    assigned = {name for node in tree.body if isinstance(node, ast.Assign) for name in _names(*node.targets)}
+    plain = {"", *_PLAIN_WORDS.split(), *(() if "print" in _names(tree) else _OUTPUT_WORDS)} - assigned
+    # Earlier sentences only describe the code.
+    asking = re.search("|".join([r"\?|\W*\Z", *(rf"(?<![\w.]){name}\(" for name in defined)]), prose)
+    start = max((end.end() for end in _SENTENCE_END.finditer(prose, 0, asking.start() if asking else 0)), default=0)
+    words = re.split(r"""(\s+|[`$]|(?<![\d'"])\.(?!\w)|(?<=['"])\.(?!\S)|[?:,!])""", prose[start:])
+    kept = [place for place, word in enumerate(words) if word.strip(" \t\n`$?:,!.").lower() not in plain]
+    if not kept:
+        return last
+    found = _expression("".join(words[kept[0] : kept[-1] + 1]))
+    is_about_the_code = found and _names(found) & (defined | assigned) and not _names(found) & plain - defined
+    return found if is_about_the_code else None
+
+
+def _names(*nodes: ast.AST) -> set[str]:
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _expression(text: str) -> ast.expr | None:
@@ -100,3 +116,25 @@ def _expression(text: str) -> ast.expr | None:
         case ast.Module([ast.Expr(value) as statement]):
             return _asked_in(statement) or value
     return None
+
+
+def program_of(code: str, arguments: str, function: str | None, is_one_value: bool) -> Program:
+    """Return the call that a data set's row means, or raise `ValueError` with the doubt."""
+    tree = parsed(code)
+    if not tree:  # running it gives the reason to drop it
+        return Program(code, f"{function or 'f'}({arguments})")
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    used = {name for node in functions.values() for name in _names(node) - {node.name}}
+    entries = [function] if function else [name for name in functions if name not in used]
+    entries = ["f"] if "f" in entries else entries
+    if len(entries) != 1 or entries[0] not in functions or (not function and entries != ["f"] and "f" in functions):
+        raise ValueError(f"it is not clear which of {list(functions)} to call. Name it in a column function_name")
+    [name] = entries
+    match _expression(arguments):
+        case ast.Call(ast.Name(called)) if called == name and function:  # as in LiveCodeBench
+            return Program(code, arguments)
+        case ast.Call(ast.Name(called)) if called == name or (called in functions and name != "f" and not function):
+            raise ValueError("its input may be the whole call or an argument. Name the function in function_name")
+    if is_one_value and len(functions[name].args.args) - len(functions[name].args.defaults) > 1:
+        raise ValueError(f"its input is one JSON value, but {name} takes several. Write them as text, such as 1, 'a'")
+    return Program(code, f"{name}({arguments})")

@@ -1,20 +1,18 @@
-"""Runs a model's program in Monty, an interpreter in another process that has no files, network or environment."""
+"""Gives a program's value as its label, if that value is the same in every run."""
 
-import ast
-import atexit
-import sys
-from functools import cache, lru_cache
-from typing import Any, Literal, NamedTuple
+from functools import lru_cache
+from typing import Literal, NamedTuple, cast
 
-from diagevo.base.errors import DiagevoError
-from diagevo.tasks.programs import fidelity
 from diagevo.tasks.programs.questions import MAX_PROGRAM_CHARACTERS, find_program
-from diagevo.tasks.programs.values import MAX_VALUE_CHARACTERS, NO_VALUE, literal, parsed, spelling
+from diagevo.tasks.programs.sandbox import Sandbox
+from diagevo.tasks.programs.values import MAX_VALUE_CHARACTERS, NO_VALUE, literal, spelling
 
 ProgramReason = Literal["no_program", "program_failed", "unsupported", "not_deterministic", "over_limit", "no_value"]
 
-MAX_SECONDS, MAX_BYTES, MAX_DEPTH = 1.0, 1 << 26, 500
-_SECONDS_FOR_A_HUNG_WORKER = 300
+MAX_FUEL = 5_000_000_000  # about a second
+_FUEL_FOR_CHANCE = 10 * MAX_FUEL  # the rewritten program is slower
+# These count orders as `guest/chance.py` does. Five items have 120.
+_FEWEST_ORDERS, _MOST_ORDERS = 8, 120
 
 
 class Outcome(NamedTuple):
@@ -25,7 +23,7 @@ class Outcome(NamedTuple):
 def run_program(code: str, call: str) -> str | None:
     """Run `code` in a sandbox, and return the repr of the expression `call`.
 
-    The result is None if the program fails, is not deterministic, passes a limit, needs what the sandbox lacks, or
+    The result is None if the program fails, is not deterministic, passes a limit, needs the operating system, or
     gives something that is not a Python literal.
 
         diagevo.run_program("def f(x): return x * 2", "f('ab')")  # "'abab'"
@@ -41,75 +39,29 @@ def label_of(question: str) -> Outcome:
 
 @lru_cache(maxsize=1 << 15)
 def outcome_of(code: str, call: str) -> Outcome:
-    try:
-        return Outcome(_value(code, call))
-    except fidelity.RefusedError as refusal:
-        return Outcome(reason=refusal.args[0])
-    except RecursionError:  # it is nested too deeply to be rewritten
-        return Outcome(reason="over_limit")
-
-
-def _value(code: str, call: str) -> str:
     if len(code) + len(call) > MAX_PROGRAM_CHARACTERS:
-        raise fidelity.RefusedError("over_limit")
-    match parsed(code), parsed(call.strip()):
-        case ast.Module() as tree, ast.Module([ast.Expr(value)]):
-            tree.body.append(ast.Expr(ast.Call(ast.Name("_repr_", ast.Load()), [value], [])))
-        case _:
-            raise fidelity.RefusedError("program_failed")
-    fidelity.check(tree)
-    orders = fidelity.SET_ORDERS if fidelity.may_use_sets(tree) else fidelity.SET_ORDERS[:1]
-    source = ast.unparse(ast.fix_missing_locations(fidelity.Rewriter().visit(tree)))
-    values = {_run(fidelity.prelude(orders[0]), source)}
-    if len(orders) > 1:
-        ordered = ast.unparse(fidelity.SetOrderer().visit(ast.parse(source)))
-        values.update(_run(fidelity.prelude(order), ordered) for order in orders)
-    if len(values) > 1:
-        raise fidelity.RefusedError("not_deterministic")
-    return values.pop()
+        return Outcome(reason="over_limit")
+    if not (code + call).isascii() and any("\ud800" <= each <= "\udfff" for each in code + call):
+        return Outcome(reason="program_failed")  # half of a surrogate pair is not text
+    sandbox = Sandbox()
 
+    def run(order: int | None) -> tuple[Outcome, int]:
+        reason, text, orders = sandbox.run(code, call.strip(), order, MAX_FUEL if order is None else _FUEL_FOR_CHANCE)
+        if reason or len(text) > MAX_VALUE_CHARACTERS:
+            return Outcome(reason=cast(ProgramReason, reason or "over_limit")), orders
+        value = literal(text)
+        return Outcome(reason="no_value") if value is NO_VALUE else Outcome(spelling(value)), orders
 
-def _run(prelude: str, source: str) -> str:
-    from pydantic_monty import MontyCrashedError, MontyError
-
-    doubtful = []
-
-    def caught(kind: str | None, message: str) -> None:
-        if not fidelity.is_as_in_cpython(f"{kind}: {message}"):
-            doubtful.append(message)
-
-    limits = {"max_feed_duration_secs": MAX_SECONDS, "max_memory": MAX_BYTES, "max_recursion_depth": MAX_DEPTH}
-    with _pool().checkout(limits=limits) as session:
-        session.feed_run(prelude)
-        try:
-            text = session.feed_run(source, external_lookup={"_caught": caught}, print_callback=lambda *_: None)
-        except MontyCrashedError:
-            raise fidelity.RefusedError("over_limit") from None
-        except MontyError as error:
-            if isinstance(cause := error.exception(), TimeoutError | MemoryError | RecursionError):
-                raise fidelity.RefusedError("over_limit") from None
-            lacks = doubtful or fidelity.is_lacking(cause)
-            raise fidelity.RefusedError("unsupported" if lacks else "program_failed") from None
-    if doubtful:
-        raise fidelity.RefusedError("unsupported")
-    if len(text := str(text)) > MAX_VALUE_CHARACTERS:
-        raise fidelity.RefusedError("over_limit")
-    if (value := literal(text)) is NO_VALUE:
-        raise fidelity.RefusedError("no_value")
-    if " object at 0x" in text:
-        raise fidelity.RefusedError("not_deterministic")
-    return spelling(value)
-
-
-@cache
-def _pool() -> Any:
-    from pydantic_monty import Monty
-
-    # CPU time, so that a busy machine changes no label. Monty measures it only on Linux.
-    clock: Any = "cpu" if sys.platform == "linux" else "wall"
-    try:
-        pool = Monty(max_processes=1, request_timeout=_SECONDS_FOR_A_HUNG_WORKER, execution_clock=clock).__enter__()
-    except (OSError, RuntimeError) as error:
-        raise DiagevoError(f"The sandbox for programs does not start: {error}") from None
-    atexit.register(pool.__exit__, None, None, None)
-    return pool
+    outcome, _ = run(None)
+    if outcome.reason:
+        return outcome
+    other, count = run(0)
+    shuffles = range(-1, -_MOST_ORDERS, -1)
+    further = shuffles if count > _MOST_ORDERS else [*shuffles[:_FEWEST_ORDERS], *range(1, count)] * (count > 1)
+    for tried, order in enumerate(further):
+        if other != outcome or (tried >= _FEWEST_ORDERS and sandbox.fuel_used > MAX_FUEL):
+            break
+        other, _ = run(order)
+    if other.reason in ("unsupported", "over_limit"):
+        return other
+    return outcome if other == outcome else Outcome(reason="not_deterministic")

@@ -16,6 +16,9 @@ NO_VALUE: Any = object()  # None is a value
 _BOX = re.compile(r"\\boxed\s{0,20}\{")
 _WRAPPER = re.compile(r"\\(?:text(?:tt|rm|bf)?|math(?:tt|rm|bf)|operatorname)\s*\{((?:[^{}\\]|\\.)*)\}")
 _LATEX = re.compile(r"\\(?:left|right)\b|\\[,;!]|\\([{}_%&#$ ])")
+_LATEX_IN_STRING = re.compile(r"\\(?:text\w{0,2}\{|math\w{2}\{|[{}_%&#$ ])")
+_TYPESET = {"~": " ", "\xa0": " ", "\u2212": "-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+_STRING_OR_SIGN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|.""")
 
 
 def parsed(source: str) -> ast.Module | None:
@@ -69,10 +72,16 @@ def _with_truths_apart(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _answer_value(answer: str) -> Any:
-    """Models that are asked for a box dress the value in LaTeX. A literal that stands as it is, is never changed."""
-    if (value := literal(answer)) is not NO_VALUE or len(answer) > MAX_VALUE_CHARACTERS:
+    """Models that are asked for a box dress the value in LaTeX. A literal without its commands is never changed."""
+    if len(answer) > MAX_VALUE_CHARACTERS:
+        return NO_VALUE
+    value = literal(answer)
+    if value is not NO_VALUE and not _LATEX_IN_STRING.search(answer.replace("\\\\", "")):
         return value
-    return literal(_LATEX.sub(r"\1", _WRAPPER.sub(r"\1", answer)).strip().strip("$`"))
+    bare = _LATEX.sub(r"\1", _WRAPPER.sub(r"\1", answer)).strip().strip("$`")
+    if (value := literal(bare)) is not NO_VALUE:
+        return value
+    return literal(_STRING_OR_SIGN.sub(lambda found: _TYPESET.get(found[0], found[0]), bare))
 
 
 def python_answer(response: str, pattern: re.Pattern[str] | None = None) -> str | None:
