@@ -6,8 +6,7 @@ from helpers import boxed, read_details, shared_file, shared_rows, stage_stats, 
 import diagevo
 from diagevo.cli import main
 from diagevo.commands.diagnose import find_failures
-from diagevo.commands.sample_columns import Reading
-from diagevo.commands.samples import read_samples
+from diagevo.commands.samples import Reading, read_samples
 
 ROWS = [
     {"question": "outvoted gold", "answer": 1, "responses": boxed(2, 2, 1)},

@@ -16,8 +16,7 @@ from helpers import REPOSITORY, STORED, boxed, write_rows
 import diagevo
 from diagevo import InputError
 from diagevo.cli import main
-from diagevo.commands.sample_columns import Reading
-from diagevo.commands.samples import read_samples
+from diagevo.commands.samples import Reading, read_samples
 from diagevo.evaluation.tasks import resolve
 from diagevo.recipe.evaluation import Evaluation
 

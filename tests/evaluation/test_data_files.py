@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagevo import InputError
-from diagevo.evaluation.questions import Question
 from diagevo.evaluation.tasks import resolve
 from diagevo.recipe.evaluation import Evaluation
+from diagevo.store.user_files.questions import Question
 
 EXPECTED = [Question('Café: 1, 2; "3"\nWhat next?', "4"), Question("Half of 0.2?", "0.1"), Question("Say NA", "NA")]
 ROWS = [{"question": question.text, "answer": question.answer} for question in EXPECTED]

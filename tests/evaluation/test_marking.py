@@ -3,7 +3,7 @@ from helpers import shared_rows
 
 from diagevo import Task
 from diagevo.evaluation import marking
-from diagevo.evaluation.questions import Question
+from diagevo.store.user_files.questions import Question
 
 COLOURS = Question("Which?", "B", "choice", ("red", "green", "blue", "Both (A) and (B)"))
 

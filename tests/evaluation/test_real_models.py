@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from diagevo import InputError
 from diagevo.cli import main
-from diagevo.commands.sample_columns import Reading
+from diagevo.commands.samples import Reading
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.store.user_files.sources import Rows
 

@@ -51,7 +51,7 @@ def pool_of(*batches):
 
 
 def test_every_proposal_gets_a_reason_and_only_new_questions_are_voted_on():
-    first = [(question, ()) for question in ("good", " GOOD\n", None, "the  example", "easy", "split", "endless")]
+    first = [(question, ()) for question in ("good", " good\n", None, "the  example", "easy", "split", "endless")]
     pool, asked = pool_of(first, [("good", ())])
     assert [(candidate.reason, candidate.duplicate_of) for candidate in pool.candidates] == [
         ("kept", None),

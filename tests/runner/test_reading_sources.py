@@ -2,52 +2,112 @@
 
 import gzip
 import re
+import resource
+from functools import partial
 
 import pytest
 from helpers import diagevo_command, shared_file, write_rows
-from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
-from diagevo import InputError, Task
+from diagevo import InputError, Problem, Task
 from diagevo.cli import main
 from diagevo.evaluation.marking import mark
 from diagevo.evaluation.tasks import resolve
 from diagevo.method.given import given_at, given_order
+from diagevo.method.voting import labelled_votes
+from diagevo.recipe.evaluation import Evaluation
 from diagevo.recipe.reading import load_recipe
 from diagevo.runner import material
+from diagevo.tasks.answers import TextAnswers
 from diagevo.tasks.documents import needs_passage
+from diagevo.tasks.programs.running import label_of
 
 
 def read(section, data, *settings):
     return material.read_source(load_recipe("smoke", [f"{section}.data={data}", *settings]), section)
 
 
-def write_pdf(path, *pages):
-    def dictionary(**entries):
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
-
-    writer, font = PdfWriter(), dictionary(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    for text in pages:
-        page, content = writer.add_blank_page(600, 200), DecodedStreamObject()
-        content.set_data(f"BT /F 12 Tf 9 99 Td ({text}) Tj ET".encode())
-        page[NameObject("/Resources")] = dictionary(Font=dictionary(F=font))
-        page.replace_contents(content)
-    writer.write(path)
-
-
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("q.txt", "Is 1,5 é?\n\n  Why?\nwhy?\n".encode()),
+        ("q.txt", "Is 1,5 é?\n\n  Why?\nIs  1,5 é? \n".encode()),
         ("q.txt", "Is 1,5 é?\r\nWhy?".encode("utf-16")),
         ("q.txt.gz", gzip.compress("\ufeffIs 1,5 é?\rWhy?".encode(), mtime=0)),
         ("q.csv", 'Question,answer\n"Is 1,5 é?",\nWhy?,\n,\n'.encode()),
+        ("q.json", '["Is 1,5 é?", "Why?"]'.encode()),
+        ("q.json", '{"version": 2, "questions": [{"question": "Is 1,5 é?"}, {"question": "Why?"}]}'.encode()),
         ("q.jsonl", '{"text": "Is\xa01,5 é?"}\n{"text": "Why?"}'.encode()),
     ],
 )
 def test_questions_are_the_same_however_they_were_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert [item.text for item in read("questions", tmp_path / name)] == ["Is 1,5 é?", "Why?"]
+
+
+def chat(*texts, system="Be brief."):
+    turns = [{"role": ("user", "assistant")[place % 2], "content": text} for place, text in enumerate(texts)]
+    return {"prompt": [{"role": "system", "content": system}, *turns]}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"question": "What is the molar mass of CO?"}, {"question": "What is the molar mass of Co?"}],
+        [{"code": "def f(s): return s", "input": text} for text in ("'a b'", "'a  b'", "'A b'")],
+        [{"code": f"def f(x):\n  if x:\n    pass\n{indent}return 1", "input": "0"} for indent in ("  ", "    ")],
+        [chat("2 + 2?", "4", "Double it."), chat("3 + 3?", "6", "Double it.")],
+        [chat("Who is it?", system="It is Ida."), chat("Who is it?", system="It is Bo.")],
+        [{"article": text, "question": "Who built it?"} for text in ("Ida built it.", "Bo built it.")],
+        [{"context": {"title": ["A"], "sentences": [[text]]}, "question": "Who?"} for text in ("Ida.", "Bo.")],
+    ],
+)
+def test_different_questions_stay_different(tmp_path, rows):
+    assert len(read("questions", write_rows(tmp_path / "q.jsonl", rows * 2))) == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("row", "call"),
+    [
+        ({"code": "def f(x): return max(x)", "input": [9, 10]}, "f([9, 10])"),
+        ({"code": "def f(x): return x", "input": {"a": None}, "answer": "1"}, "f({'a': None})"),
+        ({"code": "def top(n): return low(n)\ndef low(n): return n", "input": 4}, "top(4)"),
+        ({"code": "def a(n): return 1\ndef b(n): return 2", "input": "a(n = 5)", "function_name": "a"}, "a(n = 5)"),
+        ({"snippet": "def f(x): return floor(x)", "input": "2.5", "imports": ["from math import floor"]}, "f(2.5)"),
+    ],
+)
+def test_a_row_with_a_program_asks_for_the_call_that_it_means(tmp_path, row, call):
+    [item] = read("questions", write_rows(tmp_path / "q.jsonl", [row]))
+    assert item.text.endswith(f"What does `{call}` return?")
+    assert label_of(item.text).value
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"answer": {"value": "Edda Lind", "aliases": ["Lind"]}},
+        {"answer": "Edda Lind", "answer_aliases": ["Lind"]},
+        {"answers": {"text": ["Edda Lind", "Lind"], "answer_start": [0, 5]}},
+        {"reward_model": {"ground_truth": {"target": ["Edda Lind", "Lind"]}}},
+    ],
+)
+def test_any_alias_of_an_answer_is_right_and_none_reaches_training_unasked(tmp_path, cells):
+    file, responses = (
+        write_rows(tmp_path / "q.jsonl", [{"question": "Who?", **cells}]),
+        [r"\boxed{Lind}", r"\boxed{Bo}"],
+    )
+    [item] = read("questions", file)
+    assert item.problem(trusts_answer=False) == Problem("Who?")
+    problem, task = item.problem(trusts_answer=True), TextAnswers()
+    assert [task.is_right(problem, each) for each in responses] == [True, False]
+    assert labelled_votes(task, problem, ["Lind", "Edda Lind", "Bo"]).votes == (("Edda Lind", 2), ("Bo", 1))
+    [question] = resolve(Evaluation(data=[str(file)]))[0].questions
+    assert mark(question, responses, task).correct == [True, False]
+
+
+def test_twenty_million_questions_are_refused_under_a_memory_cap(tmp_path):
+    (tmp_path / "q.txt").write_text("Why?\n" * 20_000_000)
+    cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (1 << 30,) * 2)
+    result = diagevo_command("run", "smoke", "--set", "questions.data=q.txt", cwd=tmp_path, preexec_fn=cap)
+    assert (result.returncode, "limit of 1,000,000 questions" in result.stderr) == (2, True)
 
 
 def test_a_question_that_is_left_out_and_an_answer_that_is_unreadable_are_counted(tmp_path, capsys):
@@ -59,27 +119,6 @@ def test_a_question_that_is_left_out_and_an_answer_that_is_unreadable_are_counte
     warnings = capsys.readouterr().err
     assert "1 answers cannot be read" in warnings
     assert "questions.max_characters" in warnings
-
-
-def test_each_passage_of_a_folder_names_its_place(tmp_path, capsys):
-    (tmp_path / "notes").mkdir()
-    (tmp_path / "notes/a.md").write_text("# One\n\n" + "Owls hunt mice. " * 5 + "\n\n# Two\n\n" + "Bees make wax. " * 5)
-    (tmp_path / "b.txt").write_text("Rivers run to the sea.", encoding="utf-16")
-    (tmp_path / "photo.png").write_bytes(b"\x89PNG")
-    write_pdf(tmp_path / "c.pdf", "", "Glass is made from sand.")
-    passages = {item.id: item.text for item in read("documents", tmp_path, "documents.passage_characters=100")}
-    assert list(passages) == ["b.txt #1", "c.pdf, page 2 #1", "notes/a.md #1", "notes/a.md #2"]
-    assert passages["c.pdf, page 2 #1"] == "Glass is made from sand."
-    assert passages["notes/a.md #2"].startswith("# Two")
-    warnings = capsys.readouterr().err
-    assert "1 of its 2 pages have no text" in warnings
-    assert "photo.png" in warnings
-
-
-def test_of_squad_only_the_paragraphs_are_read():
-    passages = read("documents", shared_file("xquad.en.json"), "documents.passage_characters=5000")
-    assert len(passages) == 240
-    assert not any("answer_start" in item.text for item in passages)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +133,12 @@ def test_of_squad_only_the_paragraphs_are_read():
         ("documents", "d.md", b"", "holds no text"),
         ("documents", "d.pdf", b"%PDF-1.4 and no more", "cannot be read as a PDF"),
         ("documents", "d.csv", b"colour,size\nred,1\n", "documents.column"),
-        ("documents", "d.docx", b"PK", "Give .txt"),
+        ("documents", "d.docx", b"PK", "cannot be read as a DOCX"),
+        ("documents", "d.doc", b"PK", "Give .txt"),
+        ("questions", "q.jsonl", b'{"code": "def a(x): 1\\ndef b(x): 2", "input": "1"}', "which of .* function_name"),
+        ("questions", "q.jsonl", b'{"code": "def f(x, y): 1", "input": [1, 2]}', "takes several"),
+        ("questions", "q.jsonl", b'{"code": "def g(x): 1", "input": "g(1)"}', "the whole call or an argument"),
+        ("questions", "--split.csv", b"--split,size\nred,1\n", "/--split.csv has no column"),
     ],
 )
 def test_a_bad_source_is_named_with_its_cause(tmp_path, section, name, content, message):
@@ -133,6 +177,15 @@ def test_any_first_part_of_the_pool_has_its_share_and_the_rounds_go_through_all_
         ("What does the author think of rain?", True),
         ("Which city is mentioned above?", True),
         ("When did he die?", True),
+        ("When did it open?", True),
+        ("When was it sold to Norway?", True),
+        ("According to the report, how many ferries sank?", True),
+        ("What is the main finding of the study?", True),
+        ("How far is it from Oslo to Bergen?", False),
+        ("Why does it rain so often in Bergen?", False),
+        ("Is it legal to fish in the Tarn?", False),
+        ("Who wrote the text editor Vim?", False),
+        ("Who is the hero of the essay Walden?", False),
         ("When did Tesla leave his job?", False),
         ("Who is the author of Emma?", False),
         ("What does it take to boil an egg?", False),

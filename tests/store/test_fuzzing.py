@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 
 from diagevo import InputError, extract_answer, load_memory
 from diagevo.commands.diagnose import find_failures
-from diagevo.commands.sample_columns import Reading
-from diagevo.commands.samples import answer_patterns, read_samples
+from diagevo.commands.samples import Reading, answer_patterns, read_samples
 from diagevo.method.diagnosis import prompts as schemas
 from diagevo.method.diagnosis.diagnostician import Diagnostician
 from diagevo.method.diagnosis.prompts import DiagnosticianPrompts

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import stage_stats
+from helpers import stage_stats, write_rows
 
 import diagevo
 from diagevo.base.files import sha256
 from diagevo.cli import main
+from diagevo.recipe.reading import load_recipe
+from diagevo.runner.material import copy_material
+from diagevo.store.material import Material
+from diagevo.store.run_directory import RunDirectory
 
 pytestmark = pytest.mark.usefixtures("stored_material", "marks")
 NO_TEST = "evaluation.data=[]"  # `validation` has one question in both its files, which is now refused
@@ -53,6 +57,16 @@ def test_an_interrupted_run_takes_over_its_work_under_the_command_that_began_it(
     stages = stage_stats(root, number)
     assert stages[stage]["taken_over"][work] > 0
     assert "diagnose" in stages
+
+
+def test_a_run_whose_file_now_reads_differently_goes_on_with_its_copy(capsys):
+    recipe, run = load_recipe("questions/recipe.yaml"), RunDirectory(Path("questions"))
+    before, file = sha256(run.sources / "questions.parquet"), Path(recipe.questions.data)
+    rows = [{"question": item.text, "passage": "It was dropped."} for item in Material(run.sources).items("questions")]
+    recipe = load_recipe("questions/recipe.yaml", [f"questions.data={write_rows(file.with_name('new.jsonl'), rows)}"])
+    assert copy_material(run, recipe, [(1, "vote")]) == run.record(1, "vote").sources
+    assert sha256(run.sources / "questions.parquet") == before
+    assert "goes on with its copy" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,19 @@ class InputError(DiagevoError):
     """A recipe, argument or file is wrong. Exit status 2."""
 
 
+class OptionError(InputError):
+    """One option settles this doubt about a file. A command names it as a flag, and a recipe as a key."""
+
+    def __init__(self, text: str, option: str, values: str = "") -> None:
+        super().__init__(text, option, values)
+
+    def __str__(self) -> str:
+        return self.naming("--" + self.args[1].replace("_", "-"))
+
+    def naming(self, option: str) -> str:
+        return f"{self.args[0]} with {option} {self.args[2]}".rstrip() + "."
+
+
 class SettingsError(DiagevoError):
     """A stage failed in a way that other settings can mend."""
 

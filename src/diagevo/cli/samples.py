@@ -91,7 +91,7 @@ def _diagnose(arguments: argparse.Namespace) -> None:
     }
     recipe = validated(Recipe, recipe_without_training(arguments.recipe, arguments.overrides).model_dump(), flags)
     from diagevo.commands.diagnose import diagnose_file
-    from diagevo.commands.sample_columns import Reading
+    from diagevo.commands.samples import Reading
 
     reading = validated(Reading, {}, _flags(arguments, Reading))
     diagnose_file(arguments.file.expanduser(), reading, recipe, arguments.output.expanduser())

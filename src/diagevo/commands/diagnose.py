@@ -13,8 +13,7 @@ from typing import Any
 from diagevo.base.console import say, table, warn
 from diagevo.base.errors import InputError, explained
 from diagevo.base.files import MARKER, sha256
-from diagevo.commands.sample_columns import Reading
-from diagevo.commands.samples import Sample, Samples, read_samples
+from diagevo.commands.samples import Reading, Sample, Samples, read_samples
 from diagevo.method.diagnosis.failures import reference_for
 from diagevo.method.memory import Memory
 from diagevo.method.records import Failure

@@ -13,8 +13,7 @@ import pyarrow as pa
 from diagevo.base.console import say, table, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import output_file
-from diagevo.commands.sample_columns import Reading
-from diagevo.commands.samples import Sample, Samples, stream_samples
+from diagevo.commands.samples import Reading, Sample, Samples, stream_samples
 from diagevo.method.filtering import Filter, VoteReason
 from diagevo.method.pool import fate_of
 from diagevo.method.voting import Tally, with_label

@@ -16,16 +16,20 @@ from typing import Any
 from diagevo.base.console import say, warn
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.base.files import MARKER
-from diagevo.commands.sample_columns import Layout, Reading
 from diagevo.evaluation.details import is_details, read_details
 from diagevo.evaluation.marking import CHECKED, is_checked, task_of_question
-from diagevo.evaluation.questions import Question, read_question, worked_solution
 from diagevo.evaluation.scores import SCORES, read_scores
 from diagevo.method.problem import Problem
-from diagevo.method.voting import FAILS, PASSES, Tally, checked_votes, labelled_votes
+from diagevo.method.questions import duplicate_key
+from diagevo.method.settings import Settings, Several, Text
+from diagevo.method.voting import FAILS, PASSES, Tally, checked_votes, is_among, labelled_votes
+from diagevo.recipe.evaluation import FirstOption
 from diagevo.recipe.reading import recipe_without_training
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import has_checker, task_of
+from diagevo.store.user_files.columns import Columns
+from diagevo.store.user_files.options import Options
+from diagevo.store.user_files.questions import Question, read_question, worked_solution
 from diagevo.store.user_files.rows import Row, as_list, clean_text
 from diagevo.store.user_files.sources import Rows
 from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
@@ -33,6 +37,22 @@ from diagevo.tasks.grading.turns import opened_reasoning
 from diagevo.tasks.task import Task
 
 Samples = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+
+class Reading(Settings):
+    """How samples are read. These are flags of `filter` and `diagnose`; a column that is not named is guessed."""
+
+    question_column: Several = []
+    response_column: Several = []
+    answer_column: Text | None = None
+    id_column: Text | None = None
+    ignore_gold: bool = False
+    answer_marker: Several = []
+    answer_pattern: str | None = None
+    requests: Text | None = None
+    split: Text | None = None
+    subset: Text | None = None
+    first_option: FirstOption | None = None
 
 
 @dataclass
@@ -60,7 +80,8 @@ class Sample:
         )
 
     def is_same(self, answer: str | None, other: str) -> bool:
-        return answer is not None and self.task.answers_equal(answer, other)
+        labels = self.problem.right_answers if other == self.question.answer else [other]
+        return is_among(answer, labels, self.task.answers_equal)
 
 
 def read_samples(source: Samples, reading: Reading, recipe: Recipe | None = None) -> list[Sample]:
@@ -78,15 +99,25 @@ def stream_samples(source: Samples, reading: Reading, recipe: Recipe) -> tuple[I
     if evaluated:
         return _answered(evaluated[0], str(given), evaluated[1], patterns), not reading.ignore_gold
     requests = Path(reading.requests).expanduser() if reading.requests else None
-    rows = Rows(given, reading.is_header, reading.split, reading.subset, requests)
-    layout = reading.layout_of(rows, has_checker(recipe))
+    named = Columns(
+        reading.question_column,
+        reading.answer_column,
+        Options(reading.first_option),
+        has_checker(recipe),
+        needs="responses",
+        responses=reading.response_column,
+        id=reading.id_column,
+        ignores_answer=reading.ignore_gold,
+    )
+    rows = Rows(given, named.is_header, reading.split, reading.subset, requests)
+    columns = named.found_in(rows, rows)
     rows.warn_of_left_out()
-    described = (f"{rows.tool}; " if rows.tool else "") + layout.describe()
-    return _answered(_grouped(rows, layout, task), str(rows), described, patterns), bool(layout.columns.answer)
+    described = (f"{rows.tool}; " if rows.tool else "") + columns.describe()
+    return _answered(_grouped(rows, columns, task), str(rows), described, patterns), bool(columns.answer)
 
 
 def _answered(
-    samples: Iterable[Sample], source: str, layout: str, patterns: Sequence[re.Pattern[str]]
+    samples: Iterable[Sample], source: str, described: str, patterns: Sequence[re.Pattern[str]]
 ) -> Iterator[Sample]:
     """Find each response's answer. At the end, say how many have none."""
     questions = responses = lacking = 0
@@ -101,7 +132,7 @@ def _answered(
         questions, responses = questions + 1, responses + len(sample.answers)
         lacking += sample.answers.count(None)
         yield sample
-    say(f"{source}: {questions:,} questions, {responses:,} responses ({layout})")
+    say(f"{source}: {questions:,} questions, {responses:,} responses ({described})")
     advice = (
         "Check --answer-marker and --answer-pattern."
         if patterns
@@ -147,7 +178,7 @@ def _evaluated(path: Path, prefix: str, reading: Reading, task: Task) -> list[Sa
     return samples
 
 
-def _grouped(rows: Rows, layout: Layout, task: Task) -> Iterator[Sample]:
+def _grouped(rows: Rows, columns: Columns, task: Task) -> Iterator[Sample]:
     """Join the rows of each question. They may lie anywhere in the source, so they are sorted on disk."""
     try:
         with closing(sqlite3.connect("")) as scratch:  # a temporary file, which SQLite deletes
@@ -156,7 +187,7 @@ def _grouped(rows: Rows, layout: Layout, task: Task) -> Iterator[Sample]:
                 "CREATE INDEX by_question ON parts (question)"
             )
             for row in rows:
-                name, part = _part(row, layout)
+                name, part = _part(row, columns)
                 key = hashlib.sha256(name.encode()).digest()
                 scratch.execute("INSERT OR IGNORE INTO questions VALUES (?)", [key])
                 scratch.execute(
@@ -164,30 +195,30 @@ def _grouped(rows: Rows, layout: Layout, task: Task) -> Iterator[Sample]:
                 )
             stored = scratch.execute("SELECT question, part FROM parts ORDER BY question, rowid")
             for number, parts in groupby(stored, itemgetter(0)):
-                yield _joined(number, (json.loads(part) for _, part in parts), layout, task)
+                yield _joined(number, (json.loads(part) for _, part in parts), columns, task)
     except sqlite3.OperationalError as error:
         raise DiagevoError(f"The samples cannot be sorted in a temporary file: {error}. Set TMPDIR.") from None
 
 
-def _part(row: Row, layout: Layout) -> tuple[str, dict[str, Any]]:
+def _part(row: Row, columns: Columns) -> tuple[str, dict[str, Any]]:
     """Return what tells the row's question from the others, and all that the row says about it."""
-    question = read_question(row, layout.columns, needs_answer=False)
-    if layout.id and layout.id not in row.cells:
-        raise InputError(f"{row.place}: {layout.id!r} is empty.")
-    name = clean_text(row.cells[layout.id]) if layout.id else None
+    question = read_question(row, columns)
+    if columns.id and columns.id not in row.cells:
+        raise InputError(f"{row.place}: {columns.id!r} is empty.")
+    name = clean_text(row.cells[columns.id]) if columns.id else None
     opened = opened_reasoning(question.text)
     # To a checker, the same question with other columns is another problem.
-    return name or " ".join(question.asked.split()) + (question.info or ""), {
+    return name or duplicate_key(question.asked) + ((columns.for_checker and question.info) or ""), {
         "id": name,
         "place": row.place,
         "question": question.stored(),
-        "solution": None if "solution" in layout.responses else worked_solution(row, layout.columns.answer),
-        "responses": [opened + text for text in layout.responses_of(row)],
+        "solution": None if "solution" in columns.responses else worked_solution(row, columns.answer),
+        "responses": [opened + text for text in columns.responses_of(row)],
         "cause_ids": list(map(str, as_list(row.cells.get("cause_ids")) or ())),
     }
 
 
-def _joined(number: int, parts: Iterable[dict[str, Any]], layout: Layout, task: Task) -> Sample:
+def _joined(number: int, parts: Iterable[dict[str, Any]], columns: Columns, task: Task) -> Sample:
     sample, first = None, ""
     for part in parts:
         question, place = Question.from_stored(part["question"]), part["place"]
@@ -195,13 +226,13 @@ def _joined(number: int, parts: Iterable[dict[str, Any]], layout: Layout, task: 
             name, first = part["id"] or f"q{number:05d}", place
             sample = Sample(name, question, task_of_question(question, task), is_checked=is_checked(question, task))
         known = sample.question
-        if known.asked.split() != question.asked.split():
-            raise InputError(f"{place}: its {layout.id!r} is that of {first}, but its question is another.")
+        if duplicate_key(known.asked) != duplicate_key(question.asked):
+            raise InputError(f"{place}: its {columns.id!r} is that of {first}, but its question is another.")
         if question.answer and not known.answer:
             sample.question, first = question, place
         elif question.answer not in ("", known.answer) and not sample.is_same(question.answer, known.answer):
             raise InputError(
-                f"{place}: {layout.columns.answer!r} is {question.answer!r}, but {first} has {known.answer!r} for the "
+                f"{place}: {columns.answer!r} is {question.answer!r}, but {first} has {known.answer!r} for the "
                 "same question. If that column is not the gold answer, name the right one with --answer-column, or use "
                 "--ignore-gold. If the questions differ, tell them apart with --id-column."
             )

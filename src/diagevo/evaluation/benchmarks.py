@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from diagevo.base.errors import InputError
-from diagevo.evaluation.questions import Kind
 from diagevo.recipe.evaluation import Evaluation
+from diagevo.tasks.subjects import Kind
 
 # Raise this when a prompt or the grader changes, so that stored responses are not mixed with new ones.
 PROTOCOL_VERSION = 2

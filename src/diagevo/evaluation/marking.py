@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from diagevo.base.errors import InputError
-from diagevo.evaluation.questions import Question
-from diagevo.method.voting import count_votes
+from diagevo.method.voting import count_votes, is_among
+from diagevo.store.user_files.questions import Question
 from diagevo.tasks.subjects import task_for
 from diagevo.tasks.task import Task
 
@@ -41,5 +41,5 @@ def mark(question: Question, responses: Sequence[str], own: Task) -> Marks:
     if not question.answer:
         raise InputError(f"The question {question.text[:200]!r} has no answer, and the task does not check it.")
     majority = count_votes(answers, task.answers_equal).label
-    correct = [answer is not None and task.answers_equal(answer, question.answer) for answer in (*answers, majority)]
+    correct = [is_among(answer, problem.right_answers, task.answers_equal) for answer in (*answers, majority)]
     return Marks(answers, correct[:-1], correct[-1], question.kind)

@@ -15,12 +15,12 @@ from diagevo.evaluation.benchmarks import PROTOCOL_VERSION, Protocol
 from diagevo.evaluation.checkpoints import Checkpoint
 from diagevo.evaluation.contamination import overlaps
 from diagevo.evaluation.details import read_details, write_details
-from diagevo.evaluation.questions import Question
 from diagevo.evaluation.scores import Scores, TaskScores, add_scores, read_scores, summarise
 from diagevo.evaluation.tasks import EvaluationTask
 from diagevo.models.processes.child import run_child
 from diagevo.recipe.plugins import code_hash, copies_in_use
 from diagevo.recipe.schema import Recipe
+from diagevo.store.user_files.questions import Question
 
 
 @dataclass(frozen=True)

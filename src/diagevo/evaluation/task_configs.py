@@ -21,9 +21,10 @@ from lighteval.tasks.requests import Doc, SamplingMethod
 from diagevo.base.files import replacing
 from diagevo.evaluation.benchmarks import BENCHMARKS, PROTOCOL_VERSION, Benchmark, Protocol
 from diagevo.evaluation.marking import mark
-from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.evaluation.tasks import resolve
 from diagevo.recipe.evaluation import GENERAL, MATH, Evaluation
+from diagevo.store.user_files.columns import Columns
+from diagevo.store.user_files.questions import Question, read_question
 from diagevo.store.user_files.rows import Row
 from diagevo.tasks.grading.turns import NEXT_TURN
 from diagevo.tasks.task import Task

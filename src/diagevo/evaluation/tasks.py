@@ -9,9 +9,10 @@ from pathlib import Path
 from diagevo.base.errors import InputError
 from diagevo.base.files import bundled_folder
 from diagevo.evaluation.benchmarks import BENCHMARKS, Benchmark, Protocol
-from diagevo.evaluation.options import Options
-from diagevo.evaluation.questions import Columns, Question, read_question
 from diagevo.recipe.evaluation import Evaluation, benchmark_named
+from diagevo.store.user_files.columns import Columns
+from diagevo.store.user_files.options import Options
+from diagevo.store.user_files.questions import Question, read_question
 from diagevo.store.user_files.rows import Row
 from diagevo.store.user_files.sources import Rows, data_name, format_of, is_hub_id
 

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+ALIASES = "_aliases"  # in `info`: all the answers that a row accepts
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -25,6 +27,12 @@ class Problem:
     passage: str | None = None
     solution: str | None = None
     info: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def right_answers(self) -> list[str]:
+        """Its answer and that answer's aliases. A label that is not among a row's aliases stands alone."""
+        aliases: list[str] = self.info.get(ALIASES, [])
+        return aliases if self.answer in aliases else [] if self.answer is None else [self.answer]
 
 
 def info_text(info: dict[str, Any]) -> str | None:

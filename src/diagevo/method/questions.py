@@ -1,6 +1,7 @@
 """Tells when two questions are the same."""
 
 import json
+import re
 import unicodedata
 
 from diagevo.method.problem import Problem
@@ -8,8 +9,11 @@ from diagevo.method.protocols import Task
 
 
 def duplicate_key(question: str) -> str:
-    """Return a key that is the same for questions that differ only in case or white space."""
-    return " ".join(unicodedata.normalize("NFC", question).casefold().split())
+    """Return a key that ignores idle spaces. Case, indentation, line breaks and spaces near quotes may all matter."""
+    text = unicodedata.normalize("NFC", question).strip()
+    if not re.search(r"[`\"]|(?<!\w)'", text):
+        text = re.sub(r"(?<=\S)[^\S\n]+", " ", text)
+    return "\n".join(filter(None, map(str.rstrip, text.split("\n"))))
 
 
 def problem_key(task: Task, problem: Problem) -> str:

@@ -58,17 +58,22 @@ def count_votes(answers: Sequence[str | None], equal: Equal) -> Tally:
     return Tally(tuple(sorted(groups.items(), key=_by_frequency)), len(answers))
 
 
+def is_among(answer: str | None, labels: Sequence[str | None], equal: Equal) -> bool:
+    return answer is not None and any(label is not None and equal(answer, label) for label in labels)
+
+
 def labelled_votes(task: Task, problem: Problem, answers: Sequence[str | None]) -> Tally | None:
     """Count votes for answers, with the problem's label first. Return None if the task declines to choose one."""
     votes = count_votes(answers, task.answers_equal)
     if problem.answer is None and task.labels_by_majority:
         return votes
     label = problem.answer or task.choose_label(problem, votes)
-    if label == votes.label:
+    labels = problem.right_answers if problem.answer else [label]
+    if labels == [votes.label]:
         return replace(votes, by_majority=False)
     if label is None:
         return None
-    others = [answer for answer in answers if answer is None or not task.answers_equal(answer, label)]
+    others = [answer for answer in answers if not is_among(answer, labels, task.answers_equal)]
     dissent = count_votes(others, task.answers_equal).votes
     return Tally(((label, len(answers) - len(others)), *dissent), len(answers), by_majority=False)
 

@@ -115,7 +115,7 @@ def solver_reward(completions: Sequence[TrlCompletion], pseudo_label: Sequence[s
     `score`, that decides, and the function must be given the whole batch.
     """
     task, batch = _current().task, _current().batch
-    if not any(map(task.checks, batch)):
+    if not any(task.checks(each) or len(each.right_answers) > 1 for each in batch):
         if any(label is None for label in pseudo_label):
             raise ValueError("a row of the dataset has no pseudo_label")
         rights = (
@@ -125,7 +125,7 @@ def solver_reward(completions: Sequence[TrlCompletion], pseudo_label: Sequence[s
         rows = zip(batch, pseudo_label, completions, strict=True)
         rights = (task.is_right(replace(problem, answer=label), text_of(each)) for problem, label, each in rows)
     else:
-        raise ValueError("under a task with a checker, solver_reward needs all the batch's completions, in their order")
+        raise ValueError("with a checker or aliases, solver_reward needs all the batch's completions, in their order")
     return [1.0 if is_right else -1.0 for is_right in rights]
 
 

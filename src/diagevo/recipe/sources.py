@@ -39,7 +39,7 @@ class Questions(Source):
 
 class Documents(PassageSettings, Source):
     data: Text | None = None
-    """A text, Markdown or PDF file, a folder of them, a data file or a data set on the Hub. A run needs it."""
+    """A document, a folder of them, a data file or a data set on the Hub. A run needs it."""
     column: Text | None = None
     """The column of a table that holds the text. Null finds it by its usual names."""
     passage_characters: Annotated[int, Field(ge=20, le=100_000)] = 1500

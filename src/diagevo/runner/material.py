@@ -7,15 +7,14 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from diagevo.base.console import say, warn
-from diagevo.base.errors import InputError
+from diagevo.base.errors import InputError, OptionError
 from diagevo.base.files import bundled_folder
 from diagevo.base.limits import MAX_SOURCE_BYTES, MAX_SOURCE_ITEMS
-from diagevo.evaluation.options import Options
-from diagevo.evaluation.questions import Columns, read_question, worked_solution
-from diagevo.method.problem import Problem
+from diagevo.method.problem import Problem, info_text
 from diagevo.method.questions import problem_key
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.sources import Documents
@@ -23,20 +22,15 @@ from diagevo.recipe.task import has_checker, task_of
 from diagevo.store.material import Item, Material
 from diagevo.store.run_directory import RunDirectory
 from diagevo.store.schedule import Step
-from diagevo.store.user_files.documents import is_plain_text, read_passages, read_text, source_rows
-from diagevo.store.user_files.rows import Row, clean_text
-from diagevo.store.user_files.sources import check_size, is_hub_id
+from diagevo.store.user_files.columns import CODE, Columns
+from diagevo.store.user_files.documents import is_plain_text, read_passages, source_rows, text_lines
+from diagevo.store.user_files.options import Options
+from diagevo.store.user_files.questions import read_question, worked_solution
+from diagevo.store.user_files.rows import clean_text
+from diagevo.store.user_files.sources import check_count, check_size, is_hub_id
 from diagevo.tasks.task import Task
 
 _DRAWN_FOR_LENGTHS = 32
-# The readers' messages name the flags of `diagevo eval`.
-_KEYS_FOR_FLAGS = {
-    "--question-column": "question_columns",
-    "--answer-column": "answer_column",
-    "--first-option": "first_option",
-    "--split": "split",
-    "--subset": "subset",
-}
 
 
 def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -> dict[str, str]:
@@ -44,7 +38,9 @@ def copy_material(run: RunDirectory, recipe: Recipe, complete: Sequence[Step]) -
     hashes = {}
     for section in recipe.sources:
         items = checked_source(run, recipe, section, complete)
-        Material(run.sources).write(section, items)
+        material = Material(run.sources)
+        if not material.is_by_first_release(section) or material.items(section) != items:
+            material.write(section, items)
         say(f"{section}.data: {describe(recipe, section, items)}")
         if items:
             hashes[section] = _hash(recipe, items)
@@ -65,6 +61,12 @@ def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Se
         if _hash(recipe, items := material.items(section)) != used[section]:
             raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
         warn(f"{error} The run goes on with its copy, {material.path(section)}.")
+    if section in used and used[section] != _hash(recipe, items) and material.is_by_first_release(section):
+        items = material.items(section)
+        warn(
+            f"{section}.data has changed, or this release reads it better than the one that began the run. "
+            f"The run goes on with its copy, {material.path(section)}."
+        )
     if section in used and used[section] != _hash(recipe, items):
         raise InputError(
             f"{section}.data = {recipe.sources[section].data!r} has changed since this run began. To resume with the "
@@ -90,7 +92,9 @@ def _hash(recipe: Recipe, items: Iterable[Item]) -> str:
     """Hash all that decides a result. Answers that only measure the labels do not."""
     hashed = hashlib.sha256()
     for item in items:
-        trained_on = (item.answer, item.solution, item.info) if recipe.trusts_answers else (item.info,)
+        trained_on = (item.answer, item.solution, item.info)
+        if not recipe.trusts_answers:
+            trained_on = (None, None, info_text(item.problem(trusts_answer=False).info))
         hashed.update(json.dumps([item.id, item.text, *filter(None, trained_on)]).encode())
     return hashed.hexdigest()[:32]
 
@@ -124,7 +128,7 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
         else:
             found = _questions(path, recipe)
         for count, item in enumerate(found, 1):
-            _check_count(path, count)
+            check_count(path, count)
             check_size(path, characters := characters + len(item.text) + len(item.info or ""), MAX_SOURCE_BYTES)
             text = item.text.replace("\N{NO-BREAK SPACE}", " ")  # web pages and PDFs are full of them
             item = item._replace(text=text)
@@ -146,34 +150,27 @@ def read_source(recipe: Recipe, section: str) -> list[Item]:
             raise InputError(f"{path} holds no {'questions' if section == 'questions' else 'text'}.")
         if section == "questions":
             _check_problems(path, recipe, task, [item.problem(recipe.trusts_answers) for item in items.values()])
+    except OptionError as error:
+        key = "question_columns" if error.args[1] == "question_column" else error.args[1]
+        raise InputError(f"{section}.data: {error.naming(f'{section}.{key}')}") from None
     except InputError as error:
-        message = str(error)
-        for flag, key in _KEYS_FOR_FLAGS.items():
-            message = message.replace(flag, f"{section}.{key}")
-        raise InputError(f"{section}.data: {message}") from None
+        raise InputError(f"{section}.data: {error}") from None
     return list(items.values())
 
 
 def _check_problems(path: Path, recipe: Recipe, task: Task, problems: Sequence[Problem]) -> None:
     if recipe.trusts_answers and not any(problem.answer for problem in problems):
-        raise InputError(f"labels.rule is gold, but no row of {path} has an answer. Name them with --answer-column.")
+        raise OptionError(f"labels.rule is gold, but no row of {path} has an answer. Name them", "answer_column")
     task.check_before_run(problems)
-
-
-def _check_count(path: Path, count: int) -> None:
-    if count > MAX_SOURCE_ITEMS:
-        raise InputError(
-            f"{path} has more than the limit of {MAX_SOURCE_ITEMS:,} questions or passages. Give a part of it."
-        )
 
 
 def _questions(path: Path, recipe: Recipe) -> Iterator[Item]:
     assert recipe.questions
     most, left_out = recipe.questions.max_characters, Counter[str]()
     if is_plain_text(path):
-        lines = [line for line in read_text(path).split("\n") if line.strip()]
-        _check_count(path, len(lines))
-        found: Iterable[Item] = (Item("", clean_text(line)) for line in lines)
+        lines = filter(str.strip, text_lines(path))
+        check_count(path, sum(1 for _ in islice(lines, MAX_SOURCE_ITEMS + 1)))  # before any is held in memory
+        found: Iterable[Item] = (Item("", clean_text(line)) for line in text_lines(path))
     else:
         found = _table_questions(path, recipe, left_out)
     for item in found:
@@ -190,40 +187,29 @@ def _table_questions(path: Path, recipe: Recipe, left_out: Counter[str]) -> Iter
     assert settings
     if not path.exists() and not is_hub_id(path):
         raise InputError(f"{path} is neither a file, a folder nor the id of a data set on the Hub.")
-    named = Columns(
-        settings.question_columns, settings.answer_column, Options(settings.first_option), has_checker(recipe)
-    )
-    source = source_rows(path, settings, lambda keys: bool(named.question_in(keys)))
-    rows: list[Row] = []
-    characters = 0
-    for row in source:
-        rows.append(row)
-        _check_count(path, len(rows))
-        check_size(path, characters := characters + len(str(row.cells)), 2 * MAX_SOURCE_BYTES)
-    source.warn_of_left_out()
-    keys = list(dict.fromkeys(key for row in rows for key in row.cells))
-    if not named.question and not named.question_in(keys):
-        named = replace(named, question=[key for key in keys if key in ("text", "questions")][:1])
-    columns = named.found_in(rows, str(path), needs_answer=False)
+    options = Options(settings.first_option)
+    named = Columns(settings.question_columns, settings.answer_column, options, has_checker(recipe), needs="questions")
+    rows = source_rows(path, settings, named.is_header)
+    columns = named.found_in(rows, path)
+    rows.warn_of_left_out()
+    # The question is read without its answer, so that an answer that is not trusted changes only the measurement.
+    unanswered = columns if columns.for_checker else replace(columns, answer=None)
     for row in rows:
-        if columns.question[-1] not in row.cells and columns.question[0] != "code":  # a function may take no input
+        if columns.question[-1] not in row.cells and columns.question[0] not in CODE:  # a function may take no input
             left_out["rows have no question, and are left out"] += 1
             continue
-        # The question is read without its answer, so that an answer that is not trusted changes only the measurement.
-        question = read_question(
-            row, columns if columns.for_checker else replace(columns, answer=None), needs_answer=False
-        )
-        answer = None
+        question = answered = read_question(row, unanswered)
         try:
-            answer = read_question(row, columns, needs_answer=False).answer or None
+            answered = read_question(row, columns)
         except InputError:
             if recipe.trusts_answers:
                 raise
             left_out["answers cannot be read, and measure nothing"] += 1
+        answer = answered.answer or None
         solution = worked_solution(row, columns.answer) if recipe.trusts_answers else None
         if recipe.trusts_answers and answer and not solution and isinstance(row.cells.get("solution"), str):
             solution = clean_text(row.cells["solution"])
-        yield Item("", question.problem.question, answer, solution, question.info)
+        yield Item("", question.problem.question, answer, solution, answered.info)
 
 
 def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:

@@ -5,7 +5,6 @@ from diagevo.base.files import write_json
 from diagevo.evaluation.benchmarks import Protocol
 from diagevo.evaluation.comparison import Difference, change
 from diagevo.evaluation.display import points
-from diagevo.evaluation.questions import Question
 from diagevo.evaluation.scores import read_scores
 from diagevo.evaluation.tasks import EvaluationTask, HeldOutTask
 from diagevo.method.glossary import voter_of
@@ -17,6 +16,7 @@ from diagevo.store.material import Material
 from diagevo.store.records import BEST, BestRound, best_of, held_out_by_model
 from diagevo.store.run_directory import SET_ASIDE
 from diagevo.store.tables import read_proposals
+from diagevo.store.user_files.questions import Question
 
 
 class _HeldOutEvaluator(Evaluator):

@@ -16,7 +16,7 @@ from diagevo.method.pool import Verify
 from diagevo.method.problem import Problem
 from diagevo.method.records import MODES
 from diagevo.method.repetition import repeats_of
-from diagevo.method.voting import PASSES, Tally, with_label
+from diagevo.method.voting import PASSES, Tally, is_among, with_label
 from diagevo.stages import ASKING, SOLVING, Context, Stage
 from diagevo.stages.generate import Proposer, scored_candidates
 from diagevo.stages.holdout import hold_out
@@ -173,10 +173,10 @@ def _label_accuracy(context: Context, candidates: Sequence[Candidate]) -> dict[s
     """Count the right labels among the user's kept questions, where their answers are not trained on."""
     if not context.recipe.questions or context.recipe.trusts_answers:
         return {}
-    answers = {item.text: item.answer for item in context.material.items("questions") if item.answer}
+    answers = {item.text: item.problem(True) for item in context.material.items("questions") if item.answer}
     labelled = (each.labelled for each in candidates if each.kept)
     marks = [
-        context.task.answers_equal(problem.answer, answers[problem.question])
+        is_among(problem.answer, answers[problem.question].right_answers, context.task.answers_equal)
         for problem in labelled
         if problem.answer and problem.question in answers
     ]

@@ -11,7 +11,7 @@ from diagevo.base.errors import InputError
 from diagevo.base.files import NewerFormatError
 from diagevo.base.limits import MAX_SOURCE_BYTES
 from diagevo.store.tables import is_our_table, read_table, write_table
-from diagevo.store.user_files.rows import Row, filled_columns, text_in
+from diagevo.store.user_files.rows import Row, filled_columns, question_in, text_in
 from diagevo.store.user_files.sources import Rows
 
 _NEEDED = ("question", "pseudo_label")
@@ -62,8 +62,7 @@ def _checked(rows: list[Row], needed: tuple[str, ...]) -> list[dict[str, Any]]:
     for row in rows:
         if str(row.cells.get("kept", "kept" not in columns)).casefold() in ("false", "0"):
             raise InputError(f"{row.place} is a question that the filter dropped. Keep only the rows that are kept.")
-        roles = {name: "user" if name == "question" else "assistant" for name in needed}
-        texts.append({name: text_in(row.cells.get(name), row, name, role) for name, role in roles.items()})
+        texts.append({n: (question_in if n == "question" else text_in)(row.cells.get(n), row, n) for n in needed})
         if empty := [name for name, text in texts[-1].items() if not text]:
             raise InputError(f"{row.place} has no {empty[0]}.")
     return texts

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from diagevo.base.files import replacing
-from diagevo.method.problem import Problem, info_from
+from diagevo.method.problem import ALIASES, Problem, info_from
 from diagevo.method.questions import duplicate_key
 from diagevo.store.tables import read_table, stream_table
 
@@ -28,7 +28,7 @@ class Item(NamedTuple):
     def problem(self, trusts_answer: bool) -> Problem:
         if trusts_answer:
             return Problem(self.text, self.answer, solution=self.solution, info=info_from(self.info))
-        return Problem(self.text, info=info_from(self.info))
+        return Problem(self.text, info={key: value for key, value in info_from(self.info).items() if key != ALIASES})
 
 
 class Material:
@@ -51,6 +51,10 @@ class Material:
         if may_lack and not self.path(section).exists():
             return []
         return list(map(Item, *(column.to_pylist() for column in read_table(self.path(section)).columns)))
+
+    def is_by_first_release(self, section: str) -> bool:
+        """That release lost or merged parts of a file, so the same file may now read differently."""
+        return self.path(section).exists() and "info" not in read_table(self.path(section)).column_names
 
     def _column(self, section: str, name: str) -> Any:
         return read_table(self.path(section), [name])[0].to_pylist()

@@ -12,9 +12,16 @@ from diagevo.tasks.settings import PassageExample
 from diagevo.tasks.task import Task
 
 _TEXT = r"(?:passage|text|paragraph|article|document|excerpt|extract|context|reading|section|chapter|author|narrator)s?"
+_WORK = r"(?:report|study|paper|survey|memo|manual|essay|speaker|writer|researcher|source|policy|notes)s?"
+# What follows may name it, as in "the paper On Liberty", "the author of Emma" and "the text editor Vim".
+_ALONE = (
+    r"\b(?!-| (?:of|by|that|which|titled|called|editors?|files?|formats?|messages?|windows?|cards?|mills?|industry"
+    r"|code|glasses|lamps?|rooms?|menus?|box(?:es)?|types?|(?-i:[A-Z]\w+)|\d{4})\b| [\"'\u201c])"
+)
 _POINTS_AT_THE_TEXT = re.compile(
     r"\b(?:th(?:e|is|ese|at)|above|given|following|provided) (?:(?:given|above|provided|first|last) )?"
-    rf"{_TEXT}\b(?! of\b)"
+    rf"{_TEXT}{_ALONE}"
+    rf"|\b(?:this|(?:according to|based on|in|of|from|by|does|did|do) the) {_WORK}{_ALONE}"
     rf"|\b(?:in|from|to|on) (?:{_TEXT} \d|(?:table|figure) \d|the (?:story|table|figure|information)\b(?! of\b))"
     r"|\b(?:(?:mentioned|described|listed|discussed|stated|shown|given) (?:above|below|here|earlier|before)"
     r"|(?:is|are|was|were) (?:not |also )?(?:mentioned|discussed|listed)(?! (?:in|by|as|on)\b)|aforementioned)\b",
@@ -22,7 +29,12 @@ _POINTS_AT_THE_TEXT = re.compile(
 )
 _PERSONS = {"he", "she", "his", "her", "him"}
 _OTHERS = {"it", "its", "they", "their", "them", "this", "these", "those"}
-_EMPTY_IT = re.compile(r"\bit (?:takes?|called|mean|possible|to)\b", re.IGNORECASE)
+_EMPTY_IT = re.compile(  # it stands for nothing, as in "it rains" and "is it safe to"
+    r"\bit (?:(?:usually|often|ever|so|too|not|always) )?(?:takes?|took|called|mean|to|(?:rain|snow)(?:s|ed|ing)?"
+    r"|(?:\w+(?:ble|al|ous|ant|ful|ary|cult)|safe|hard|easy|best|better|true|common|costs?) (?:to|that|for)"
+    r"|from .+ to|(?:get )?(?:hot|cold|warm|dark|windy)(?:e?r|e?st)? (?:in|at|on)|possible)\b|(?<=\btime is )it\b",
+    re.IGNORECASE,
+)
 _INTRODUCES = {"a", "an", "who", "which"}
 _WORD = re.compile(r"[^\W_]+")
 _ARTICLES = {"a", "an", "the"}

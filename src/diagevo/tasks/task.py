@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import ChallengerPrompts, SolutionExample, fill
 from diagevo.method.protocols import Prompt
-from diagevo.method.voting import Tally, count_votes
+from diagevo.method.voting import Tally, count_votes, is_among
 from diagevo.tasks.grading.equality import answers_equal
 from diagevo.tasks.grading.extraction import answer_pattern, extract_answer, marked_answer
 from diagevo.tasks.settings import TaskSettings
@@ -33,7 +33,7 @@ class Task:
 
     def score(self, problem: Problem, response: str) -> float:
         """Return 1.0 for a right response. Anything less is a failure. The default compares with `problem.answer`."""
-        return float(self.has_label(response, problem.answer))
+        return float(self.has_label(response, *problem.right_answers))
 
     def draw(self, count: int, rng: random.Random) -> list[Problem]:
         """Return `count` new problems, with their answers if you know them. Take all randomness from `rng`."""
@@ -96,11 +96,12 @@ class Task:
         return type(self).choose_label is Task.choose_label
 
     def is_right(self, problem: Problem, response: str) -> bool:
-        return self.score(problem, response) >= 1 if self.checks(problem) else self.has_label(response, problem.answer)
+        if self.checks(problem):
+            return self.score(problem, response) >= 1
+        return self.has_label(response, *problem.right_answers)
 
-    def has_label(self, response: str, label: str | None) -> bool:
-        answer = self.extract_answer(response)
-        return answer is not None and label is not None and self.answers_equal(answer, label)
+    def has_label(self, response: str, *labels: str | None) -> bool:
+        return is_among(self.extract_answer(response), labels, self.answers_equal)
 
     def as_trained(self, problem: Problem) -> Problem:
         """Return the problem as the solver sees it in training."""

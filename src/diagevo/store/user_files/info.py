@@ -43,14 +43,14 @@ def info_of(row: Row, taken: Collection[str], texts: Collection[str]) -> dict[st
     for name, cell in row.written.items():
         if column_key(name) not in taken:
             info[name] = _spelled(cell) if row.is_from_sheet and name not in texts else cell
-    return _as_json(info)
+    return as_json(info)
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if isinstance(value, dict):
-        return {str(key): _as_json(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_as_json, value))
+        return list(map(as_json, value))
     if isinstance(value, Numeral | Decimal):
         return _spelled(str(value))
     if value is None or value != value:  # NaN is how pandas writes an empty cell

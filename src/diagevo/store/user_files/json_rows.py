@@ -1,12 +1,13 @@
 """Reads JSON objects that stand one after another or in an array, holding only a few rows' worth of text at a time.
 
-The streaming libraries refuse NaN and a byte-order mark between joined files, or lose a number's spelling.
+Streaming libraries refuse NaN, a last comma and a byte-order mark between joined files, and respell numbers.
 """
 
 import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -15,6 +16,7 @@ from diagevo.base.limits import MAX_NESTING, MAX_ROW_CHARACTERS, MAX_ROW_CONTAIN
 
 _BETWEEN_ROWS = re.compile(r"[\s\ufeff,\[\]]+")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_WRAPPERS = ("data", "questions", "problems", "rows", "items")  # may stand beside a version or a title
 _CHUNK = 1 << 21  # characters
 _LONGEST_TOKEN = 16  # an error this near to the end of the text may be a literal or an escape that was cut in two
 
@@ -47,7 +49,20 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_numeral, par
 
 
 def json_rows(path: Path, file: TextIO) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield each row's place in the file, and its cells."""
+    """Yield each row's place in the file, and its cells. A lone object may hold the list of rows under a key."""
+    values = _values(path, file)
+    first = list(islice(values, 2))
+    if len(first) == 1 and isinstance(lone := first[0][1], dict):
+        lists = [cell for key, cell in lone.items() if type(cell) is list and (len(lone) == 1 or key in _WRAPPERS)]
+        if len(lists) == 1 and not any(isinstance(row, dict) and {"role", "from"} & set(row) for row in lists[0]):
+            first = [(f"{path}, item {number}", row) for number, row in enumerate(lists[0], 1)]
+    for place, row in chain(first, values):
+        if type(row) not in (dict, str):
+            raise InputError(f'{place}: a row must be an object, such as {{"question": "...", "answer": "..."}}.')
+        yield place, row if isinstance(row, dict) else {"text": row}
+
+
+def _values(path: Path, file: TextIO) -> Iterator[tuple[str, Any]]:
     text, start, line = "", 0, 1
     open_lists, item, has_more = 0, 0, True
     while has_more or start < len(text):
@@ -56,10 +71,8 @@ def json_rows(path: Path, file: TextIO) -> Iterator[tuple[str, dict[str, Any]]]:
             end, open_lists = gap.end(), open_lists + gap[0].count("[") - gap[0].count("]")
         elif decoded := _decode(text, start, path, line, has_more):
             row, end = decoded
-            if not isinstance(row, dict) or open_lists > 1:
-                raise InputError(f'{place}: a row must be an object, such as {{"question": "...", "answer": "..."}}.')
             item += 1
-            yield place, row
+            yield place, None if open_lists > 1 else row
         else:
             more = file.read(_CHUNK)
             text, start, end, has_more = text[start:] + more, 0, 0, bool(more)

@@ -14,13 +14,11 @@ from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import open_text
-from diagevo.store.user_files.rows import Row, as_list, as_messages, text_in
+from diagevo.store.user_files.rows import QUESTIONS, Row, as_list, text_in, turns_in
 from diagevo.store.user_files.sheets import check_archive
 
 # A response of a training set. It is the gold answer to an evaluation, and a response to `filter` and `diagnose`.
 TRAINING_RESPONSE = "training_response"
-_QUESTIONS = {"question", "problem", "prompt", "query"}
-_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant", "bot": "assistant"}
 # verl saves a prompt as its chat template wrote it, with or without the special tokens.
 _TEMPLATED = re.compile(
     r"(?s)(?:<\|im_start\|>)?(?:system\n.*?\n?(?:<\|im_start\|>)?)??user\n(?P<question>.*?)(?:<\|im_end\|>)?"
@@ -36,7 +34,7 @@ def recognised(
     if (first := next(rows, None)) is None:
         return None, ()
     keys, rows = set(first.cells), chain([first], rows)
-    has_question = bool(keys & _QUESTIONS)
+    has_question = not keys.isdisjoint(QUESTIONS)
     if "custom_id" in keys and not has_question and keys & {"response", "error"}:
         if requests is None:
             raise InputError(
@@ -74,7 +72,7 @@ def _lm_eval(row: Row) -> Row:
     # A task that scores options by their likelihood has pairs of numbers there, and no responses.
     lists = [each if type(each) is list else [each] for each in as_list(row.cells.get("resps")) or ()]
     texts = list(chain.from_iterable(lists))
-    has_question = set(source) & {*_QUESTIONS, "input"}
+    has_question = set(source) & {*QUESTIONS, "input"}
     return _with(
         row,
         question=None if has_question else row.cells.get("arguments_gen_args_0_arg_0"),
@@ -92,7 +90,7 @@ def _lighteval(row: Row) -> Row:
         row,
         question=row.cells.get("doc_query"),
         responses=row.cells.get("model_response_text") or None,
-        answer=golds[0] if len(golds) == 1 else golds or None,
+        answer={"aliases": golds} if len(golds) > 1 else golds or None,
         options=letters if len(letters) > 1 and "ABCDEFGHIJKLMNOP".startswith("".join(letters)) else None,
     )
 
@@ -110,28 +108,24 @@ def _alpaca(row: Row) -> Row:
 
 
 def _chat(row: Row, column: str) -> Row:
-    """The last reply is the response. Where several turns come before it, all of them are its question."""
-    turns = as_messages(row.cells.get(column))
-    if type(turns) is not list or not all(isinstance(turn, dict) for turn in turns):
+    """The last reply is the response, and what comes before it is its question."""
+    if not (turns := turns_in(row.cells.get(column), row, column)):
         raise InputError(f"{row.place}: {column!r} must be a list of messages.")
-    said = [(str(turn.get("role", turn.get("from"))), turn.get("value", turn)) for turn in turns]
-    said = [(_ROLES.get(role, role), text_in(text, row, column)) for role, text in said if role != "system"]
-    reply = said.pop()[1] if said and said[-1][0] == "assistant" else None
-    question = said[0][1] if len(said) == 1 else "\n\n".join(f"{role.title()}: {text}" for role, text in said)
+    reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
+    question = [{"role": role, "content": text} for role, text in turns] if "user" in dict(turns) else None
     return _with(row, question=question, response=row.cells.get("response", reply), **{TRAINING_RESPONSE: reply})
 
 
 def batch_questions(requests: Iterable[Row]) -> dict[str, Any]:
     """Return the question of each request, by its id."""
-    questions: dict[str, str] = {}
+    questions: dict[str, Any] = {}
     for row in requests:
         column = next((name for name in ("body_messages", "body_prompt", "body_input") if name in row.cells), None)
         if not column or "custom_id" not in row.cells:
             raise InputError(
                 f"{row.place}: a row of --requests needs a custom_id, and a body with messages or a prompt."
             )
-        question = text_in(row.cells[column], row, column, "user")
-        if questions.setdefault(str(row.cells["custom_id"]), question) != question:
+        if questions.setdefault(str(row.cells["custom_id"]), row.cells[column]) != row.cells[column]:
             raise InputError(f"{row.place}: an earlier request has the same custom_id and another question.")
     return questions
 
@@ -172,7 +166,8 @@ def inspect_rows(path: Path, left_out: Counter[str]) -> Iterator[Row]:
                 continue
             asked = sample.input if isinstance(sample.input, str) else [each.model_dump() for each in sample.input]
             responses = [choice.message.text for choice in sample.output.choices]
-            cells = {"id": sample.id, "question": asked, "answer": sample.target or None, "options": sample.choices}
+            gold = {"aliases": sample.target} if sample.target and type(sample.target) is list else sample.target
+            cells = {"id": sample.id, "question": asked, "answer": gold or None, "options": sample.choices}
             yield Row.of(f"{path}, sample {sample.id}", cells | {"responses": responses, "metadata": sample.metadata})
     except (OSError, zipfile.BadZipFile, LookupError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} cannot be read as a log of Inspect: {error}") from None

@@ -12,10 +12,12 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from diagevo.base.errors import InputError
+from diagevo.base.errors import InputError, OptionError
 from diagevo.base.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from diagevo.store.user_files.json_rows import check_json_size, too_deep, too_large
 
+QUESTIONS = ("question", "problem", "prompt", "query")
+_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant", "bot": "assistant"}
 _MAX_NAME_PARTS, _MAX_NESTED_COLUMNS = 4, 200
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*['"](role|content|from)['"]""")
 _NESTED = (dict, list, tuple)
@@ -71,8 +73,8 @@ def chosen(source: object, kind: str, available: Sequence[str], name: str | None
     if name in available or (name is None and len(available) == 1):
         return name or available[0]
     fault = f"has no {kind} {name!r}" if name else f"has several {kind}s"
-    flag = "--subset" if kind == "subset" else "--split"
-    raise InputError(f"{source} {fault}. Choose one of {', '.join(available)} with {flag}.")
+    option = "subset" if kind == "subset" else "split"
+    raise OptionError(f"{source} {fault}. Choose one of {', '.join(available)}", option)
 
 
 def _check_size(place: str, cells: dict[str, Any]) -> None:
@@ -121,6 +123,25 @@ def parsed_cell(value: Any) -> Any:
 def as_messages(cell: Any) -> Any:
     """Parse chat messages that a cell holds as text. Any other cell stays as it is."""
     return parsed_cell(cell) if isinstance(cell, str) and _MESSAGES.match(cell) else cell
+
+
+def turns_in(cell: Any, row: Row, column: str) -> list[tuple[str, str]]:
+    """Return the role and the text of each of a chat's messages. Any other cell has none."""
+    turns = as_messages(cell)
+    if type(turns) is not list or not all(isinstance(turn, dict) and {"role", "from"} & set(turn) for turn in turns):
+        return []
+    said = ((str(turn.get("role") or turn.get("from")), turn.get("value", turn)) for turn in turns)
+    return [(_ROLES.get(role, role), text_in(text, row, column)) for role, text in said]
+
+
+def question_in(cell: Any, row: Row, column: str, with_system: bool = False) -> str:
+    """Return a cell's text. A chat's question is all of it up to the user's last message."""
+    turns = [turn for turn in turns_in(cell, row, column) if with_system or turn[0] != "system"]
+    while turns and turns[-1][0] == "assistant":
+        turns.pop()
+    if len(turns) > 1:
+        return "\n\n".join(f"{role.title()}: {text}" for role, text in turns)
+    return turns[0][1] if turns else text_in(cell, row, column, "user")
 
 
 def text_in(value: Any, row: Row, column: str, role: str = "assistant") -> str:

@@ -1,5 +1,6 @@
 """Opens a user's data: a file, a folder of shards, what `save_to_disk` wrote, or a data set on the Hub."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,7 @@ from typing import Any
 from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import check_unpacked, open_text
+from diagevo.base.limits import MAX_SOURCE_ITEMS
 from diagevo.store.user_files import other_tools
 from diagevo.store.user_files.json_rows import json_rows
 from diagevo.store.user_files.rows import Row, chosen
@@ -51,9 +53,20 @@ def check_size(source: object, count: int, limit: int) -> None:
         raise InputError(f"{source} is larger than the limit of {limit >> 20:,} MiB. Give a part of it.")
 
 
+def check_count(source: object, count: int) -> None:
+    if count > MAX_SOURCE_ITEMS:
+        limit = f"{MAX_SOURCE_ITEMS:,} questions or passages"
+        raise InputError(f"{source} has more than the limit of {limit}. Give a part of it.")
+
+
 def visible_files(folder: Path) -> list[Path]:
     """Return the files below a folder, with numbers in their order, and without hidden ones and editors' locks."""
-    files = (file for file in folder.rglob("*") if not any(part[0] in ".~" for part in file.relative_to(folder).parts))
+    files, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        is_new = (real := Path(parent).resolve()) not in seen  # links may form a loop
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and name[0] not in ".~")
+        files += [Path(parent, name) for name in names if is_new and name[0] not in ".~"]
     return sorted(filter(Path.is_file, files), key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.as_posix()))
 
 
@@ -67,7 +80,7 @@ class Rows:
     subset: str | None = None
     requests: Path | None = None  # of a batch's results
     usual_split: str | None = None  # is taken out of several when none is named
-    max_bytes: int | None = None  # a larger source is refused before it is read or downloaded
+    max_bytes: int | None = None  # a larger source is refused before it is read, and so are too many rows
     tool: str | None = None  # whose file it is, once it has been read
     left_out: Counter[str] = field(default_factory=Counter)  # by the latest pass, with the reasons
 
@@ -76,13 +89,15 @@ class Rows:
 
     def __iter__(self) -> Iterator[Row]:
         self.left_out.clear()
-        is_empty = True
+        count = 0
         for part in self._parts():
             self.tool, rows = other_tools.recognised((row for row in part if row.cells), self.left_out, self._questions)
             for row in rows:
-                is_empty = False
+                count += 1
+                if self.max_bytes:
+                    check_count(self, count)
                 yield row
-        if is_empty:
+        if not count:
             raise InputError(
                 f"{self} has no rows" + "".join(f", but {n:,} {why}" for why, n in self.left_out.items()) + "."
             )

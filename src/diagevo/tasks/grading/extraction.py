@@ -72,7 +72,11 @@ def _last_marked(response: str, patterns: Sequence[re.Pattern[str]]) -> str | No
     text = own_turn(last[1] or "")[0].strip() if last else ""
     if re.search(r"\\(?:boxed|fbox)", text):
         return stated_answer(text)
-    text = text.rstrip(".").strip("* ").rstrip(".")
+    # Stars at the end are Markdown's only if the line has opened them. The one of A* belongs to the answer.
+    before = response[: last.start(1)].rpartition("\n")[2] if last else ""
+    line, text = before.removeprefix("* ") + text.rstrip("*. "), text.lstrip("* ").rstrip(". ")
+    if len(re.findall(r"\*+", line.removesuffix(text.rstrip("*. ")))) % 2:
+        text = text.rstrip("*. ")
     return None if _says_nothing(text) else text
 
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 
 from diagevo.base.console import warn
-from diagevo.base.errors import InputError
+from diagevo.base.errors import InputError, OptionError
 from diagevo.recipe.evaluation import FirstOption
 from diagevo.store.user_files.rows import Row, clean_text, parsed_cell, text_in
 
@@ -60,10 +60,8 @@ class Options:
                 differ |= {(a, b) for a in fitting for b in fitting if places[a] != places[b]}
         if any(a in fitting and b in fitting for a, b in differ):
             meanings = " or ".join(_MEANINGS[first] for first in fitting)
-            raise InputError(
-                f"{source}: it is not clear whether a number in {column!r} {meanings}. "
-                f"Say which with --first-option {' or '.join(map(str, fitting))} (evaluation.first_option in a recipe)."
-            )
+            doubt = f"{source}: it is not clear whether a number in {column!r} {meanings}. Say which"
+            raise OptionError(doubt, "first_option", " or ".join(map(str, fitting)))
         return replace(self, first=fitting[0])
 
     def are_in(self, row: Row) -> bool:
