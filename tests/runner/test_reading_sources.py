@@ -71,6 +71,7 @@ def test_different_questions_stay_different(tmp_path, rows):
         ({"code": "def f(x): return x", "input": {"a": None}, "answer": "1"}, "f({'a': None})"),
         ({"code": "def top(n): return low(n)\ndef low(n): return n", "input": 4}, "top(4)"),
         ({"code": "def a(n): return 1\ndef b(n): return 2", "input": "a(n = 5)", "function_name": "a"}, "a(n = 5)"),
+        ({"code": "def g(x): return min(inf, Counter(x)[1])", "input": "g([1])", "function_name": "g"}, "g([1])"),
         ({"snippet": "def f(x): return floor(x)", "input": "2.5", "imports": ["from math import floor"]}, "f(2.5)"),
     ],
 )

@@ -93,8 +93,27 @@ def test_each_row_of_a_long_table_keeps_its_header(tmp_path, name):
     lines = [" | ".join(row) for row in (rows[0], ("---", ":-:"), *rows[1:])]
     (tmp_path / "a.md").write_text("Pumps.\n" + "\n".join(lines))
     write_word(tmp_path / "a.docx", "Pumps.", rows)
-    found = "\n".join(passages(tmp_path / name, passage_characters=100))
-    assert re.findall(r"Pump: (\S+); Flow: (\d+)", found) == rows[1:]
+    found = passages(tmp_path / name, passage_characters=100, enough_characters=20)
+    assert [row for text in found if "Pump | Flow" in text for row in re.findall(r"(P-\d+) \| (\d+)", text)] == rows[1:]
+
+
+def test_a_page_reads_as_a_browser_shows_it(tmp_path):
+    (tmp_path / "a.html").write_text(
+        "<title>Pumps</title><nav>Home</nav><p hidden>Old.<p>It moves 10<sup>6</sup> <a href='/l'>litres</a>."
+        "<details><summary>Warranty?</summary>Two years.</details>"
+        "<table><tr><th>Make<th>Size<tr><td rowspan=2>Ax<td>3<tr><td>4</table>"
+    )
+    [found] = passages(tmp_path / "a.html", titles=True)
+    assert " ".join(found.split()) == (
+        "Pumps: It moves 10^6 litres. Warranty? Two years. | Make | Size | | --- | --- | | Ax | 3 | | Ax | 4 |"
+    )
+
+
+def test_each_sentence_of_markdown_is_a_passage_that_names_its_section(tmp_path):
+    sections = (f"## {name}\n\nIt starts by itself. The port is {port}." for name, port in (("Linux", 80), ("Mac", 90)))
+    (tmp_path / "a.md").write_text("# Widget\n\n" + "\n\n".join(sections))
+    found = passages(tmp_path / "a.md", titles=True, enough_characters=15, passage_characters=60)
+    assert {"Widget, Linux: The port is 80.", "Widget, Mac: The port is 90."} < set(found)
 
 
 def test_a_heading_stays_with_the_text_under_it():
@@ -102,6 +121,12 @@ def test_a_heading_stays_with_the_text_under_it():
         passages_of("## Kestrel\n\n" + "It digs the river's bed. " * 8, True, Documents(passage_characters=100))
     )
     assert found[0].startswith("## Kestrel\n\nIt digs")
+
+
+def test_a_sentence_is_not_cut_where_its_line_was_wrapped():
+    sentences = ["The lock that the valley's own board of works built opened in 1931.", "Its gates are made of larch."]
+    text = " ".join(sentences).replace(" built", "\nbuilt")
+    assert list(passages_of(text, True, Documents(enough_characters=20))) == sentences
 
 
 BLOCKS = st.sampled_from(["# Yard", "Key 12.", "- pumps", "Bees make wax. " * 9, "a | b\n-|-\n1 | 2", "> so", "x" * 30])

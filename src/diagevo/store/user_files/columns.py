@@ -27,7 +27,8 @@ TEXTS = (
 _ONE = ("response", "completion", "output", "generation", "sample", "model_response", "model_output", "prediction")
 _SEVERAL = tuple(f"{name}s" for name in _ONE)
 _RESPONSE = re.compile(rf"(?:{'|'.join(_ONE)})s?(?:_?\d+)?")
-LEAD_INS = ("context", "body", "passage", "article", "paragraph", "story")  # all of these come before the question
+# All of these come before the question.
+LEAD_INS = ("context", "body", "passage", "article", "paragraph", "paragraphs", "story", "premise")
 CODE = ("code", "snippet")  # beside `input`, as in CRUXEval, where `output` is the function's value
 
 

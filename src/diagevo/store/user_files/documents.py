@@ -1,7 +1,9 @@
 """Reads the user's documents: text, Markdown, PDF, HTML, Word and PowerPoint files, and tables."""
 
+import copy
 import io
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -22,14 +24,22 @@ from diagevo.store.user_files.sources import Rows, check_size, format_of, is_hub
 _MARKDOWN = (".md", ".markdown", ".mdx")
 _PLAIN = (".txt", ".text", ".rst", *_MARKDOWN)
 _CONVERTERS = {".pdf": "Pdf", ".html": "Html", ".htm": "Html", ".docx": "Docx", ".pptx": "Pptx"}
-_LONGEST_TITLE = 100
+_CONVERSION = {
+    "escape_underscores": False,
+    "escape_asterisks": False,
+    "strip": ["a"],  # a link leaves its text
+    "sup_symbol": "<sup>",
+    "style_map": "p[style-name='Title'] => h1:fresh",
+}
+_LONGEST_TITLE, _LONGEST_SPAN = 100, 100
 
 
 class _Document(NamedTuple):
     name: str
-    title: str
+    file_title: str
     text: str
     is_markdown: bool = False
+    title: str | None = None  # that the document states, and so better than its first heading
 
 
 def suffix_of(path: Path) -> str:
@@ -61,10 +71,14 @@ def read_passages(path: Path, settings: Documents) -> Iterator[tuple[str, str]]:
     for document in _documents(path, settings):
         text = plain_characters(clean_text(document.text))
         text, heading = prose_and_title(text) if document.is_markdown else (text, "")
-        title = clean_text(heading or document.title.replace("_", " "))[:_LONGEST_TITLE]
-        lead = f"{title}: " if settings.titles and title else ""
+        title, section = document.title or heading or document.file_title.replace("_", " "), ""
         for number, passage in enumerate(passages_of(text, document.is_markdown, settings), 1):
-            yield f"{clean_text(document.name)} #{number}", lead + passage
+            # Two sections may well say opposite things, so a passage that lacks its heading gets it.
+            about = [title, *[section] * (section not in ("", title) and not passage.startswith("#"))]
+            lead = ", ".join(clean_text(each)[:_LONGEST_TITLE] for each in about) if settings.titles else ""
+            yield f"{clean_text(document.name)} #{number}", f"{lead}: {passage}" if lead else passage
+            if document.is_markdown:
+                section = [section, *re.findall(r"^#{1,6} +(.+)", passage.partition("```")[0], re.MULTILINE)][-1]
 
 
 def _documents(path: Path, settings: Documents) -> Iterator[_Document]:
@@ -84,7 +98,7 @@ def _documents(path: Path, settings: Documents) -> Iterator[_Document]:
         return
     check_size(path, sum(file.stat().st_size for file in (*files, *tables) if file.exists()), MAX_SOURCE_BYTES)
     if others := sorted(set(present) - {*files, *tables}):
-        warn(f"{path}: {len(others):,} files have other formats, and are left out, such as {others[0].name}.")
+        warn(f"{path}: files of other formats are left out: {len(others):,}, such as {others[0].name}.")
     for file in files:
         yield from _file(file, file.relative_to(path).as_posix() if is_folder else file.name)
     for file in tables:
@@ -105,7 +119,7 @@ def _file(file: Path, name: str) -> Iterator[_Document]:
         warn(f"{file}: {fault}. A scan needs OCR first.")
     for number, result in enumerate(results, 1):
         place = f"{name}, page {number}" if kind == "Pdf" else name
-        yield _Document(place, result.title or title, result.markdown, True)
+        yield _Document(place, title, result.markdown, True, result.title)
 
 
 def _converted(file: Path, kind: str) -> list[Any]:
@@ -118,8 +132,8 @@ def _converted(file: Path, kind: str) -> list[Any]:
         try:
             if kind not in ("Pdf", "Html"):
                 check_archive(file)
-            parts = _pages(file) if kind == "Pdf" else [io.BytesIO(file.read_bytes())]
-            return [convert(part, StreamInfo(), escape_underscores=False, escape_asterisks=False) for part in parts]
+            parts = _pages(file) if kind == "Pdf" else [_as_shown(file) if kind == "Html" else file.read_bytes()]
+            return [convert(io.BytesIO(part), StreamInfo(), **_CONVERSION) for part in parts]
         except InputError:
             raise
         except Exception as error:  # these libraries raise many kinds for a damaged file
@@ -127,7 +141,24 @@ def _converted(file: Path, kind: str) -> list[Any]:
             raise InputError(f"{file} cannot be read as a {kind.upper()} file: {cause}.") from None
 
 
-def _pages(file: Path) -> Iterator[io.BytesIO]:
+def _as_shown(file: Path) -> bytes:
+    """Return a page without what a reader never sees, and with a merged cell's text in each row that it spans."""
+    from bs4 import BeautifulSoup
+
+    page: Any = BeautifulSoup(file.read_bytes(), "lxml")  # this parser knows which end tags may be left out
+    for tag in page.select("nav, template, [hidden]"):
+        tag.extract()
+    for tag in page.select("summary, details, aside, header, footer, address"):
+        tag.name = "div"  # markitdown would run their words together
+    for cell in page.select("tr > [rowspan]"):
+        span, place = cell.attrs.pop("rowspan"), len(cell.find_previous_siblings(["td", "th"]))
+        below = cell.parent.find_next_siblings("tr", limit=_LONGEST_SPAN)
+        for row in below[: int(span) - 1] if span.isdecimal() else ():
+            row.insert(row.index(later[0]) if (later := row(["td", "th"])[place:]) else len(row), copy.copy(cell))
+    return bytes(page.encode())
+
+
+def _pages(file: Path) -> Iterator[bytes]:
     """Yield each page as a file of its own, because markitdown does not say where a page ends."""
     from pypdfium2 import PdfDocument
 
@@ -136,7 +167,7 @@ def _pages(file: Path) -> Iterator[io.BytesIO]:
             with closing(PdfDocument.new()) as page:
                 page.import_pages(whole, [number])
                 page.save(saved := io.BytesIO())
-            yield io.BytesIO(saved.getvalue())
+            yield saved.getvalue()
 
 
 def _table(path: Path, name: str, settings: Documents, is_among_documents: bool = False) -> Iterator[_Document]:
@@ -147,8 +178,9 @@ def _table(path: Path, name: str, settings: Documents, is_among_documents: bool 
     wanted = [column_key(settings.column)] if settings.column else TEXTS
     rows = source_rows(path, settings, lambda keys: bool(first_of(wanted, keys)))
     column = first_of(wanted, keys := filled_columns(rows))
-    # Questions are most likely a test's, which must not be trained on.
-    if column is None and (not is_among_documents or first_of(QUESTIONS, keys)):
+    if column is None and is_among_documents and first_of(QUESTIONS, keys):
+        raise InputError("it has questions, which may be your test's. To train on it, give its texts a column text.")
+    if column is None and not is_among_documents:
         raise lacking(path, keys, "text", [settings.column] if settings.column else [], TEXTS)
     for number, row in enumerate(rows, 1):
         texts = [(path.stem, as_sentences(row.written, row.written.values()))]

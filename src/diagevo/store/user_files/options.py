@@ -15,7 +15,7 @@ from diagevo.store.user_files.rows import Row, clean_text, parsed_cell, text_in
 
 _LISTS = ("options", "choices")
 _WRONG_ONES = ("incorrect_answer_1", "incorrect_answer_2", "incorrect_answer_3")
-_PREFIXES = ("option_", "option", "choice_", "choice", "op", "answer_", "")
+_PREFIXES = ("option_", "option", "choice_", "choice", "op", "answer_", "answer", "")
 _SERIES = [
     *([prefix + letter for letter in ascii_lowercase] for prefix in _PREFIXES),
     *([f"{prefix}{number}" for number in range(first, first + 26)] for prefix in _PREFIXES[:4] for first in (0, 1)),

@@ -3,35 +3,37 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 from diagevo.recipe.sources import Documents
 
 # Other compatibility forms stay, because they carry meaning: m² is not m2.
 _LIGATURES = str.maketrans(dict(zip("ﬀﬁﬂﬃﬄﬅﬆ", ("ff", "fi", "fl", "ffi", "ffl", "st", "st"), strict=True)))
-_INVISIBLE = re.compile(r"\xad(?: ?\n)?|[\u200b\ufeff]")
+_INVISIBLE = re.compile(r"\xad(?: ?\n)?|[\u200b\ufeff]|(?<! ) ++$", re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\A(---|\+\+\+) *\n(?=(?:#.*\n)*[\w-]+ ?[:=])((?s:.*?)\n)(?:\1|\.\.\.) *$", re.MULTILINE)
 _TITLE = re.compile(r"""^title ?[:=] *["']?(.+?)["']? *$""", re.MULTILINE)
 _DATA = r"data:[\w.+-]+/[\w.+;=-]+"
 _IMAGE = re.compile(
-    rf"!\[([^\[\]]*)\](?:\([^()]*\)|\[[^\[\]]*\])|^\[[^\[\]]+\]: *<?{_DATA},.*|<img\b[^<>]*>|{_DATA},[\w+/=%]{{100,}}"
-    r"|<svg\b(?:[^<]++|<(?!/?svg))*+</svg>|<!-- Slide number: \d+ -->",
+    r"!\[([^\[\]]*)\](?:\((?:[^()]|\([^()]*\))*+\)|\[[^\[\]]*\])"
+    rf"|^\[[^\[\]]+\]: *<?{_DATA},.*|<img\b[^<>]*>|{_DATA},[\w+/=%]{{100,}}"
+    r"|<svg\b(?:[^<]++|<(?!/?svg))*+</svg>|<!--(?:[^<-]++|<(?!!--)|-(?!->))*+-->",
     re.MULTILINE,
 )
 _TABLE = re.compile(r"^(?=.*\|)(.+)\n(?=.*\|)(?=.*-)[-:| ]+((?:\n(?=.*\|).+)+)", re.MULTILINE)
+_WRAPPED_LINE = re.compile(r"^(?![#\s])([^|\n]{40,})\n(?![#\s|=*+>-]|\d+[.)] )", re.MULTILINE)
 _HEADINGS = re.compile(r"(?:#{1,6} .*\n*)+|.+\n(?:=+|-+)")
 _PART_CHARACTERS = 50_000  # the Markdown splitter takes quadratic time, so it gets one such part at a time
 
 
 def plain_characters(text: str) -> str:
-    return _INVISIBLE.sub("", text).translate(_LIGATURES)
+    return _INVISIBLE.sub("", text).translate(_LIGATURES).replace("\v", "\n")
 
 
 def prose_and_title(markdown: str) -> tuple[str, str]:
-    """Return the text without its front matter and images, and its title or "". An image leaves its description."""
+    """Return the text without front matter, comments and images, and its title. An image leaves its description."""
     matter = _FRONT_MATTER.match(markdown)
     text = _IMAGE.sub(r"\1", markdown[matter.end() if matter else 0 :])
-    title = re.match(r"\s*#+ +(.+)", text) or (matter and _TITLE.search(matter[2]))
+    text = re.sub(r"<sup>([^<>]*)</sup>", r"^\1", text)  # or 10 to the 6th would read as 106
+    title = (matter and _TITLE.search(matter[2])) or re.match(r"\s*#+ +(.+)", text)
     return text, title[1] if title else ""
 
 
@@ -47,17 +49,22 @@ def passages_of(text: str, is_markdown: bool, settings: Documents) -> Iterator[s
 
     most = settings.passage_characters
     enough = min(settings.enough_characters or most, most)
-    kind: Any = MarkdownSplitter if is_markdown else TextSplitter
-    parts = [text]
+    if enough < most:  # or each line of a PDF would be a passage
+        text = _WRAPPED_LINE.sub(r"\1 ", text)
+    splitter, parts = (MarkdownSplitter if is_markdown else TextSplitter)(most), [text]
     if is_markdown:
-        parts = TextSplitter(max(_PART_CHARACTERS, most)).chunks(_TABLE.sub(partial(_by_rows, most), text))
-    # In a single pass, a sentence over the limit would be cut into scraps of the smaller size.
-    for splitter in (kind(most), kind((enough, most))):
-        parts = [chunk for part in parts for chunk in splitter.chunks(part)]
+        parts = TextSplitter(max(_PART_CHARACTERS, most)).chunks(_TABLE.sub(partial(_small_tables, most), text))
+    parts = [chunk for part in parts for chunk in splitter.chunks(part)]
+    if enough < most:  # in a single pass, a sentence over the limit would be cut into scraps of the smaller size
+        fine, paragraphs = TextSplitter((enough, most)), (each for part in parts for each in part.split("\n\n"))
+        parts = [chunk for each in paragraphs for chunk in ([each] if _TABLE.search(each) else fine.chunks(each))]
     heading = ""
     for part in filter(lambda part: any(map(str.isalnum, part)), parts):
         if is_markdown and _HEADINGS.fullmatch(part) and len(heading + part) < most / 2:
             heading += f"{part}\n\n"
+        elif heading and len(heading + part) > most and _TABLE.search(part):  # it must not be cut again
+            yield from (heading.strip(), part)
+            heading = ""
         else:
             first, *rest = TextSplitter(most - len(heading)).chunks(part) if heading else [part]
             yield from (heading + first, *rest)
@@ -66,11 +73,24 @@ def passages_of(text: str, is_markdown: bool, settings: Documents) -> Iterator[s
         yield heading.strip()
 
 
-def _by_rows(most: int, table: re.Match[str]) -> str:
-    """A table that will be cut has its header written into each row."""
+def _small_tables(most: int, table: re.Match[str]) -> str:
+    """Write a table that would be cut as several that fit, each with the header."""
     if len(table[0]) <= most:
         return table[0]
-    lines = [table[1], *table[2].strip().split("\n")]
-    rows = [[cell.strip() for cell in re.split(r"(?<!\\)\|", line.strip().removeprefix("|"))] for line in lines]
-    header, *body = rows if any(rows[0]) or len(rows) < 3 else rows[1:]  # Word's tables come with an empty header
-    return "\n" + "".join(f"{as_sentences(header, row)}\n\n" for row in body)
+    header, *rows = (" ".join(line.split()) for line in (table[1], *table[2].strip().split("\n")))
+    if not header.strip("| ") and len(rows) > 1:  # Word's tables come with an empty header
+        header, *rows = rows
+    names = _cells(header)
+    top, blocks = f"{header}\n{'|-' * len(names)}|", [""]
+    for row in rows:
+        if len(f"{top}\n{row}") > most:
+            blocks += [as_sentences(names, _cells(row)), ""]
+        elif blocks[-1] and len(f"{blocks[-1]}\n{row}") <= most:
+            blocks[-1] += f"\n{row}"
+        else:
+            blocks.append(f"{top}\n{row}")
+    return "\n" + "".join(f"{block}\n\n" for block in blocks if block)
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in re.split(r"(?<!\\)\|", row.removeprefix("|").removesuffix("|"))]

@@ -76,9 +76,11 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Quest
     asked = question_in(row.cells.get(last), row, last, columns.systems_differ)
     if not asked or (needs_answer and column not in row.cells):
         raise InputError(f"{row.place}: {column if asked else last!r} is empty.")
-    parts = {name: " ".join(filter(None, _texts_in(row.cells.get(name), row, name))) for name in before}
+    parts = {name: "\n".join(filter(None, _texts_in(row.cells.get(name), row, name))) for name in before}
     # A prompt may already hold its passage.
     text = " ".join([*(part for n, part in parts.items() if part and not (n in LEAD_INS and part in asked)), asked])
+    if kind is None:  # a benchmark's question stays as it was published
+        text = text.replace("\N{NO-BREAK SPACE}", " ")
     if kind == "choice" or (kind is None and columns.options.are_in(row)):
         options, letter = columns.options.read(row, text, _text(row, column))
         return Question(text, letter, "choice", options)
@@ -96,7 +98,8 @@ def _texts_in(cell: Any, row: Row, column: str) -> Iterator[str]:
         lengths = {len(each) if type(each) is list else None for each in cell.values()}
         cell = list(zip(*cell.values(), strict=True) if len(lengths) == 1 and None not in lengths else cell.values())
     if isinstance(cell, list | tuple):
-        yield from (text for item in cell for text in _texts_in(item, row, column))
+        words = (item for item in cell if type(item) in (str, list, tuple, dict))  # the rest are ids and marks
+        yield from (text for item in words for text in _texts_in(item, row, column))
     else:
         yield text_in(cell, row, column, "user")
 

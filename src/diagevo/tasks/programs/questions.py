@@ -1,8 +1,11 @@
 """Finds the program and its call in a question, and writes the question that asks for the call's value."""
 
 import ast
+import builtins
 import re
 import textwrap
+from collections.abc import Iterator
+from importlib import import_module
 from typing import NamedTuple
 
 from diagevo.tasks.programs.values import parsed
@@ -12,16 +15,16 @@ MAX_PROGRAM_CHARACTERS = 20_000
 _FENCE = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
 _CODE_START = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
 _MAX_LINES_OF_PROSE = 8
+_USUAL_MODULES = ("collections", "math", "itertools", "functools", "heapq", "bisect", "string", "operator", "typing")
 _SENTENCE_END = re.compile(r"[.!]\s|\n")
 # With these alone, a question asks for an expression's value, and not for its length, its type or another thing.
 _PLAIN_WORDS = r"""
-    \boxed{} a above after and answer as be below boxed by call called calling code compute consider determine do
-    does equal evaluate evaluated evaluates executed executing execution expression final find following for from
-    function get give given gives in is it its literal of please predict produce program put python question result
-    return returned returns run running snippet step that the then think this to trace value we what what's when
-    will with would you your
+    \boxed{} a above after and answer as be below boxed briefly by call called calling can code compute consider
+    determine do does equal evaluate evaluated evaluates executed executing execution explain expression final find
+    following for from function get give given gives in input is it its literal me of only please predict produce
+    program put python question reasoning result return returned returns run running show snippet step tell that the
+    then think this to trace value we what what's when will with work would you your
 """
-_OUTPUT_WORDS = {"output", "outputs", "print", "printed", "prints"}  # unless the code prints something else
 
 
 class Program(NamedTuple):
@@ -40,13 +43,17 @@ def find_program(text: str, ignores_words: bool = False) -> Program | None:
     """
     if len(text) > MAX_PROGRAM_CHARACTERS:
         return None
-    tree, prose = _code_and_prose(text)
+    tree, prose = _code_and_prose(re.sub(r"== \?+$", "== 0", text, flags=re.MULTILINE))  # as CRUXEval asks
     if not tree or not tree.body:
         return None
     try:
-        if last := _asked_in(tree.body[-1]):
+        if last := _asked_in(statement := tree.body[-1]):
             tree.body.pop()
-        asked = last if last and ignores_words else _asked_in_words(prose, tree, last)
+        prints = "print(" in text and "print" not in _names(tree)
+        asked = last if last and ignores_words else _asked_in_words(prose, tree, last, prints)
+        if isinstance(asked, ast.Name) and isinstance(statement, ast.Expr) and last and not _prints(statement):
+            tree.body.append(statement)  # it changes the variable, as x.append(3) does
+            last = None
         # With a second call, it is not clear which one is asked about.
         if not asked or not tree.body or (last and (_prints(tree.body[-1]) or ast.dump(last) != ast.dump(asked))):
             return None
@@ -87,24 +94,27 @@ def _prints(statement: ast.stmt) -> bool:
     return False
 
 
-def _asked_in_words(prose: str, tree: ast.Module, last: ast.expr | None) -> ast.expr | None:
+def _asked_in_words(prose: str, tree: ast.Module, last: ast.expr | None, prints: bool) -> ast.expr | None:
     """Return the expression whose value the words ask for. If they ask for anything else, return None."""
     # A value may hold backticks of its own.
     if asked := re.fullmatch(r"\s*What does `(.+)` return\?\s*", prose, re.DOTALL):
         return _expression(asked[1])
     defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     assigned = {name for node in tree.body if isinstance(node, ast.Assign) for name in _names(*node.targets)}
-    plain = {"", *_PLAIN_WORDS.split(), *(() if "print" in _names(tree) else _OUTPUT_WORDS)} - assigned
+    plain = {"", *_PLAIN_WORDS.split(), *["print", "prints", "printed"] * prints} - assigned
+    if "print" not in _names(tree):  # or the output would not be the value
+        plain |= {"output", "outputs"} - assigned
     # Earlier sentences only describe the code.
     asking = re.search("|".join([r"\?|\W*\Z", *(rf"(?<![\w.]){name}\(" for name in defined)]), prose)
     start = max((end.end() for end in _SENTENCE_END.finditer(prose, 0, asking.start() if asking else 0)), default=0)
-    words = re.split(r"""(\s+|[`$]|(?<![\d'"])\.(?!\w)|(?<=['"])\.(?!\S)|[?:,!])""", prose[start:])
-    kept = [place for place, word in enumerate(words) if word.strip(" \t\n`$?:,!.").lower() not in plain]
+    words = re.split(r"""(\s+|[`$]|(?<![\d'"])\.(?!\w)|(?<=['"])\.(?!\S)|[?:,])""", prose[start:])
+    kept = [place for place, word in enumerate(words) if word.strip(" \t\n`$?:,.").lower() not in plain]
     if not kept:
         return last
     found = _expression("".join(words[kept[0] : kept[-1] + 1]))
     is_about_the_code = found and _names(found) & (defined | assigned) and not _names(found) & plain - defined
-    return found if is_about_the_code else None
+    may_be_a_power = "`" not in prose and any(isinstance(node, ast.BitXor) for node in ast.walk(found or tree))
+    return found if is_about_the_code and not may_be_a_power else None
 
 
 def _names(*nodes: ast.AST) -> set[str]:
@@ -130,6 +140,8 @@ def program_of(code: str, arguments: str, function: str | None, is_one_value: bo
     if len(entries) != 1 or entries[0] not in functions or (not function and entries != ["f"] and "f" in functions):
         raise ValueError(f"it is not clear which of {list(functions)} to call. Name it in a column function_name")
     [name] = entries
+    if function:  # LiveCodeBench's programs count on imports that they do not show
+        code = "".join(_missing_imports(tree)) + code
     match _expression(arguments):
         case ast.Call(ast.Name(called)) if called == name and function:  # as in LiveCodeBench
             return Program(code, arguments)
@@ -138,3 +150,14 @@ def program_of(code: str, arguments: str, function: str | None, is_one_value: bo
     if is_one_value and len(functions[name].args.args) - len(functions[name].args.defaults) > 1:
         raise ValueError(f"its input is one JSON value, but {name} takes several. Write them as text, such as 1, 'a'")
     return Program(code, f"{name}({arguments})")
+
+
+def _missing_imports(tree: ast.Module) -> Iterator[str]:
+    nodes = list(ast.walk(tree))
+    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    bound |= {getattr(node, part, None) or "" for node in nodes for part in ("name", "asname", "arg")}
+    for name in sorted(_names(tree) - bound - set(dir(builtins))):
+        if name in _USUAL_MODULES:
+            yield f"import {name}\n"
+        elif module := next((each for each in _USUAL_MODULES if hasattr(import_module(each), name)), None):
+            yield f"from {module} import {name}\n"

@@ -11,9 +11,9 @@ from . import chance
 
 # The sandbox has no files, so a module is there only if the build imported it. These also import the second group.
 _MODULES = (
-    "__future__ abc array ast base64 binascii bisect calendar cmath collections collections.abc contextlib copy csv "
+    "__future__ abc ast base64 binascii bisect calendar cmath collections collections.abc contextlib copy csv "
     "dataclasses datetime decimal difflib enum fnmatch fractions functools graphlib hashlib heapq html io ipaddress "
-    "itertools json keyword math numbers operator pprint queue re statistics string struct sys textwrap types typing "
+    "itertools json keyword math numbers operator pprint queue re statistics string sys textwrap types typing "
     "unicodedata urllib.parse warnings"
 )
 _INDIRECT = "_strptime linecache encodings.ascii encodings.latin_1 encodings.unicode_escape encodings.utf_16"
