@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from diagevo.base.files import replacing
 from diagevo.method.problem import ALIASES, Problem, info_from
 from diagevo.method.questions import duplicate_key
-from diagevo.store.tables import read_table, stream_table
+from diagevo.store.tables import is_our_table, read_table, stream_table
 
 TEST_QUESTIONS = "test_questions"  # stored like a section; the id of each is its task
 _COLUMNS = dict.fromkeys(("id", "text", "answer", "solution", "info"), pa.string())
@@ -54,7 +55,7 @@ class Material:
 
     def is_by_first_release(self, section: str) -> bool:
         """That release lost or merged parts of a file, so the same file may now read differently."""
-        return self.path(section).exists() and "info" not in read_table(self.path(section)).column_names
+        return is_our_table(self.path(section)) and "info" not in pq.read_schema(self.path(section)).names
 
     def _column(self, section: str, name: str) -> Any:
         return read_table(self.path(section), [name])[0].to_pylist()

@@ -15,7 +15,7 @@ from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
 from diagevo.store.user_files.rows import Row, as_list, clean_text, question_in, text_in
 from diagevo.tasks.grading.extraction import final_box
 from diagevo.tasks.grading.spelling import MAX_CHARACTERS
-from diagevo.tasks.programs.questions import program_of
+from diagevo.tasks.programs.rows import program_of
 from diagevo.tasks.programs.values import NO_VALUE, literal
 from diagevo.tasks.subjects import INSTRUCTIONS, Kind
 

@@ -1,11 +1,8 @@
 """Finds the program and its call in a question, and writes the question that asks for the call's value."""
 
 import ast
-import builtins
 import re
 import textwrap
-from collections.abc import Iterator
-from importlib import import_module
 from typing import NamedTuple
 
 from diagevo.tasks.programs.values import parsed
@@ -15,7 +12,6 @@ MAX_PROGRAM_CHARACTERS = 20_000
 _FENCE = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
 _CODE_START = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
 _MAX_LINES_OF_PROSE = 8
-_USUAL_MODULES = ("collections", "math", "itertools", "functools", "heapq", "bisect", "string", "operator", "typing")
 _SENTENCE_END = re.compile(r"[.!]\s|\n")
 # With these alone, a question asks for an expression's value, and not for its length, its type or another thing.
 _PLAIN_WORDS = r"""
@@ -49,7 +45,7 @@ def find_program(text: str, ignores_words: bool = False) -> Program | None:
     try:
         if last := _asked_in(statement := tree.body[-1]):
             tree.body.pop()
-        prints = "print(" in text and "print" not in _names(tree)
+        prints = "print(" in text and "print" not in names_in(tree)
         asked = last if last and ignores_words else _asked_in_words(prose, tree, last, prints)
         if isinstance(asked, ast.Name) and isinstance(statement, ast.Expr) and last and not _prints(statement):
             tree.body.append(statement)  # it changes the variable, as x.append(3) does
@@ -98,11 +94,11 @@ def _asked_in_words(prose: str, tree: ast.Module, last: ast.expr | None, prints:
     """Return the expression whose value the words ask for. If they ask for anything else, return None."""
     # A value may hold backticks of its own.
     if asked := re.fullmatch(r"\s*What does `(.+)` return\?\s*", prose, re.DOTALL):
-        return _expression(asked[1])
+        return expression_in(asked[1])
     defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    assigned = {name for node in tree.body if isinstance(node, ast.Assign) for name in _names(*node.targets)}
+    assigned = {name for node in tree.body if isinstance(node, ast.Assign) for name in names_in(*node.targets)}
     plain = {"", *_PLAIN_WORDS.split(), *["print", "prints", "printed"] * prints} - assigned
-    if "print" not in _names(tree):  # or the output would not be the value
+    if "print" not in names_in(tree):  # or the output would not be the value
         plain |= {"output", "outputs"} - assigned
     # Earlier sentences only describe the code.
     asking = re.search("|".join([r"\?|\W*\Z", *(rf"(?<![\w.]){name}\(" for name in defined)]), prose)
@@ -111,53 +107,18 @@ def _asked_in_words(prose: str, tree: ast.Module, last: ast.expr | None, prints:
     kept = [place for place, word in enumerate(words) if word.strip(" \t\n`$?:,.").lower() not in plain]
     if not kept:
         return last
-    found = _expression("".join(words[kept[0] : kept[-1] + 1]))
-    is_about_the_code = found and _names(found) & (defined | assigned) and not _names(found) & plain - defined
+    found = expression_in("".join(words[kept[0] : kept[-1] + 1]))
+    is_about_the_code = found and names_in(found) & (defined | assigned) and not names_in(found) & plain - defined
     may_be_a_power = "`" not in prose and any(isinstance(node, ast.BitXor) for node in ast.walk(found or tree))
     return found if is_about_the_code and not may_be_a_power else None
 
 
-def _names(*nodes: ast.AST) -> set[str]:
+def names_in(*nodes: ast.AST) -> set[str]:
     return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
-def _expression(text: str) -> ast.expr | None:
+def expression_in(text: str) -> ast.expr | None:
     match parsed(text.strip()):
         case ast.Module([ast.Expr(value) as statement]):
             return _asked_in(statement) or value
     return None
-
-
-def program_of(code: str, arguments: str, function: str | None, is_one_value: bool) -> Program:
-    """Return the call that a data set's row means, or raise `ValueError` with the doubt."""
-    tree = parsed(code)
-    if not tree:  # running it gives the reason to drop it
-        return Program(code, f"{function or 'f'}({arguments})")
-    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
-    used = {name for node in functions.values() for name in _names(node) - {node.name}}
-    entries = [function] if function else [name for name in functions if name not in used]
-    entries = ["f"] if "f" in entries else entries
-    if len(entries) != 1 or entries[0] not in functions or (not function and entries != ["f"] and "f" in functions):
-        raise ValueError(f"it is not clear which of {list(functions)} to call. Name it in a column function_name")
-    [name] = entries
-    if function:  # LiveCodeBench's programs count on imports that they do not show
-        code = "".join(_missing_imports(tree)) + code
-    match _expression(arguments):
-        case ast.Call(ast.Name(called)) if called == name and function:  # as in LiveCodeBench
-            return Program(code, arguments)
-        case ast.Call(ast.Name(called)) if called == name or (called in functions and name != "f" and not function):
-            raise ValueError("its input may be the whole call or an argument. Name the function in function_name")
-    if is_one_value and len(functions[name].args.args) - len(functions[name].args.defaults) > 1:
-        raise ValueError(f"its input is one JSON value, but {name} takes several. Write them as text, such as 1, 'a'")
-    return Program(code, f"{name}({arguments})")
-
-
-def _missing_imports(tree: ast.Module) -> Iterator[str]:
-    nodes = list(ast.walk(tree))
-    bound = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    bound |= {getattr(node, part, None) or "" for node in nodes for part in ("name", "asname", "arg")}
-    for name in sorted(_names(tree) - bound - set(dir(builtins))):
-        if name in _USUAL_MODULES:
-            yield f"import {name}\n"
-        elif module := next((each for each in _USUAL_MODULES if hasattr(import_module(each), name)), None):
-            yield f"from {module} import {name}\n"

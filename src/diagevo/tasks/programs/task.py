@@ -19,7 +19,7 @@ _RECIPE_DEFAULTS = {
         "prompts": {
             "system": "You set problems in {{subject}} for a strong student. A problem is one short Python function "
             "and, on the last line, one call of it. The function returns a short value that takes careful tracing "
-            "to predict. It imports nothing, and uses no randomness or input. Reply with the code "
+            "to predict. It imports nothing, and uses no classes, `yield`, randomness or input. Reply with the code "
             "alone between <question> and </question>. Do not give the result or add comments.",
             "free": "Write one new, challenging problem. Choose any feature of the language.",
         }
