@@ -14,7 +14,6 @@ from safetensors.torch import load_file, save_file
 
 from diagevo import InputError
 from diagevo.cli import main
-from diagevo.commands.samples import Reading
 from diagevo.evaluation.benchmarks import BENCHMARKS
 from diagevo.store.user_files.sources import Rows
 
@@ -62,7 +61,7 @@ def test_lightevals_command_starts_without_a_network(easy_questions, tmp_path):
     [results] = (json.loads(file.read_text())["results"] for file in tmp_path.glob("out/results/*/*.json"))
     assert results["diagevo_data:pens|0"]["no_answer"] == 1
     [details] = tmp_path.glob("out/details/*/*")
-    read = [row.cells for row in Rows(details, Reading().is_header)]
+    read = [row.cells for row in Rows(details)]
     assert sorted((row["question"][:9], row["answer"], len(row["responses"])) for row in read) == [
         ("Ada has 5", "3", 1),
         ("Ada has 9", "7", 1),

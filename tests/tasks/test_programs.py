@@ -214,6 +214,8 @@ def test_a_program_is_found_as_models_write_it_and_loses_any_hint_of_its_value(t
         ("Can you tell me what f(2) gives? Explain your reasoning.", "[2, 6]"),
         ("```\nassert f(2) == ??\n```", "[2, 6]"),
         ("```\nx = f(1)\nx.append(4)\n```\nWhat is the value of `x`?", "[1, 3, 4]"),
+        ("```\nf(2)\n```\nAna has 2 figs and Bo has 6. Who has what?", "[2, 6]"),
+        ("```\nf(2)\n```\nHow long is it?", None),
         ("What does f(2) print?", None),
         ("What is f(2)[0]^2?", None),
         ("What is f(2)[1]!?", None),

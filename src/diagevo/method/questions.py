@@ -10,7 +10,7 @@ from diagevo.method.protocols import Task
 
 def duplicate_key(question: str) -> str:
     """Return a key that ignores idle spaces. Case, indentation, line breaks and spaces near quotes may all matter."""
-    text = unicodedata.normalize("NFC", question).strip()
+    text = unicodedata.normalize("NFC", question).replace("\N{NO-BREAK SPACE}", " ").strip()
     if not re.search(r"[`\"]|(?<!\w)'", text):
         text = re.sub(r"(?<=\S)[^\S\n]+", " ", text)
     return "\n".join(filter(None, map(str.rstrip, text.split("\n"))))

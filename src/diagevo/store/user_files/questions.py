@@ -79,8 +79,6 @@ def read_question(row: Row, columns: Columns, kind: Kind | None = None) -> Quest
     parts = {name: "\n".join(filter(None, _texts_in(row.cells.get(name), row, name))) for name in before}
     # A prompt may already hold its passage.
     text = " ".join([*(part for n, part in parts.items() if part and not (n in LEAD_INS and part in asked)), asked])
-    if kind is None:  # a benchmark's question stays as it was published
-        text = text.replace("\N{NO-BREAK SPACE}", " ")
     if kind == "choice" or (kind is None and columns.options.are_in(row)):
         options, letter = columns.options.read(row, text, _text(row, column))
         return Question(text, letter, "choice", options)

@@ -12,6 +12,10 @@ MAX_PROGRAM_CHARACTERS = 20_000
 _FENCE = re.compile(r"^[ \t]*```[\w ]*\n(.*?)^[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
 _CODE_START = re.compile(r"^(?:def|class|import|from) ", re.MULTILINE)
 _MAX_LINES_OF_PROSE = 8
+_ABOUT_CODE = re.compile(
+    r"(?i)\b(?:result|output|return|print|value|code|function|program|call|loop|iterat|type|length|list|string|item"
+    r"|element|times|it\b)"
+)
 _SENTENCE_END = re.compile(r"[.!]\s|\n")
 # With these alone, a question asks for an expression's value, and not for its length, its type or another thing.
 _PLAIN_WORDS = r"""
@@ -105,8 +109,8 @@ def _asked_in_words(prose: str, tree: ast.Module, last: ast.expr | None, prints:
     start = max((end.end() for end in _SENTENCE_END.finditer(prose, 0, asking.start() if asking else 0)), default=0)
     words = re.split(r"""(\s+|[`$]|(?<![\d'"])\.(?!\w)|(?<=['"])\.(?!\S)|[?:,])""", prose[start:])
     kept = [place for place, word in enumerate(words) if word.strip(" \t\n`$?:,.").lower() not in plain]
-    if not kept:
-        return last
+    if not kept or not (_ABOUT_CODE.search(prose) or set(re.findall(r"\w+", prose)) & (defined | assigned)):
+        return last  # the words only tell a story around the code
     found = expression_in("".join(words[kept[0] : kept[-1] + 1]))
     is_about_the_code = found and names_in(found) & (defined | assigned) and not names_in(found) & plain - defined
     may_be_a_power = "`" not in prose and any(isinstance(node, ast.BitXor) for node in ast.walk(found or tree))
