@@ -90,7 +90,7 @@ def _lighteval(row: Row) -> Row:
         row,
         question=row.cells.get("doc_query"),
         responses=row.cells.get("model_response_text") or None,
-        answer={"aliases": golds} if len(golds) > 1 else golds or None,
+        answer={"aliases": golds} if len(golds) > 1 else next(iter(golds), None),
         options=letters if len(letters) > 1 and "ABCDEFGHIJKLMNOP".startswith("".join(letters)) else None,
     )
 
