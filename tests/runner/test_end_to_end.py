@@ -88,7 +88,7 @@ def test_the_user_sees_progress_and_a_summary_and_gets_no_pickle_or_tracker_log(
         word in summary for word in ("candidates", "kept", "dropped", "epsilon", "mastered", "completion tokens")
     )
     suffixes = {path.suffix for path in root.rglob("*") if path.is_file() and path.name != ".lock"}
-    assert suffixes == {".json", ".yaml", ".parquet", ".safetensors", ".jinja", ".html"}
+    assert suffixes == {".json", ".yaml", ".parquet", ".safetensors", ".jinja", ".html", ".txt"}
     assert diagevo.load_memory(root).causes[0].id in (root / "report.html").read_text()
 
 
