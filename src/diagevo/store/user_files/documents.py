@@ -52,14 +52,19 @@ def is_plain_text(path: Path) -> bool:
 
 def text_lines(path: Path) -> Iterator[str]:
     check_size(path, path.stat().st_size if path.exists() else 0, MAX_SOURCE_BYTES)
-    count = 0
+    parts, count = list[str](), 0
     with open_text(path) as file:
-        while line := file.readline(MAX_SOURCE_BYTES + 1):
-            check_size(path, count := count + len(line), MAX_SOURCE_BYTES)
+        while part := file.readline(1 << 22):  # so that an endless line is checked as it is read
+            check_size(path, count := count + len(part), MAX_SOURCE_BYTES)
             check_unpacked(path, count)
-            if "\0" in line:
+            if "\0" in part:
                 raise InputError(f"{path} is not text: it holds a zero byte. Save it as UTF-8 text.")
-            yield line
+            parts.append(part)
+            if part.endswith("\n"):
+                yield "".join(parts)
+                parts.clear()
+    if parts:
+        yield "".join(parts)
 
 
 def source_rows(path: Path, settings: Source, is_header: Callable[[Sequence[str]], bool]) -> Rows:
