@@ -61,13 +61,15 @@ def checked_source(run: RunDirectory, recipe: Recipe, section: str, complete: Se
         if _hash(recipe, items := material.items(section)) != used[section]:
             raise InputError(f"{error} The run's copy, {material.path(section)}, has changed.") from None
         warn(f"{error} The run goes on with its copy, {material.path(section)}.")
-    if section in used and used[section] != _hash(recipe, items) and material.is_by_first_release(section):
+    has_changed = section in used and used[section] != _hash(recipe, items)
+    if has_changed and material.is_by_first_release(section):
         items = material.items(section)
+        has_changed = used[section] != _hash(recipe, items)
         warn(
             f"{section}.data has changed, or this release reads it better than the one that began the run. "
             f"The run goes on with its copy, {material.path(section)}."
         )
-    if section in used and used[section] != _hash(recipe, items):
+    if has_changed:
         raise InputError(
             f"{section}.data = {recipe.sources[section].data!r} has changed since this run began. To resume with the "
             f"run's own copy, add --set {section}.data=null. To go on with the new text, choose another --output-dir, "

@@ -74,9 +74,9 @@ def _last_marked(response: str, patterns: Sequence[re.Pattern[str]]) -> str | No
         return stated_answer(text)
     # Stars at the end are Markdown's only if the line has opened them. The one of A* belongs to the answer.
     before = response[: last.start(1)].rpartition("\n")[2] if last else ""
-    line, text = before.removeprefix("* ") + text.rstrip("*. "), text.lstrip("* ").rstrip(". ")
-    if len(re.findall(r"\*+", line.removesuffix(text.rstrip("*. ")))) % 2:
-        text = text.rstrip("*. ")
+    answer = text.lstrip("* ")
+    opening = before.removeprefix("* ") + text.removesuffix(answer)
+    text = answer.rstrip("*. " if len(re.findall(r"\*+", opening)) % 2 else ". ")
     return None if _says_nothing(text) else text
 
 
