@@ -35,5 +35,5 @@ curriculum:
   max_candidates: 600
 
 runtime:
-  completions_per_sampling_batch: 24  # the teacher's keys and values take 0.4 MB a token
+  completions_per_sampling_batch: 96  # a batch reads the examples once, and takes the teacher 3 GB
   completions_per_backward_pass: 12

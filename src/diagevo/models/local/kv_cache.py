@@ -9,8 +9,10 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-LayerStates = list[tuple[torch.Tensor, torch.Tensor]]  # keys and values by layer, each [1, heads, tokens, head size]
+_Pair = tuple[torch.Tensor, torch.Tensor]  # keys and values, each [rows, heads, tokens, head size]
+LayerStates = list[_Pair]  # one row's, by layer
 _Tokens = tuple[int, ...]
+_Read = tuple[_Tokens, LayerStates, torch.Tensor]  # a prompt, its states, and the logits after it
 
 GROWTH_TOKENS = 64
 _REMEMBERED_TOKENS, _WORTH_SHARING_TOKENS = 4096, 24
@@ -49,16 +51,12 @@ class PrefixCache:
     def read(self, prompts: Sequence[_Tokens], common: int) -> tuple[LayerStates, list[LayerStates], torch.Tensor]:
         """Return the states of the first `common` tokens, those of the rest of each prompt, and the logits after it."""
         start, rests, logits = LayerStates(), {}, {}
-        for passed in self._passes(prompts):
-            # Only copies are kept, because a pass holds the common tokens again for each of its rows.
-            while passed:
-                prompt, (states, logits[prompt]) = passed.popitem()
-                start = start or _copy(states, slice(common))
-                rests[prompt] = _copy(states, slice(common, None))
-            del states
+        for prompt, states, after in self._passes(prompts):
+            start = start or _copy(states, slice(common))
+            rests[prompt], logits[prompt] = _copy(states, slice(common, None)), after
         return start, [rests[each] for each in prompts], torch.stack([logits[each] for each in prompts])
 
-    def _passes(self, prompts: Sequence[_Tokens]) -> Iterator[dict[_Tokens, tuple[LayerStates, torch.Tensor]]]:
+    def _passes(self, prompts: Sequence[_Tokens]) -> Iterator[_Read]:
         waiting, starts = defaultdict(list), {}
         # In this order, each prompt follows the one that it shares most with.
         for prompt, following in pairwise([*sorted(set(prompts)), ()]):
@@ -69,36 +67,47 @@ class PrefixCache:
                 waiting[known].append(prompt)
                 starts[known] = self._recent[known]
                 continue
-            passed = self._continue(known, self._recent.get(known, []), [prompt])
-            self._recent[prompt] = passed[prompt][0]
-            yield passed
+            [(_, self._recent[prompt], logits)] = self._continue(known, self._recent.get(known, []), [prompt])
+            yield prompt, self._recent[prompt], logits
             while len(self._recent) > 1 and sum(map(len, self._recent)) > _REMEMBERED_TOKENS:
                 del self._recent[next(iter(self._recent))]
         for known, group in waiting.items():
             group.sort(key=len)
             for start in range(0, len(group), _TAILS_PER_PASS):
-                yield self._continue(known, starts[known], group[start : start + _TAILS_PER_PASS])
+                yield from self._continue(known, starts[known], group[start : start + _TAILS_PER_PASS])
 
-    def _continue(
-        self, known: _Tokens, states: LayerStates, prompts: Sequence[_Tokens]
-    ) -> dict[_Tokens, tuple[LayerStates, torch.Tensor]]:
+    def _continue(self, known: _Tokens, states: LayerStates, prompts: Sequence[_Tokens]) -> Iterator[_Read]:
         """Read in one pass what `prompts` add to `known`. They are padded on the right, where no token looks."""
         reused = min(min(shared_length(known, each), len(each) - 1) for each in prompts)  # the last token must run
         cache, device, width = DynamicCache(), self._model.device, max(map(len, prompts))
-        for index, pair in enumerate(states if reused else []):
-            keys, values = (each[:, :, :reused].expand(len(prompts), -1, -1, -1) for each in pair)
-            cache.update(keys, values, index)
+        start = [(keys[:, :, :reused], values[:, :, :reused]) for keys, values in states if reused]
+        cache.layers = list(map(_TailLayer, start))
         tokens = torch.tensor([each[reused:] + (0,) * (width - len(each)) for each in prompts], device=device)
         ends = torch.tensor([len(each) - reused - 1 for each in prompts], device=device)
         logits = self._model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=ends).logits
-        pairs = [(layer.keys, layer.values) for layer in cache.layers]
-        return {
-            each: (
-                [(keys[row, None, :, : len(each)], values[row, None, :, : len(each)]) for keys, values in pairs],
-                logits[row, row].clone(),
-            )
-            for row, each in enumerate(prompts)
-        }
+        for row, each in enumerate(prompts):
+            own = row, None, slice(None), slice(len(each) - reused)
+            tail = [(layer.keys[own], layer.values[own]) for layer in cache.layers]
+            yield each, list(map(_joined, start, tail)) if start else tail, logits[row, row].clone()
+
+
+class _TailLayer(DynamicLayer):
+    """This layer's rows have the same start. It keeps only what follows, where the stock one has a start for each."""
+
+    def __init__(self, start: _Pair) -> None:
+        super().__init__()
+        self._start = start
+
+    def get_seq_length(self) -> int:
+        return self._start[0].shape[2] + super().get_seq_length()
+
+    def update(self, *args: Any, **kwargs: Any) -> _Pair:
+        return _joined(self._start, super().update(*args, **kwargs))
+
+
+def _joined(start: _Pair, tails: _Pair) -> _Pair:
+    keys, values = (torch.cat([a.expand(len(b), -1, -1, -1), b], 2) for a, b in zip(start, tails, strict=True))
+    return keys, values
 
 
 def _copy(states: LayerStates, tokens: slice) -> LayerStates:
@@ -108,7 +117,7 @@ def _copy(states: LayerStates, tokens: slice) -> LayerStates:
 class _InPlaceLayer(DynamicLayer):
     """This layer appends to a buffer. The stock one copies its content for each token, which halves a CPU's speed."""
 
-    def __init__(self, rows: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    def __init__(self, rows: Sequence[_Pair]) -> None:
         super().__init__()
         self.lazy_initialization(*rows[0])
         length = max(keys.shape[2] for keys, _ in rows)
@@ -123,9 +132,7 @@ class _InPlaceLayer(DynamicLayer):
     def _expose(self, rows: int, length: int) -> None:
         self.keys, self.values = (buffer[:rows, :, :length] for buffer in self._buffers)
 
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any) -> _Pair:
         rows, _, start, _ = self.keys.shape
         end = start + key_states.shape[2]
         if end > self._buffers[0].shape[2]:
