@@ -104,6 +104,14 @@ def test_any_alias_of_an_answer_is_right_and_none_reaches_training_unasked(tmp_p
     assert mark(question, responses, task).correct == [True, False]
 
 
+def test_a_row_with_one_right_and_three_wrong_answers_is_asked_with_all_four(tmp_path):
+    wrong = {f"Incorrect Answer {number}": name for number, name in enumerate(["Bergen", "Bodø", "Molde"], 1)}
+    file = write_rows(tmp_path / "q.jsonl", [{"Question": "Which is the capital?", "Correct Answer": "Oslo", **wrong}])
+    [item] = read("questions", file)
+    assert f"{item.answer}. Oslo" in item.text
+    assert all(name in item.text for name in wrong.values())
+
+
 def test_twenty_million_questions_are_refused_under_a_memory_cap(tmp_path):
     (tmp_path / "q.txt").write_text("Why?\n" * 20_000_000)
     cap = partial(resource.setrlimit, resource.RLIMIT_DATA, (1 << 30,) * 2)

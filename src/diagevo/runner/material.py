@@ -194,24 +194,22 @@ def _table_questions(path: Path, recipe: Recipe, left_out: Counter[str]) -> Iter
     rows = source_rows(path, settings, named.is_header)
     columns = named.found_in(rows, path)
     rows.warn_of_left_out()
-    # The question is read without its answer, so that an answer that is not trusted changes only the measurement.
-    unanswered = columns if columns.for_checker else replace(columns, answer=None)
     for row in rows:
         if columns.question[-1] not in row.cells and columns.question[0] not in CODE:  # a function may take no input
             left_out["rows have no question, and are left out"] += 1
             continue
-        question = answered = read_question(row, unanswered)
         try:
-            answered = read_question(row, columns)
+            question = read_question(row, columns)
         except InputError:
             if recipe.trusts_answers:
                 raise
+            question = read_question(row, replace(columns, answer=None))  # an answer that only measures may be bad
             left_out["answers cannot be read, and measure nothing"] += 1
-        answer = answered.answer or None
+        answer = question.answer or None
         solution = worked_solution(row, columns.answer) if recipe.trusts_answers else None
         if recipe.trusts_answers and answer and not solution and isinstance(row.cells.get("solution"), str):
             solution = clean_text(row.cells["solution"])
-        yield Item("", question.problem.question, answer, solution, answered.info)
+        yield Item("", question.problem.question, answer, solution, question.info)
 
 
 def describe(recipe: Recipe, section: str, items: Sequence[Item]) -> str:
