@@ -193,7 +193,8 @@ class _Estimator:
     def _cache(self, shape: Shape, lengths: Lengths, rows: int, copies: int) -> float:
         """Return the bytes that a batch takes on our own sampler, beside the weights."""
         rows = min(rows, self._recipe.runtime.completions_per_sampling_batch)
-        tokens = math.ceil(rows / copies) * (lengths.shared + 2 * lengths.own) + rows * lengths.completion
+        prompts = math.ceil(rows / copies)  # while they are read, their common start is held up to three times
+        tokens = min(prompts, 3) * lengths.shared + 2 * prompts * lengths.own + rows * lengths.completion
         return min(tokens, rows * shape.context) * shape.cached_per_token * self._bytes + rows * shape.vocabulary * 12
 
     def _server(self, stage: str, shape: Shape, lengths: Lengths, key: str) -> tuple[float, str | None]:
