@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow.parquet as pq
 from common import arms_and_seeds, command, data_file, print_table, write_rows
 
-from diagevo.evaluation.statistics import paired_difference
+from diagevo.method.statistics import paired_difference
 from diagevo.recipe.reading import load_recipe
 
 RECIPE, FOLDER = "cpu-documents", Path("runs/documents")

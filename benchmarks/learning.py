@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from common import arms_and_seeds, command, data_file, data_rows, print_table, write_rows
 
 from diagevo.evaluation.contamination import overlaps
-from diagevo.evaluation.statistics import over_seeds, paired_difference
+from diagevo.method.statistics import over_seeds, paired_difference
 
 RECIPE, MODEL, FOLDER = "cpu-expressions", "HuggingFaceTB/SmolLM2-135M-Instruct", Path("runs/learning")
 ARMS = {

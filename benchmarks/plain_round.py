@@ -210,14 +210,12 @@ def main():
     with stage("train_solver"):
         train("solver", list(map(RECIPE.solver_prompt, kept[:size])), reward, question=kept[:size])
     with stage("diagnose"):
-        settings, draft = RECIPE.diagnostician, MemoryDraft(MEMORY, RECIPE.memory.examples_per_round)
+        settings, draft = RECIPE.diagnostician, MemoryDraft(MEMORY, RECIPE.memory)
         steps = Diagnostician(OneAtATime(load(settings.name)), settings.prompts, settings.sampling, RECIPE.subject)
         chosen = RNG.sample(failures, len(failures))[: RECIPE.diagnosis.max_failures]
         Diagnoser(draft, steps, load_embedder(RECIPE.embedder, DEVICE), RECIPE.diagnosis).diagnose(chosen)
         p1s = {c.id: [Fraction(votes[q][1].p1) for q in votes if c.id in targets[q]] for c in MEMORY.causes}
-        draft.commit({name: found for name, found in p1s.items() if found}, RECIPE.memory.theta_up).save(
-            OUTPUT / "memory.json"
-        )
+        draft.commit({name: found for name, found in p1s.items() if found}, {}).save(OUTPUT / "memory.json")
     (OUTPUT / "progress.json").unlink()
     (OUTPUT / "round-002/metrics.json").write_text(json.dumps({"stages": stages}))
 

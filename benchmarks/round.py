@@ -28,6 +28,7 @@ SIZES = {
     "solver.prompts_per_update": 4,
     "solver.completions_per_prompt": 8,
     "diagnosis.max_failures": 16,
+    "memory.rule": "paper",
     "runtime.updates_per_checkpoint": "by_time",
 }
 

@@ -1,6 +1,7 @@
 # Qwen3-1.7B-Base learns the facts in your documents on one 24 GB GPU, with no labels and no second model.
 # Name them with --set documents.data=FOLDER.
 extends: qwen3-4b-lora.yaml
+memory: {rule: tested}
 model:
   name: Qwen/Qwen3-1.7B-Base
 rounds: 3

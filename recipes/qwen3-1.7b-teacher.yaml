@@ -1,6 +1,7 @@
 # Qwen3-4B-Instruct teaches Qwen3-1.7B-Base on one 24 GB GPU, on your own questions and the challenger's.
 # Name yours with --set questions.data=FILE.
 extends: qwen3-4b-lora.yaml
+memory: {rule: tested}
 model:
   name: Qwen/Qwen3-1.7B-Base
 rounds: 3

@@ -1,5 +1,6 @@
 # qwen3-4b, on programs whose labels come from running them. `execute` brings prompts about code and Python's equality.
 extends: qwen3-4b.yaml
+memory: {rule: tested}
 labels:
   rule: execute
 

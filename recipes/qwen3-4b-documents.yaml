@@ -1,5 +1,6 @@
 # qwen3-4b, on questions that are written from your documents. Name them with --set documents.data=FOLDER.
 extends: qwen3-4b.yaml
+memory: {rule: tested}
 subject: facts and reasoning from documents
 
 documents:

@@ -52,6 +52,7 @@ diagnosis:
   top_nodes: 5  # ours
 
 memory:
+  rule: paper
   theta_up: 0.7
 
 evaluation:

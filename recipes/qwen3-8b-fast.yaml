@@ -1,5 +1,6 @@
 # qwen3-8b with fewer solver responses. These savings depart from the paper; docs/method.md explains them.
 extends: qwen3-8b.yaml
+memory: {rule: tested}
 
 voting:
   min_chance_to_keep: 0.1

@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from diagevo.method.candidates import Proposal
+from diagevo.method.diagnosis.memory_draft import MemorySettings
 from diagevo.method.memory import Cause, Evidence, Memory, Node
 from diagevo.method.problem import Problem
 from diagevo.method.targeting import draw_target
@@ -21,6 +22,7 @@ INSTRUCT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"  # has no chat template
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
+PAPER = MemorySettings(rule="paper")
 EVIDENCE = Evidence(
     round=1, question_id="q", question="?", pseudo_label="1", agreeing_response="a", failed_response="f", divergence="d"
 )

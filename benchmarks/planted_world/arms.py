@@ -15,28 +15,29 @@ from planted_world.skills import FAMILY_OF, MISCONCEPTION, WEAK
 HERE = Path(__file__).parent
 BUDGET, LONG_BUDGET = 60_000, 150_000  # the tokens that a run's models write
 _PLUGINS = "planted_world.plugins"
-_TOLD = "start.memory={weaknesses}"
-_CHECK = [_TOLD, f"targeting.rule={_PLUGINS}:only_weaknesses", f"labels.rule={_PLUGINS}:gold_label"]
+_TOLD, _PAPER = "start.memory={weaknesses}", "memory.rule=paper"
+_CHECK = [_PAPER, _TOLD, f"targeting.rule={_PLUGINS}:only_weaknesses", f"labels.rule={_PLUGINS}:gold_label"]
 ARMS = {
     "check-gold": _CHECK,
     "check-shuffled": [*_CHECK, "solver.shuffle_labels=true"],
     "diagevo": [],
+    "paper": [_PAPER],
     "no-memory": ["memory.enabled=false"],
     "wrong-25": [f"diagnosis.steps={_PLUGINS}:Wrong25"],
     "wrong-50": [f"diagnosis.steps={_PLUGINS}:Wrong50"],
     "random-causes": [f"diagnosis.steps={_PLUGINS}:RandomCauses"],
-    "true-weaknesses": [_TOLD, f"targeting.rule={_PLUGINS}:true_weaknesses"],
-    "gold-labels": [f"labels.rule={_PLUGINS}:gold_label"],
+    "true-weaknesses": [_PAPER, _TOLD, f"targeting.rule={_PLUGINS}:true_weaknesses"],
+    "gold-labels": [_PAPER, f"labels.rule={_PLUGINS}:gold_label"],
     "r-zero": [
         *("memory.enabled=false", "challenger.reward=r_zero", "challenger.clip_high=0.3", "solver.clip_high=0.3"),
         *("challenger.completions_per_prompt=4", "challenger.prompts_per_update=8", "solver.completions_per_prompt=5"),
         *("voting.responses_per_question=9", "filter.p_low=0.3", "filter.p_high=0.8", "filter.tau=1.0"),
     ],
-    "no-stitching": ["targeting.stitching=none"],
-    "no-state-changes": ["memory.state_changes=false"],
-    "savings": SAVINGS,
-    "long": [],
-    "long-contested": ["memory.contested_above=0.5"],
+    "no-stitching": [_PAPER, "targeting.stitching=none"],
+    "no-state-changes": [_PAPER, "memory.state_changes=false"],
+    "savings": [_PAPER, *SAVINGS],
+    "long": [_PAPER],
+    "long-contested": [_PAPER, "memory.contested_above=0.5"],
 }
 
 

@@ -1,4 +1,4 @@
-# The paper's method on the planted world. All of it was fixed on seed 0, which no reported figure uses.
+# The loop on the planted world. All of it was fixed on seed 0, which no reported figure uses.
 subject: digits
 answers: {equality: text}
 

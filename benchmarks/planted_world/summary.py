@@ -22,7 +22,9 @@ Runs = dict[str, dict[int, Result]]  # by arm and seed
 CONTROL = "no-memory"
 _DRAWN = {
     "true-weaknesses": ("Told the true weaknesses", "#009e73"),
-    "diagevo": ("DiagEvo", "#0072b2"),
+    "diagevo": ("Tested memory", "#0072b2"),
+    "wrong-25": ("Tested, 25 % wrong", "#56b4e9"),
+    "paper": ("The paper's memory", "#cc79a7"),
     CONTROL: ("No memory", "#d55e00"),
     "r-zero": ("R-Zero", "#6b7280"),
 }

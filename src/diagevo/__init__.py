@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from diagevo.commands.challenger_prompts import challenger_prompts as challenger_prompts
     from diagevo.commands.diagnose import diagnose as diagnose
     from diagevo.commands.filter import filter_samples as filter_samples
+    from diagevo.commands.memory_curriculum import MemoryCurriculum as MemoryCurriculum
     from diagevo.evaluation import METRIC_PATH as METRIC_PATH
     from diagevo.method.memory import Memory as Memory
     from diagevo.method.problem import Problem as Problem
@@ -60,6 +61,7 @@ _HOMES = {
     "filter_samples": "commands.filter",
     "diagnose": "commands.diagnose",
     "challenger_prompts": "commands.challenger_prompts",
+    "MemoryCurriculum": "commands.memory_curriculum",
     "METRIC_PATH": "evaluation",
     "DiagevoError": "base.errors",
     "InputError": "base.errors",

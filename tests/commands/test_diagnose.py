@@ -5,7 +5,7 @@ from helpers import boxed, read_details, shared_file, shared_rows, stage_stats, 
 
 import diagevo
 from diagevo.cli import main
-from diagevo.commands.diagnose import find_failures
+from diagevo.commands.grading import grade
 from diagevo.commands.samples import Reading, read_samples
 
 ROWS = [
@@ -20,21 +20,21 @@ ROWS = [
 
 def test_gold_grades_where_a_row_has_it_and_the_majority_elsewhere(tmp_path):
     source = write_rows(tmp_path / "a.jsonl", ROWS)
-    failures, counts = find_failures(read_samples(source, Reading()))
+    failures = (graded := grade(read_samples(source, Reading()))).failures
     assert [(each.question, each.failed_response, each.agreeing_response) for each in failures] == [
         *[("outvoted gold", *boxed(2, 1))] * 2,
         ("worked gold", *boxed(5), ROWS[1]["answer"]),
         ("bare gold", *boxed(None), "(No response was right.) The gold answer is \\boxed{1}."),
         ("majority", *boxed(4, 3)),
     ]
-    assert list(counts.values()) == [3, 0, 1, 2, 9, 6, 1, 3, 1, 1, 0]
-    failures, _ = find_failures(read_samples(source, Reading(ignore_gold=True)))
+    assert list(graded.counts.values()) == [0, 3, 0, 1, 0, 2, 9, 6, 0, 1, 3, 1, 1, 0]
+    failures = grade(read_samples(source, Reading(ignore_gold=True))).failures
     assert [each.failed_response for each in failures] == boxed(1, 4)
 
 
 def test_real_outputs_fail_where_their_source_says():
     name = "samples/gsm8k_one_response_per_row.jsonl"
-    failures, _ = find_failures(read_samples(shared_file(name), Reading()))
+    failures = grade(read_samples(shared_file(name), Reading())).failures
     marked = [row["response"].strip() for row in shared_rows(name) if not row["source_marked_correct"]]
     assert sorted(each.failed_response for each in failures) == sorted(marked)
 
@@ -49,7 +49,7 @@ def test_an_evaluation_becomes_a_memory_that_a_run_starts_from(stored_run, capsy
     assert sum(cause.frequency for cause in memory.causes) == sum(bool(row["cause_id"]) for row in diagnoses) > 0
     assert memory.causes[0].description in (stored_run.parent / "found/report.html").read_text()
     [file] = stored_run.glob("eval/untrained/details/*")
-    assert len(find_failures(read_samples(file, Reading()))[0]) == len(wrong)
+    assert len(grade(read_samples(file, Reading())).failures) == len(wrong)
 
     capsys.readouterr()
     assert main(command) == main(["report", "found"]) == 0
@@ -67,7 +67,7 @@ def test_samples_without_a_failure_give_an_empty_memory_and_ungradable_ones_an_e
     command = ["diagnose", "a.jsonl", "--output", "found", "--recipe", "tiny.yaml"]
     write_rows(stored_run.parent / "a.jsonl", ROWS[4:])
     assert main(command) == 2
-    assert "no question has a gold answer or a majority" in capsys.readouterr().err
+    assert "no question has a verdict, a gold answer or a majority" in capsys.readouterr().err
     write_rows(stored_run.parent / "a.jsonl", [{"question": "?", "responses": boxed(1, 1)}])
     assert main([*command, "--diagnostician", "./absent"]) == 2
     assert main(command) == 0

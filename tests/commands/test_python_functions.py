@@ -72,7 +72,9 @@ def test_each_call_adds_a_round_in_which_a_cause_grows_or_is_mastered(recipe, tm
     assert (again.round, [cause.frequency for cause in again.causes]) == (2, [2])
 
     solved = ROWS[1] | {"cause_ids": ["C1"]}
-    assert [cause.state for cause in diagevo.diagnose([solved], recipe, again).causes] == ["mastered"]
+    several = [solved | {"question": f"What is {n} - {n - 5}?"} for n in range(9, 13)]
+    states = [diagevo.diagnose(rows, recipe, again).causes[0].state for rows in ([solved] * 4, several)]
+    assert states == ["active", "mastered"]
     # Agreeing on a wrong answer is no mastery where the right one is known.
     [cause] = diagevo.diagnose([solved | {"answer": "6"}], recipe, again).causes
     assert (cause.frequency, cause.history[-1].accuracy) == (6, 0)

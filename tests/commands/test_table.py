@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from diagevo.cli import main
 from diagevo.evaluation.details import read_details, write_details
-from diagevo.evaluation.statistics import over_seeds, paired_difference
+from diagevo.method.statistics import over_seeds, paired_difference
 from diagevo.recipe.reading import dump_recipe, load_recipe
 
 

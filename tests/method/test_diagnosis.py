@@ -5,7 +5,7 @@ import random
 import re
 
 import pytest
-from helpers import memory_of
+from helpers import PAPER, memory_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,12 +51,12 @@ class Script:
 
 
 def diagnose(memory, replies, cosines=None, targeted=((),)):
-    script, draft = Script(replies, cosines or {}), MemoryDraft(memory, 2)
+    script, draft = Script(replies, cosines or {}), MemoryDraft(memory, PAPER)
     diagnostician = Diagnostician(script, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
     failures = [Failure("q", "QUESTION", "1", ids, "FAILED", "AGREEING", "optimization") for ids in targeted]
     diagnoses = WaveDiagnoser(draft, diagnostician, script, DiagnosisSettings()).diagnose(failures)
     assert not script.replies
-    return draft.commit({}, 0.7), [diagnosis.outcome for diagnosis in diagnoses], script, diagnostician
+    return draft.commit({}, {}), [diagnosis.outcome for diagnosis in diagnoses], script, diagnostician
 
 
 def frequencies(memory):
@@ -195,11 +195,11 @@ class Oracle:
 
 @given(st.lists(st.text("abcdefghij", min_size=2, max_size=2), max_size=70), st.sampled_from([0, 0.2]))
 def test_waves_make_no_duplicate_cause_and_count_each_failure_once(topics, unusable_share):
-    oracle, draft, filed = Oracle(random.Random(0), unusable_share), MemoryDraft(Memory(), 2), []
+    oracle, draft, filed = Oracle(random.Random(0), unusable_share), MemoryDraft(Memory(), PAPER), []
     diagnostician = Diagnostician(oracle, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
     failures = [Failure("q", phrase(topic), "1", (), "F", "A", "optimization") for topic in topics]
     diagnoses = WaveDiagnoser(draft, diagnostician, oracle, DiagnosisSettings()).diagnose(failures, filed.append)
-    causes = {cause.id: cause for cause in draft.commit({}, 0.7).causes}
+    causes = {cause.id: cause for cause in draft.commit({}, {}).causes}
     letters = {cause.id: cause.description.split()[1][0] for cause in causes.values()}
     assert len(set(letters.values())) == len(causes) == sum(each.outcome == "new" for each in diagnoses)
     assert all(
@@ -213,11 +213,11 @@ def test_waves_make_no_duplicate_cause_and_count_each_failure_once(topics, unusa
 @given(st.lists(st.text("abcdefghij", min_size=2, max_size=2), max_size=70))
 def test_waves_agree_with_one_failure_at_a_time(topics):
     def filed_by(kind):
-        oracle, draft = Oracle(random.Random(0), 0), MemoryDraft(Memory(), 2)
+        oracle, draft = Oracle(random.Random(0), 0), MemoryDraft(Memory(), PAPER)
         diagnostician = Diagnostician(oracle, DiagnosticianPrompts(), Sampling(9, 0, 1), "maths")
         failures = [Failure("q", phrase(topic), "1", (), "F", "A", "optimization") for topic in topics]
         diagnoses = kind(draft, diagnostician, oracle, DiagnosisSettings()).diagnose(failures)
-        memory = draft.commit({}, 0.7)
+        memory = draft.commit({}, {})
         return diagnoses, memory.nodes, [(c.description, c.node_id, c.frequency) for c in memory.causes]
 
     assert filed_by(WaveDiagnoser) == filed_by(Diagnoser)

@@ -1,7 +1,7 @@
 from fractions import Fraction
 
 import pytest
-from helpers import EVIDENCE, memory_of
+from helpers import EVIDENCE, PAPER, memory_of
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -17,10 +17,10 @@ def add_cause(draft, description, node_id):
 
 
 def committed(memory, p1s=(), failures=0):
-    draft = MemoryDraft(memory, examples_per_round=2)
+    draft = MemoryDraft(memory, PAPER)
     for _ in range(failures):
         draft.assign("C1", EVIDENCE)
-    return draft.commit({"C1": [Fraction(p1) for p1 in p1s]}, theta_up=0.7)
+    return draft.commit({"C1": [Fraction(p1) for p1 in p1s]}, {})
 
 
 @pytest.mark.parametrize(
@@ -42,21 +42,21 @@ def test_state_changes(frequency, p1s, failures, expected):
 
 
 def test_a_new_cause_starts_at_one_and_counts_further_failures():
-    draft = MemoryDraft(Memory(), examples_per_round=2)
+    draft = MemoryDraft(Memory(), PAPER)
     node = draft.add_node("skill")
     add_cause(draft, "once", node)
     thrice = add_cause(draft, "thrice", node)
     draft.assign(thrice, EVIDENCE)
     draft.assign(thrice, EVIDENCE)
-    memory = draft.commit({}, 0.7)
+    memory = draft.commit({}, {})
     assert [(c.state, c.frequency, len(c.evidence)) for c in memory.causes] == [("active", 1, 1), ("active", 3, 2)]
     assert (memory.round, memory.reference_frequency) == (1, 4)
 
 
 def test_the_reference_is_the_first_total_that_is_not_zero():
-    draft = MemoryDraft(MemoryDraft(Memory(), 2).commit({}, 0.7), 2)
+    draft = MemoryDraft(MemoryDraft(Memory(), PAPER).commit({}, {}), PAPER)
     add_cause(draft, "late", draft.add_node("skill"))
-    second = draft.commit({}, 0.7)
+    second = draft.commit({}, {})
     assert (second.reference_frequency, epsilon(second, Targeting())) == (1, 1 / 3)
     assert committed(second, failures=5).reference_frequency == 1
 
@@ -72,16 +72,16 @@ def test_history_has_a_record_of_every_round():
 
 
 def test_a_merge_keeps_states_and_frequencies_and_frees_no_id():
-    draft = MemoryDraft(memory_of([3], [0, 2]), 2)
+    draft = MemoryDraft(memory_of([3], [0, 2]), PAPER)
     assert draft.merge("N2", "N1", "both") == "N1"
-    memory = draft.commit({}, 0.7)
+    memory = draft.commit({}, {})
     assert [(node.id, node.label) for node in memory.nodes] == [("N1", "both")]
     assert [(c.node_id, c.state, c.frequency) for c in memory.causes] == [
         ("N1", "active", 3),
         ("N1", "mastered", 0),
         ("N1", "active", 2),
     ]
-    assert MemoryDraft(memory, 2).add_node("next") == "N3"
+    assert MemoryDraft(memory, PAPER).add_node("next") == "N3"
 
 
 def test_a_snapshot_is_immutable():
@@ -96,7 +96,7 @@ ACTIONS = st.lists(st.sampled_from(["new node", "new cause", "fail", "merge", "a
 def test_no_failure_and_no_cause_is_ever_lost(rounds, rng):
     memory = Memory()
     for actions in rounds:
-        draft, aced, failures = MemoryDraft(memory, 2), {}, 0
+        draft, aced, failures = MemoryDraft(memory, PAPER), {}, 0
         for action in actions:
             if action == "new node" or not draft.nodes:
                 add_cause(draft, "d", draft.add_node("l"))
@@ -111,7 +111,7 @@ def test_no_failure_and_no_cause_is_ever_lost(rounds, rng):
                     aced[rng.choice(memory.causes).id] = [Fraction(1)]
                 continue
             failures += 1
-        after = draft.commit(aced, 0.7)
+        after = draft.commit(aced, {})
         carried = sum(cause.frequency for cause in memory.causes if cause.id not in aced)
         assert sum(cause.frequency for cause in after.causes) == carried + failures
         assert [cause.id for cause in after.causes][: len(memory.causes)] == [cause.id for cause in memory.causes]

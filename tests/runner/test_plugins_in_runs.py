@@ -225,6 +225,5 @@ def test_the_example_trainer(stored_run, monkeypatch, capsys):
     )
     monkeypatch.setattr(sys, "argv", ["own_trainer.py", "chat-model", "sums.jsonl", "tiny.yaml"])
     script = runpy.run_path(str(EXAMPLES / "own_trainer.py"))
-    assert diagevo.load_memory("own-trainer/memory.json") == script["memory"]
-    assert script["memory"].causes
-    assert len(Path("own-trainer/next.jsonl").read_text().splitlines()) == len(script["curriculum"]) > 0
+    assert diagevo.load_memory("own-trainer/memory.json") == (memory := script["curriculum"].memory)
+    assert (memory.round, bool(memory.causes)) == (2, True)

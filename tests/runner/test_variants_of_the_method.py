@@ -91,7 +91,10 @@ def test_the_ablated_filters_and_states():
     tie, lone = Tally((("1", 6), ("2", 6)), 12), Tally((("1", 1),), 12)
     filters = [load_recipe(f"ablations/{name}").filter for name in ("no-filter", "window-only")]
     assert [[rule.rejection(votes) for votes in (tie, lone)] for rule in filters] == [[None, None], [None, "too_hard"]]
-    assert [MemoryDraft(memory_of([3]), 1).commit({"C1": [1]}, up).causes[0].frequency for up in (0.7, None)] == [0, 3]
+    drafts = (
+        MemoryDraft(memory_of([3]), load_recipe(name).memory) for name in ("qwen3-8b", "ablations/no-state-changes")
+    )
+    assert [draft.commit({"C1": [1]}, {}).causes[0].frequency for draft in drafts] == [0, 3]
 
 
 def test_r_zeros_reward_has_no_floor_and_punishes_the_wrong_format():

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diagevo import InputError, extract_answer, load_memory
-from diagevo.commands.diagnose import find_failures
+from diagevo.commands.grading import grade
 from diagevo.commands.samples import Reading, answer_patterns, read_samples
 from diagevo.method.diagnosis import prompts as schemas
 from diagevo.method.diagnosis.diagnostician import Diagnostician
@@ -135,7 +135,7 @@ def test_a_sample_file_is_refused_by_name_or_gives_storable_samples(folder, file
         assert path.name in str(error)
         return
     assert all(sample.question.asked.encode() and len(sample.answers) == len(sample.responses) for sample in samples)
-    assert all(each.failed_response.encode() and each.agreeing_response.encode() for each in find_failures(samples)[0])
+    assert all(each.failed_response.encode() and each.agreeing_response.encode() for each in grade(samples).failures)
 
 
 RECIPE = {"model": {"name": "m"}, "solver": {"learning_rate": 1e-6, "stop": ["x"]}, "evaluation": {"tasks": "gsm8k"}}

@@ -44,6 +44,10 @@ def add_commands(commands: Any) -> None:
     diagnose.add_argument("--embedder", metavar="MODEL")
     diagnose.add_argument("--max-failures", type=int, metavar="N", help="diagnose this many, drawn at random")
     add_overrides(diagnose, "diagnostician.endpoint.url=http://localhost:8000/v1")
+    verdicts = diagnose.add_mutually_exclusive_group()
+    verdicts.add_argument("--verdict-column", metavar="NAME", help="says whether each response is right, or scores it")
+    verdicts.add_argument("--ignore-verdicts", action="store_true", help="go by the gold answers or the majority")
+    diagnose.add_argument("--pass-score", type=float, metavar="X", help="a lower score is a failure")
     diagnose.set_defaults(handler=_diagnose)
 
     for command in (vote, diagnose):
@@ -63,6 +67,7 @@ def add_commands(commands: Any) -> None:
             "--answer-marker", action="append", default=[], metavar="TEXT", help="the answer follows this, on its line"
         )
         reading.add_argument("--answer-pattern", metavar="REGEX", help="its one group is the answer")
+    diagnose.add_argument("other", type=Path, nargs="?", metavar="FILE", help="another model's, to compare with it")
 
 
 def _flags(arguments: argparse.Namespace, settings: type[BaseModel]) -> dict[str, tuple[str, Any]]:
@@ -89,12 +94,14 @@ def _diagnose(arguments: argparse.Namespace) -> None:
         "--embedder": ("embedder.name", arguments.embedder),
         "--max-failures": ("diagnosis.max_failures", arguments.max_failures),
     }
-    recipe = validated(Recipe, recipe_without_training(arguments.recipe, arguments.overrides).model_dump(), flags)
-    from diagevo.commands.diagnose import diagnose_file
-    from diagevo.commands.samples import Reading
+    overrides = ["memory.nearness=embedder"] * bool(arguments.embedder) + arguments.overrides
+    recipe = validated(Recipe, recipe_without_training(arguments.recipe, overrides).model_dump(), flags)
+    from diagevo.commands.diagnose import diagnose_files
+    from diagevo.commands.samples import Grading
 
-    reading = validated(Reading, {}, _flags(arguments, Reading))
-    diagnose_file(arguments.file.expanduser(), reading, recipe, arguments.output.expanduser())
+    reading = validated(Grading, {}, _flags(arguments, Grading))
+    sources = [each.expanduser() for each in (arguments.file, arguments.other) if each]
+    diagnose_files(sources, reading, recipe, arguments.output.expanduser())
 
 
 def add_overrides(command: argparse.ArgumentParser, example: str) -> None:

@@ -13,9 +13,9 @@ from diagevo.base.console import table, warn
 from diagevo.base.errors import DiagevoError, InputError, explained
 from diagevo.base.files import RECIPE, sha256
 from diagevo.evaluation.display import percent
-from diagevo.evaluation.statistics import Estimate, share
 from diagevo.method.protocols import Sampler, Sampling, seed_from
 from diagevo.method.records import ALL_MODES, MODES, Usage
+from diagevo.method.statistics import Estimate, share
 from diagevo.method.voting import count_votes
 from diagevo.recipe.models import Oracle
 from diagevo.recipe.reading import load_recipe

@@ -2,28 +2,30 @@
 
 import hashlib
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from diagevo.base.console import say, table, warn
+from diagevo.base.console import printable, say, warn
 from diagevo.base.errors import InputError, explained
 from diagevo.base.files import MARKER, sha256
-from diagevo.commands.samples import Reading, Sample, Samples, read_samples
-from diagevo.method.diagnosis.failures import reference_for
+from diagevo.commands.grading import Graded, checked_grades
+from diagevo.commands.model_comparison import compared
+from diagevo.commands.samples import Grading, Samples, read_samples
 from diagevo.method.memory import Memory
-from diagevo.method.records import Failure
-from diagevo.method.voting import share
+from diagevo.method.nearness import MOST_QUESTIONS
+from diagevo.method.observations import Observation, success_by_cause
 from diagevo.recipe import migrations
 from diagevo.recipe.changes import differences
 from diagevo.recipe.plugins import source_file
 from diagevo.recipe.reading import RecipeSource, recipe_without_training
 from diagevo.recipe.schema import Recipe
+from diagevo.report.facts import names_apart
 from diagevo.report.page import refresh_report
+from diagevo.report.weaknesses import comparison_table, weakness_table
 from diagevo.stages import Context, settings_of
 from diagevo.stages.diagnose import file_failures
 from diagevo.store.records import DiagnosisRecord, read_diagnosis, read_memory, write_diagnosis
@@ -46,68 +48,50 @@ def diagnose(samples: Samples, recipe: RecipeSource | None = None, memory: Memor
         memory = diagevo.diagnose(rows, memory=memory)
     """
     settings, before = recipe_without_training(recipe), as_memory(memory)
-    read = read_samples(samples, Reading(), settings)
-    failures, _ = _checked_failures(read, "`samples`", before)
+    graded = checked_grades(read_samples(samples, Grading(), settings), "`samples`", before)
+    return next_memory(graded, settings, before)
+
+
+def next_memory(graded: Graded, recipe: Recipe, memory: Memory) -> Memory:
     with tempfile.TemporaryDirectory() as folder:
-        for text in _diagnose(failures, settings, Path(folder), before, _accuracies(read))["warnings"]:
+        for text in _diagnose([graded], recipe, Path(folder), memory)["warnings"]:
             warn(text)
         return read_memory(Path(folder, MEMORY))
 
 
-def _accuracies(samples: Sequence[Sample]) -> dict[str, list[Fraction]]:
-    """Return, by cause, the p1 of each question that targets it, which a gold answer makes its accuracy."""
-    found = defaultdict(list)
-    for sample in samples:
-        votes = sample.votes(trusts_answer=True) if sample.cause_ids and sample.answers else None
-        if votes and (votes.total > 1 or not votes.by_majority):  # a lone response always agrees with itself
-            for cause_id in sample.cause_ids:
-                found[cause_id].append(share(votes, 1))
-    return found
-
-
-def _checked_failures(samples: Sequence[Sample], source: str, memory: Memory) -> tuple[list[Failure], dict[str, int]]:
-    known = {cause.id for cause in memory.causes}
-    for sample in samples:
-        if not memory.round and not known:  # the ids are those of some other memory
-            sample.cause_ids = ()
-        elif unknown := set(sample.cause_ids) - known:
-            raise InputError(f"{source} has {min(unknown)!r} among its cause_ids, and the memory has no such cause.")
-    failures, counts = find_failures(samples)
-    say("\n".join(table([[name.replace("_", " "), count] for name, count in counts.items() if count])))
-    if not counts["responses_graded"]:
-        raise InputError(
-            f"{source} cannot be graded: no question has a gold answer or a majority. Name the gold answers with "
-            "--answer-column, or give several responses to each question."
-        )
-    return failures, counts
-
-
-def diagnose_file(source: Path, reading: Reading, recipe: Recipe, folder: Path) -> None:
-    failures, counts = _checked_failures(read_samples(source, reading, recipe), str(source), Memory())
+def diagnose_files(sources: Sequence[Path], reading: Grading, recipe: Recipe, folder: Path) -> None:
+    """Diagnose one model's log, or two models' together, so that they can be compared on the same causes."""
+    logs = [checked_grades(read_samples(source, reading, recipe), str(source), Memory()) for source in sources]
+    if len(logs) > 1:
+        for side, log in zip("ab", logs, strict=True):
+            log.failures = [replace(each, question_id=f"{side}-{each.question_id}") for each in log.failures]
+    failures = [each for log in logs for each in log.failures]
     plugins = {key: sha256(file) for key, name in recipe.plugins.items() if (file := source_file(name))}
     record = DiagnosisRecord(
-        sources=[source.resolve().name],
+        sources=names_apart(sources),
         failures_sha256=hashlib.sha256(ascii([astuple(failure)[:-1] for failure in failures]).encode()).hexdigest(),
         settings=settings_of(recipe, "diagnose") | ({"plugins": plugins} if plugins else {}),
-        samples=counts,
+        samples={name: sum(log.counts[name] for log in logs) for name in logs[0].counts},
     )
     _is_done(folder, record)  # a folder of other things is refused before anything is put in it
     with exclusive(folder), explained("The diagnosis", "diagnose", folder):
         if _is_done(folder, record):
             say("These failures are already diagnosed.")
         else:
-            record.stats = _diagnose(failures, recipe, folder, Memory(), {}, partial(write_diagnosis, folder, record))
+            record.stats = _diagnose(logs, recipe, folder, Memory(), partial(write_diagnosis, folder, record))
             write_diagnosis(folder, record)
         Unfinished(folder / _UNFINISHED).discard()
         symptoms = refresh_report(folder)
-    stats = (read_diagnosis(folder) or record).stats
-    assert stats
-    for text in (*stats["warnings"], *symptoms):
+    record, memory = read_diagnosis(folder) or record, read_memory(folder / MEMORY)
+    assert record.stats
+    for text in (*record.stats["warnings"], *symptoms):
         warn(str(text))
-    causes = sorted(read_memory(folder / MEMORY).causes, key=lambda cause: -cause.frequency)
-    say(f"\nDiagnosed {stats['diagnosed']:,} of {len(failures):,} failures. Causes: {len(causes):,}.")
-    for cause in causes[:_CAUSES_PRINTED]:
-        say(f"  {cause.frequency:>6,}  {cause.description}")
+    say(f"\nDiagnosed {record.stats['diagnosed']:,} of {len(failures):,} failures. Causes: {len(memory.causes):,}.")
+    for found in filter(None, (weakness_table(memory), comparison_table(memory, record))):
+        say(f"\n{found.summary}")
+        for cause, cells in found.rows[:_CAUSES_PRINTED]:
+            figures = "; ".join(f"{name}: {cell}" for name, cell in zip(found.columns, cells, strict=True))
+            say(printable(f"  {cause.id} {cause.description}\n      {figures}"))
     say(f"\nThe memory is in {folder / MEMORY}, and its report in {folder / REPORT}.")
 
 
@@ -120,90 +104,47 @@ def _is_done(folder: Path, record: DiagnosisRecord) -> bool:
     if earlier.stats is None or not (folder / MEMORY).is_file():
         return False
     changes = ["other samples"] * (earlier.failures_sha256 != record.failures_sha256)
-    used = migrations.settings(earlier.settings, record.settings, folder)
+    used = migrations.diagnosis_settings(earlier.settings, record.settings, folder)
     if changes := [*changes, *differences(used, record.settings)]:
         raise InputError(f"{folder} holds another diagnosis ({'; '.join(changes)}). Choose another --output.")
     return True
 
 
 def _diagnose(
-    failures: Sequence[Failure],
-    recipe: Recipe,
-    folder: Path,
-    memory: Memory,
-    accuracies: Mapping[str, Sequence[Fraction]],
-    on_start: Callable[[], object] = bool,
+    logs: Sequence[Graded], recipe: Recipe, folder: Path, memory: Memory, on_start: Callable[[], object] = bool
 ) -> dict[str, Any]:
     from diagevo.runner.execution import execute
     from diagevo.runner.preflight import check_diagnosis
 
-    if recipe.diagnosis.needs_models:
-        check_diagnosis(recipe)
+    check_diagnosis(recipe)
     on_start()
     unfinished = Unfinished(folder / _UNFINISHED)
     context = Context(recipe, RunDirectory(folder), memory.round + 1, "diagnose", folder, unfinished)
     context.memory = memory
-    return execute(context, lambda context: file_failures(context, failures, accuracies))
+    everything = _pooled(logs)
+    p1s, seen = success_by_cause(everything), everything
+    if len(seen) > MOST_QUESTIONS:
+        seen = context.rng("measured").sample(seen, MOST_QUESTIONS)
+        say(f"The causes are measured on {MOST_QUESTIONS:,} of the {len(everything):,} questions, drawn at random.")
+
+    def work(context: Context) -> dict[str, Any]:
+        stats, places = file_failures(context, [each for log in logs for each in log.failures], seen, p1s)
+        if len(logs) > 1:
+            questions = {name: {seen[place].question for place in own} for name, own in places.items()}
+            stats["comparison"] = list(compared([log.seen for log in logs], questions))
+        return stats
+
+    return execute(context, work)
 
 
-# In the order in which they are shown.
-_COUNTS = (
-    "questions_graded_by_a_gold_answer",
-    "questions_graded_by_the_task",
-    "questions_graded_by_their_majority",
-    "questions_left_out_for_lack_of_a_majority",
-    "responses_graded",
-    "responses_that_failed",
-    "failures_left_out_for_being_empty",
-    "failures_set_against_a_right_response",
-    "failures_set_against_the_gold_solution",
-    "failures_set_against_the_gold_answer_alone",
-    "failures_set_against_nothing",
-)
-
-
-def find_failures(samples: Sequence[Sample]) -> tuple[list[Failure], dict[str, int]]:
-    """Return the failures, and counts of how they were found."""
-    failures: list[Failure] = []
-    counts: Counter[str] = Counter()
-    for sample in samples:
-        grader, label = _label(sample)
-        if grader is None:
-            counts["questions_left_out_for_lack_of_a_majority"] += 1
-            continue
-        is_marked = sample.is_checked or sample.question.answer
-        marks = sample.marks if is_marked and sample.marks else [sample.is_same(each, label) for each in sample.answers]
-        right = [text for text, mark in zip(sample.responses, marks, strict=True) if mark]
-        wrong = [text for text, mark in zip(sample.responses, marks, strict=True) if not mark]
-        said = list(filter(str.strip, wrong))
-        kind, reference = _reference(sample, right, label)
-        asked = sample.id, sample.question.asked, label, sample.cause_ids
-        failures += [Failure(*asked, text, reference, "given") for text in said]
-        counts[f"questions_graded_by_{grader}"] += 1
-        counts["responses_graded"] += len(marks)
-        counts["responses_that_failed"] += len(wrong)
-        counts["failures_left_out_for_being_empty"] += len(wrong) - len(said)
-        counts[f"failures_set_against_{kind}"] += len(said)
-    return failures, {name: counts[name] for name in _COUNTS}
-
-
-def _label(sample: Sample) -> tuple[str | None, str]:
-    """Return what grades the sample, and its label. A single vote or a tie grades nothing."""
-    if sample.is_checked:
-        return "the_task", sample.question.answer
-    if sample.question.answer:
-        return "a_gold_answer", sample.question.answer
-    votes = sample.votes(trusts_answer=True)
-    if votes is None or votes.label is None:
-        return None, ""
-    if not votes.by_majority:
-        return "the_task", votes.label
-    is_clear = votes.p1 > votes.p2 and votes.votes[0][1] > 1
-    return "their_majority" if is_clear else None, votes.label
-
-
-def _reference(sample: Sample, right: Sequence[str], label: str) -> tuple[str, str]:
-    if right:
-        return "a_right_response", right[0]
-    kind = "the_gold_solution" if sample.solution else "the_gold_answer_alone" if label else "nothing"
-    return kind, reference_for(replace(sample.problem, answer=label), "gold answer")
+def _pooled(logs: Sequence[Graded]) -> list[Observation]:
+    """A question is one trial, however many rows or models have answered it."""
+    found: dict[tuple[str, tuple[str, ...]], Observation] = {}
+    for each in (each for log in logs for each in log.seen):
+        if known := found.get(key := (each.question, each.cause_ids)):
+            failed = sum((side.failure_rate or Fraction(0)) * side.responses for side in (known, each))
+            responses = known.responses + each.responses
+            found[key] = replace(known, failure_rate=Fraction(failed, responses), responses=responses)
+        else:
+            found[key] = each
+    return list(found.values())

@@ -27,11 +27,12 @@ from diagevo.recipe.evaluation import FirstOption
 from diagevo.recipe.reading import recipe_without_training
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import has_checker, task_of
-from diagevo.store.user_files.columns import Columns
+from diagevo.store.user_files.columns import Columns, lacking
 from diagevo.store.user_files.options import Options
 from diagevo.store.user_files.questions import Question, read_question, worked_solution
-from diagevo.store.user_files.rows import Row, as_list, clean_text
+from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key, filled_columns
 from diagevo.store.user_files.sources import Rows
+from diagevo.store.user_files.verdicts import VERDICTS, Verdicts
 from diagevo.tasks.grading.extraction import answer_pattern, marked_answer
 from diagevo.tasks.grading.turns import opened_reasoning
 from diagevo.tasks.task import Task
@@ -55,6 +56,14 @@ class Reading(Settings):
     first_option: FirstOption | None = None
 
 
+class Grading(Reading):
+    """`diagnose` also reads a log's own verdicts."""
+
+    verdict_column: Text | None = None
+    ignore_verdicts: bool = False
+    pass_score: float | None = None
+
+
 @dataclass
 class Sample:
     id: str
@@ -66,6 +75,7 @@ class Sample:
     marks: list[bool] | None = None  # by a checker, or as `diagevo eval` gave them, with its judge's
     is_checked: bool = False
     cause_ids: tuple[str, ...] = ()  # the causes that the question targets
+    verdicts: list[bool | None] = field(default_factory=list)  # the log's own, if it has a column of them
 
     @property
     def problem(self) -> Problem:
@@ -108,19 +118,45 @@ def stream_samples(source: Samples, reading: Reading, recipe: Recipe) -> tuple[I
         responses=reading.response_column,
         id=reading.id_column,
         ignores_answer=reading.ignore_gold,
+        verdicts=_verdict_columns(reading, recipe),
     )
     rows = Rows(given, named.is_header, reading.split, reading.subset, requests)
     columns = named.found_in(rows, rows)
     rows.warn_of_left_out()
+    verdicts = _verdicts(rows, columns, reading) if isinstance(reading, Grading) else None
     described = (f"{rows.tool}; " if rows.tool else "") + columns.describe()
-    return _answered(_grouped(rows, columns, task), str(rows), described, patterns), bool(columns.answer)
+    described += f"; verdicts: {verdicts.column}" if verdicts else ""
+    return _answered(_grouped(rows, columns, task, verdicts), str(rows), described, patterns), bool(columns.answer)
+
+
+def _verdict_columns(reading: Reading, recipe: Recipe) -> Sequence[str]:
+    """Return where a verdict may be. To a checker, a column such as `score` may mean anything."""
+    if not isinstance(reading, Grading) or reading.ignore_verdicts:
+        return ()
+    return [column_key(reading.verdict_column)] if reading.verdict_column else () if has_checker(recipe) else VERDICTS
+
+
+def _verdicts(rows: Rows, columns: Columns, reading: Grading) -> Verdicts | None:
+    if not columns.verdicts:
+        if reading.verdict_column:
+            raise lacking(rows, filled_columns(rows), "verdict", [reading.verdict_column], ())
+        return None
+    try:
+        return Verdicts.found_in(rows, rows, columns.verdicts[0], reading.pass_score)
+    except InputError as error:
+        has_votes = any(len(columns.responses_of(row)) > 1 for row in rows)
+        if reading.verdict_column or reading.pass_score is not None or not (columns.answer or has_votes):
+            raise
+        warn(f"{error} That column is ignored.")
+        return None
 
 
 def _answered(
     samples: Iterable[Sample], source: str, described: str, patterns: Sequence[re.Pattern[str]]
 ) -> Iterator[Sample]:
     """Find each response's answer. At the end, say how many have none."""
-    questions = responses = lacking = 0
+    questions = responses = unanswered = 0
+    has_verdicts = False
     for sample in samples:
         if sample.is_checked:
             sample.marks = sample.marks or [sample.task.is_right(sample.problem, text) for text in sample.responses]
@@ -130,7 +166,8 @@ def _answered(
         elif sample.marks is None:
             sample.answers = [sample.task.extract_answer(text) for text in sample.responses]
         questions, responses = questions + 1, responses + len(sample.answers)
-        lacking += sample.answers.count(None)
+        unanswered += sample.answers.count(None)
+        has_verdicts |= bool(sample.verdicts)
         yield sample
     say(f"{source}: {questions:,} questions, {responses:,} responses ({described})")
     advice = (
@@ -138,11 +175,12 @@ def _answered(
         if patterns
         else "If answers are not in \\boxed{}, say where they are with --answer-marker or --answer-pattern."
     )
-    if lacking == responses:
-        raise InputError(f"No response in {source} has a final answer. {advice}")
-    if lacking:
-        text = f"{lacking:,} of {responses:,} responses have no final answer."
-        warn(f"{text} {advice}") if lacking > responses / 5 else say(text)
+    if unanswered == responses and not has_verdicts:
+        or_verdicts = "To diagnose free text, name its marks with --verdict-column."
+        raise InputError(f"No response in {source} has a final answer. {advice} {or_verdicts}")
+    if unanswered and not has_verdicts:
+        text = f"{unanswered:,} of {responses:,} responses have no final answer."
+        warn(f"{text} {advice}") if unanswered > responses / 5 else say(text)
 
 
 def _given_rows(source: Iterable[Mapping[str, Any]]) -> list[Row]:
@@ -178,7 +216,7 @@ def _evaluated(path: Path, prefix: str, reading: Reading, task: Task) -> list[Sa
     return samples
 
 
-def _grouped(rows: Rows, columns: Columns, task: Task) -> Iterator[Sample]:
+def _grouped(rows: Rows, columns: Columns, task: Task, verdicts: Verdicts | None) -> Iterator[Sample]:
     """Join the rows of each question. They may lie anywhere in the source, so they are sorted on disk."""
     try:
         with closing(sqlite3.connect("")) as scratch:  # a temporary file, which SQLite deletes
@@ -188,6 +226,7 @@ def _grouped(rows: Rows, columns: Columns, task: Task) -> Iterator[Sample]:
             )
             for row in rows:
                 name, part = _part(row, columns)
+                part["verdicts"] = verdicts.of(row, len(part["responses"])) if verdicts else []
                 key = hashlib.sha256(name.encode()).digest()
                 scratch.execute("INSERT OR IGNORE INTO questions VALUES (?)", [key])
                 scratch.execute(
@@ -238,6 +277,7 @@ def _joined(number: int, parts: Iterable[dict[str, Any]], columns: Columns, task
             )
         sample.solution = sample.solution or part["solution"]
         sample.responses += part["responses"]
+        sample.verdicts += part["verdicts"]
         sample.cause_ids = tuple(dict.fromkeys([*sample.cause_ids, *part["cause_ids"]]))
     assert sample
     return sample

@@ -14,6 +14,7 @@ from diagevo.base.secrets import without_tokens
 from diagevo.method.glossary import FATES, FORMAT_FAULTS, fate, voter_of
 from diagevo.method.memory import Cause, Memory
 from diagevo.method.voting import PASSES
+from diagevo.report.weaknesses import with_interval
 from diagevo.store.candidate_rows import Row, add_training, candidate_rows, success_in_training
 from diagevo.store.records import read_memory
 from diagevo.store.run_directory import MEMORY, SOLVER, RunDirectory, StageRecord
@@ -117,6 +118,11 @@ class Listing:
             if each.accuracy is not None:
                 tested = (
                     f"; {self._voter(each.round)} had a mean p1 of {each.accuracy:.0%} on {each.candidates:,} targeted"
+                )
+            if found := each.measured:
+                rate = with_interval(found.failure_rate, found.low, found.high)
+                tested += (
+                    f"; {'disagreement' if found.by_votes else 'failure rate'} {rate} on {found.questions:,} questions"
                 )
             yield f"  Round {each.round}: {counted(each.failures, 'failure')}{tested}; then {each.state.capitalize()}"
         for example in () if brief else cause.evidence:

@@ -10,7 +10,7 @@ from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.evaluation.details import Detail, read_details
 from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores, group_averages, question_scores, read_scores
-from diagevo.evaluation.statistics import Estimate, paired_difference
+from diagevo.method.statistics import Estimate, paired_difference
 from diagevo.recipe.changes import differing
 
 _NO_OTHER_TASK = {"seed", "backend", "precision"}  # these settings change only chance and rounding

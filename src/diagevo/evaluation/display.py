@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from diagevo.base.console import table
 from diagevo.evaluation.comparison import Difference
 from diagevo.evaluation.scores import AVERAGES, Scores, TaskScores
-from diagevo.evaluation.statistics import Estimate
+from diagevo.method.statistics import Estimate
 
 
 def percent(estimate: Estimate | None, sign: str = "") -> str:

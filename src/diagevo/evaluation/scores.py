@@ -10,7 +10,7 @@ from pydantic import BaseModel, computed_field
 
 from diagevo.base.files import read_record, write_json
 from diagevo.evaluation.details import Detail
-from diagevo.evaluation.statistics import Estimate, average, pass_at, share
+from diagevo.method.statistics import Estimate, average, pass_at, share
 from diagevo.recipe.evaluation import GENERAL, MATH
 
 SCORES = "scores.json"

@@ -4,7 +4,7 @@ Slips scatter over many wrong answers. Where the votes that miss the label agree
 and a vote cannot say which of them is right.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from math import comb
@@ -15,18 +15,25 @@ from diagevo.method.records import exact
 _FEWEST_PAIRS = 10  # with fewer, agreement is chance
 
 
+def dissenting_pairs(dissents: Sequence[Sequence[int]]) -> tuple[int, int]:
+    """Take each question's counts of the votes that miss its label. Return how many pairs agree, and of how many."""
+    return sum(comb(count, 2) for each in dissents for count in each), sum(comb(sum(each), 2) for each in dissents)
+
+
+def is_contested(agreeing: int, pairs: int, above: float) -> bool:
+    return pairs >= _FEWEST_PAIRS and agreeing > exact(above) * pairs
+
+
 def contested_causes(candidates: Sequence[Candidate], above: float | None) -> set[str]:
     """Return the causes on whose questions more than this share of the pairs of dissenting votes agree."""
     if above is None:
         return set()
-    agreeing, pairs = Counter[str](), Counter[str]()
+    dissents = defaultdict(list)
     for each in candidates:
         cause_ids = each.proposal.target.cause_ids
         if cause_ids and each.tally and not each.duplicate_of:
-            active, dissent = cause_ids[0], [count for _, count in each.tally.votes[1:]]
-            agreeing[active] += sum(comb(count, 2) for count in dissent)
-            pairs[active] += comb(sum(dissent), 2)
-    return {name for name, count in pairs.items() if count >= _FEWEST_PAIRS and agreeing[name] > exact(above) * count}
+            dissents[cause_ids[0]].append([count for _, count in each.tally.votes[1:]])
+    return {name for name, each in dissents.items() if is_contested(*dissenting_pairs(each), above)}
 
 
 def without_contested(candidates: Sequence[Candidate], above: float | None) -> list[Candidate]:

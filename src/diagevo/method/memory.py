@@ -1,15 +1,22 @@
 """The memory after a round: skill nodes that hold error causes. It is immutable; a `MemoryDraft` makes the next."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from diagevo.base.files import write_json
 
-State = Literal["active", "mastered"]
+State = Literal["active", "mastered", "retired"]
 Frequency = Annotated[int, Field(ge=0, le=10**15)]  # it becomes a float
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Some = Annotated[Frequency, Field(ge=1)]
+
+
+def _stored_unless(default: object) -> Any:
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class _Frozen(BaseModel):
@@ -28,6 +35,23 @@ class Evidence(_Frozen):
     divergence: str
 
 
+class Measurement(_Frozen):
+    """How the solver did on a cause's questions in one round, beside the other questions."""
+
+    questions: _Some
+    failure_rate: _Share
+    low: _Share  # of its 95 % interval
+    high: _Share
+    other_failure_rate: _Share | None
+    confirmed: bool  # it fails more than the others, on questions that did not suggest the cause
+    candidates: _Some  # its questions, with the malformed and repeated ones
+    useful: Frequency  # how many of those the solver can learn from
+    other_useful_share: _Share | None
+    by_votes: bool  # a failure is only a disagreement with the majority
+    dissenting_pairs: Frequency  # of votes that miss such a label
+    agreeing_pairs: Frequency  # of those
+
+
 class RoundRecord(_Frozen):
     """A cause at the commit of one round."""
 
@@ -38,6 +62,7 @@ class RoundRecord(_Frozen):
     candidates: int  # how many of those that target the cause have a p1
     accuracy: float | None  # acc(e), their mean p1
     promoted: bool  # met theta_up, even if a failure then made it Active again
+    measured: Measurement | None = _stored_unless(None)
 
 
 class Cause(_Frozen):
@@ -48,12 +73,26 @@ class Cause(_Frozen):
     frequency: Frequency
     evidence: tuple[Evidence, ...] = ()
     history: tuple[RoundRecord, ...] = ()
+    contested: bool = _stored_unless(False)  # its majority may hold a misconception
+    worth: Annotated[float, Field(gt=0, le=1e15)] = _stored_unless(1.0)  # of its questions; a free one is worth 1
+
+    @property
+    def measured(self) -> Measurement | None:
+        """What the memory's own round has measured."""
+        return self.history[-1].measured if self.history else None
 
     @model_validator(mode="after")
     def _frequency_fits_state(self) -> Self:
-        if (self.state == "mastered") != (self.frequency == 0):
+        if (self.state == "active") != (self.frequency > 0):
             raise ValueError(f"cause {self.id} is {self.state} with frequency {self.frequency}")
         return self
+
+
+def weakest_first(causes: Iterable[Cause]) -> list[Cause]:
+    """Put the confirmed causes first, and then go by the failure rate that the interval vouches for."""
+    return sorted(
+        causes, key=lambda each: (each.measured.confirmed, each.measured.low) if each.measured else (), reverse=True
+    )
 
 
 class Node(_Frozen):

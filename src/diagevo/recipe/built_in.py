@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from diagevo.method.diagnosis.memory_draft import MemorySettings
 from diagevo.method.memory import Memory
 from diagevo.method.problem import Problem
 from diagevo.method.protocols import Message, seed_from
@@ -35,7 +36,7 @@ class _Run(NamedTuple):
 
 _run: ContextVar[_Run] = ContextVar("diagevo_run")
 # A thread that a plug-in starts inherits no context variable, and must not fall back on the paper's settings.
-_for_threads = [_Run(Recipe(model=LanguageModel(name="none")), Task())]
+_for_threads = [_Run(Recipe(model=LanguageModel(name="none"), memory=MemorySettings(rule="paper")), Task())]
 
 
 def _current() -> _Run:
@@ -89,8 +90,9 @@ def confidence_filter(question: str, tally: Tally) -> str | None:
 
 
 def frequency_targeting(memory: Memory, rng: random.Random) -> list[str]:
-    """Draw the ids of one question's causes, as the paper does. This is the default of `targeting.rule`."""
-    return list(draw_target(memory, _current().recipe.targeting, rng).cause_ids)
+    """Draw the ids of one question's causes. This is the default of `targeting.rule`."""
+    recipe = _current().recipe
+    return list(draw_target(memory, recipe.targeting, rng, recipe.memory.is_tested).cause_ids)
 
 
 def diagevo_reward(questions: list[str | None], tallies: list[Tally | None], context: RewardContext) -> list[float]:

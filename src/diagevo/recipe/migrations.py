@@ -24,6 +24,8 @@ _EARLIER_VALUES: dict[str, Any] = {
     "challenger.importance_cap": None,
     "solver.importance_cap": None,
     "voting.candidates_per_cause": 4,
+    "memory.rule": "paper",
+    "memory.nearness": "words",
     "publish.weights": "fp32",
     "runtime.check_memory": False,
     "runtime.cpu_precision": "fp32",
@@ -78,6 +80,12 @@ def settings(used: dict[str, Any], now: dict[str, Any], root: Path) -> dict[str,
         if rule == "execute":  # named by its path, it was left with the wrong equality
             used = merged(used, nested({"answers.equality": "python"}))
     return used
+
+
+def diagnosis_settings(used: dict[str, Any], now: dict[str, Any], root: Path) -> dict[str, Any]:
+    """A finished diagnosis that measured no cause stands under any way of measuring."""
+    later = {key: value_at(now, key) for key in ("memory.rule", "memory.nearness") if not value_at(used, key)}
+    return merged(settings(used, now, root), nested(later))
 
 
 def _with_short_names(used: dict[str, Any]) -> dict[str, Any]:

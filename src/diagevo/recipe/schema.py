@@ -1,4 +1,4 @@
-"""The validated configuration of a run. Defaults are the paper's settings; `make docs` lists the keys in the manual."""
+"""The validated configuration of a run. Defaults are the paper's but for `memory.rule`. `make docs` lists the keys."""
 
 import math
 import os
@@ -13,11 +13,12 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from diagevo.base.errors import InputError
 from diagevo.method.diagnosis.diagnoser import DiagnosisSettings
+from diagevo.method.diagnosis.memory_draft import MemorySettings
 from diagevo.method.filtering import Filter
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts, slots
 from diagevo.method.protocols import Prompt, Sampling
-from diagevo.method.settings import Count, NonNegative, Positive, Settings, Share, Text, TopP
+from diagevo.method.settings import Count, NonNegative, Positive, Settings, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
 from diagevo.recipe.changes import value_at
@@ -185,7 +186,7 @@ class Voting(Settings):
     stop_early: bool = True
     """Stop voting on a free question as soon as it can no longer be kept."""
     candidates_per_cause: Count | None = None
-    """Once the curriculum is full, vote only until each cause has this many candidates. Null votes on all."""
+    """Once the curriculum is full, vote until each cause has so many candidates. Null is 4, or the paper's all."""
     min_chance_to_keep: TopP | None = None
     """Also stop a vote when its question is less likely than this to be kept. This departs from the paper."""
     max_p1_error: TopP | None = None
@@ -204,7 +205,7 @@ class FilterSettings(Filter):
 
 class TargetingSettings(Targeting):
     rule: Annotated[str, names_a_plugin("targeting.rule")] = "frequency"
-    """How a question's causes are drawn: `frequency` (the paper's rule), or a plug-in."""
+    """How a question's causes are drawn: `frequency`, which goes by `memory.rule`, or a plug-in."""
 
 
 class Diagnosis(DiagnosisSettings):
@@ -250,19 +251,6 @@ class Curriculum(Settings):
             if getattr(self, name) > self.budget:
                 raise ValueError(f"{name} ({getattr(self, name)}) is above max_candidates ({self.budget})")
         return self
-
-
-class MemorySettings(Settings):
-    enabled: bool = True
-    """With false, nothing is diagnosed, and no diagnostician or embedder is needed."""
-    state_changes: bool = True
-    """With false, no cause ever becomes Mastered."""
-    theta_up: Share = 0.7
-    """A cause becomes Mastered when the mean p1 of the candidates that target it is at least this."""
-    contested_above: Share | None = None
-    """Neither train on nor promote a cause whose dissenting votes agree more than this. This departs from the paper."""
-    examples_per_round: Count = 2
-    """The number of failures that a cause keeps as evidence from each round."""
 
 
 class Stopping(Settings):
@@ -432,8 +420,14 @@ class Recipe(Settings):
         return {} if self.start.curriculum else {key: source for key, source in named.items() if source}
 
     @property
-    def searches_passages(self) -> bool:
-        return "documents" in self.sources and self.memory.enabled
+    def embeds_questions(self) -> bool:
+        nearness = self.memory.nearness
+        return nearness == "embedder" or (nearness == "auto" and self.diagnosis.needs_models)
+
+    @property
+    def uses_embedder(self) -> bool:
+        is_needed = self.diagnosis.needs_models or self.embeds_questions or "documents" in self.sources
+        return self.memory.enabled and not self.start.curriculum and is_needed
 
     @property
     def diagnoses_with_models(self) -> bool:
@@ -484,7 +478,7 @@ class Recipe(Settings):
             helpers.append("teacher")
         if self.diagnoses_with_models:
             helpers.append("diagnostician")
-        if self.diagnoses_with_models or self.searches_passages:
+        if self.uses_embedder:
             helpers.append("embedder")
         return {"model": self.model} | {key: getattr(self, key) for key in helpers if not getattr(self, key).endpoint}
 
@@ -527,9 +521,11 @@ class Recipe(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_its_tasks_defaults(cls, settings: Any) -> Any:
+    def _with_implied_defaults(cls, settings: Any) -> Any:
         if not isinstance(settings, Mapping):
             return settings
+        if value_at(settings, "embedder.name") and value_at(settings, "diagnosis.steps"):
+            settings = _with_defaults(settings, {"memory": {"nearness": "embedder"}})
         if settings.get("task") and settings.get("questions") is not None and settings.get("documents") is None:
             settings = _with_defaults(settings, {"questions": {"share": 1.0}})  # the challenger's have no columns
         if settings.get("documents") is not None and value_at(settings, "solver.supervised") is not None:

@@ -47,10 +47,7 @@ def check(recipe: Recipe) -> None:
         model_file(recipe.model, "README.md")
     if recipe.teacher and "teacher" in recipe.loaded_models:
         check_language_model("teacher.name", recipe.teacher)
-    if recipe.diagnoses_with_models:
-        check_diagnosis(recipe)
-    elif recipe.searches_passages:
-        _check_embedder(recipe)
+    check_diagnosis(recipe)
 
 
 def bind_base_model(recipe: Recipe, run: RunDirectory) -> None:
@@ -78,16 +75,13 @@ def fetch_shapes(recipe: Recipe) -> None:
 
 def check_diagnosis(recipe: Recipe) -> None:
     quiet_loading()
-    if recipe.diagnostician.endpoint:
+    if recipe.diagnoses_with_models and recipe.diagnostician.endpoint:
         _check_served_diagnostician(recipe)
-    else:
+    elif recipe.diagnoses_with_models:
         check_language_model("diagnostician.name", recipe.diagnostician)
-    _check_embedder(recipe)
-
-
-def _check_embedder(recipe: Recipe) -> None:
-    with explaining_load_errors("embedder.name", recipe.embedder):
-        load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
+    if recipe.uses_embedder:
+        with explaining_load_errors("embedder.name", recipe.embedder):
+            load_embedder(recipe.embedder, "cpu").cosines(["Add fractions"], ["Add fractions"])
 
 
 def check_vllm(recipe: Recipe, run: RunDirectory) -> bool:

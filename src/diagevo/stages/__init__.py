@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from diagevo.base.errors import InputError
 from diagevo.method.memory import Memory
+from diagevo.method.nearness import Vectors, word_vectors
 from diagevo.method.protocols import Prompt, Sampler
 from diagevo.method.records import Usage
 from diagevo.models.processes import distributed
@@ -35,6 +36,7 @@ from diagevo.tasks.task import Task
 
 if TYPE_CHECKING:
     from diagevo.evaluation.contamination import QuestionIndex
+    from diagevo.models.embedding import VectorEmbedder
     from diagevo.models.endpoint import Endpoint
     from diagevo.models.prompt_format import PromptFormat
     from diagevo.models.sampler import ModelSampler
@@ -43,7 +45,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The settings that decide how the challenger is asked for a question, and how the solver's votes on it come out.
-ASKING = ("model", "seed", "subject", "task", "task_options", "challenger", "targeting", "questions", "documents")
+ASKING = (
+    "model",
+    "seed",
+    "subject",
+    "task",
+    "task_options",
+    "challenger",
+    "targeting",
+    "questions",
+    "documents",
+    "memory.rule",
+    "memory.nearness",
+)
 SOLVING = (
     "voting",
     "labels",
@@ -114,6 +128,18 @@ class Context:
         """The memory that this round starts with."""
         path = self.previous(MEMORY)
         return read_memory(path) if path else Memory()
+
+    @cached_property
+    def embedder(self) -> "VectorEmbedder":
+        from diagevo.models.embedding import load_embedder
+        from diagevo.models.loading import device
+
+        return load_embedder(self.recipe.embedder, device(self.recipe.runtime))
+
+    @property
+    def vectors(self) -> Vectors:
+        """What the questions that are near a cause are found by."""
+        return self.embedder.unit_vectors if self.recipe.embeds_questions else word_vectors
 
     @cached_property
     def material(self) -> Material:

@@ -17,17 +17,19 @@ from diagevo.method.diagnosis.failures import collect_failures, votes_as_attempt
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
 from diagevo.method.diagnosis.steps import Steps
 from diagevo.method.diagnosis.waves import WaveDiagnoser
+from diagevo.method.memory import State
+from diagevo.method.observations import Observation, observations, success_by_cause
 from diagevo.method.records import Failure
+from diagevo.method.weaknesses import assign, measure
 from diagevo.recipe.rules import DiagnosisSteps
-from diagevo.recipe.schema import Recipe
 from diagevo.stages import Context, Stage
-from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, CLOSED_BOOK, DIAGNOSES, MEMORY
-from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses
+from diagevo.store.run_directory import ATTEMPTS, CANDIDATES, CLOSED_BOOK, DIAGNOSES, MEMORY, WEAKNESSES
+from diagevo.store.tables import read_attempts, read_candidates, write_diagnoses, write_weaknesses
 
 STAGE = Stage(
     reads=(CANDIDATES, ATTEMPTS, CLOSED_BOOK),
     reads_previous=(MEMORY,),
-    writes=(MEMORY, DIAGNOSES),
+    writes=(MEMORY, DIAGNOSES, WEAKNESSES),
     settings=("seed", "subject", "diagnostician", "embedder", "diagnosis", "memory"),
 )
 _FEWEST_TO_STOP = 8
@@ -42,19 +44,24 @@ def run(context: Context) -> dict[str, Any]:
         others = [each for each in candidates if each.kept and each.proposal.id not in closed_book]
         attempts += votes_as_attempts(others)
     failures = collect_failures(context.task, attempts, candidates)
-    p1s = p1_by_cause(candidates, recipe.voting.responses_per_question)
+    votes = recipe.voting.responses_per_question
+    seen = observations(context.task, candidates, attempts, failures, votes) if recipe.memory.enabled else []
+    p1s = success_by_cause(seen) if recipe.memory.is_tested else p1_by_cause(candidates, votes)
     for cause_id in contested_causes(candidates, recipe.memory.contested_above):
-        del p1s[cause_id]  # its votes measure nothing, so it cannot be promoted
-    stats = file_failures(context, failures, p1s)
+        p1s.pop(cause_id, None)  # its votes measure nothing, so it cannot be promoted
+    stats, _ = file_failures(context, failures, seen, p1s)
     if recipe.memory.enabled and not stats["causes"]["active"]:
         context.warnings.append("The memory has no Active cause, so the next round asks only free questions.")
     return stats
 
 
 def file_failures(
-    context: Context, failures: Sequence[Failure], p1s: Mapping[str, Sequence[Fraction]]
-) -> dict[str, Any]:
-    """Write the memory and the diagnoses. `p1s` are those of the candidates that targeted each cause."""
+    context: Context, failures: Sequence[Failure], seen: Sequence[Observation], p1s: Mapping[str, Sequence[Fraction]]
+) -> tuple[dict[str, Any], dict[str, list[int]]]:
+    """Write the memory, the diagnoses and the weaknesses. `p1s` are those of the questions that targeted each cause.
+
+    Return the statistics, and the places of each cause's questions in `seen`.
+    """
     from diagevo.models.endpoint import Endpoint
 
     recipe = context.recipe
@@ -62,13 +69,13 @@ def file_failures(
     # Shuffled even when all are taken, so that a cause's examples come from different questions.
     chosen = context.rng("failures").sample(failures, len(failures))[:most]
 
-    draft = MemoryDraft(context.memory, recipe.memory.examples_per_round)
+    draft = MemoryDraft(context.memory, recipe.memory)
     settings = recipe.diagnostician
     endpoint = Endpoint(settings.endpoint, settings.name) if settings.endpoint else None
     role = "diagnostician"
     sampler = context.served_sampler(role, settings, endpoint) if endpoint else context.sampler(role, settings)
     diagnostician = Diagnostician(sampler, settings.prompts, settings.sampling, recipe.subject)
-    diagnoser = _diagnoser(recipe, draft, DiagnosisSteps(recipe, diagnostician, context.memory))
+    diagnoser = _diagnoser(context, draft, DiagnosisSteps(recipe, diagnostician, context.memory))
     with progress(f"{context.label}: filing", len(chosen), "failure") as bar:
         diagnoses = diagnoser.diagnose(chosen, bar.update)
     # Once a run has a working diagnostician, a few bad replies must not cost it a round.
@@ -81,7 +88,10 @@ def file_failures(
             "diagnostician.max_completion_tokens. A server must offer structured output. Mend that, and run the same "
             "command again."
         )
-    memory = draft.commit(p1s, recipe.memory.theta_up if recipe.memory.state_changes else None)
+    profiles = draft.profiles()
+    places = assign(profiles, seen, context.vectors)
+    memory = draft.commit(p1s, measure(profiles, seen, places))
+    write_weaknesses(context.output / WEAKNESSES, memory)
     write_diagnoses(context.output / DIAGNOSES, diagnoses)
     memory.save(context.output / MEMORY)
 
@@ -94,7 +104,12 @@ def file_failures(
         )
     known = {cause.id for cause in context.memory.causes}
     new = [cause.description for cause in memory.causes if cause.id not in known]
-    if copied := list(filter(settings.prompts.shows, new)):
+    if diagnoser.copies:
+        context.warnings.append(
+            f"For {diagnoser.copies} of {len(chosen)} failures the diagnostician copied an example from its prompts, "
+            "so their own questions describe their causes. Choose a stronger diagnostician, or other examples."
+        )
+    if copied := [] if recipe.memory.is_tested else list(filter(settings.prompts.shows, new)):
         context.warnings.append(
             f"{len(copied)} of the {len(new)} new causes copy an example from the diagnostician's prompts, such as "
             f"{copied[0]!r}, and may not describe the solver. Choose a stronger diagnostician, or other examples."
@@ -112,17 +127,17 @@ def file_failures(
         "copied_causes": len(copied),
         "merges": diagnoser.nodes.merges,
         "nodes": len(memory.nodes),
-        "causes": {"active": states["active"], "mastered": states["mastered"]},
-    }
+        "causes": {state: states[state] for state in get_args(State)},
+    }, places
 
 
-def _diagnoser(recipe: Recipe, draft: MemoryDraft, steps: Steps) -> Diagnoser:
-    if not recipe.diagnosis.needs_models:  # without an embedder to narrow them down, every cause and node is shown
-        return WaveDiagnoser(draft, steps, _AllAlike(), recipe.diagnosis.model_copy(update={"top_nodes": sys.maxsize}))
-    from diagevo.models.embedding import load_embedder
-    from diagevo.models.loading import device
-
-    return WaveDiagnoser(draft, steps, load_embedder(recipe.embedder, device(recipe.runtime)), recipe.diagnosis)
+def _diagnoser(context: Context, draft: MemoryDraft, steps: Steps) -> Diagnoser:
+    recipe, settings = context.recipe, context.recipe.diagnosis
+    if not settings.needs_models:  # four plug-in steps are shown every cause and node
+        settings = settings.model_copy(update={"top_nodes": sys.maxsize})
+    embedder = context.embedder if settings.needs_models else _AllAlike()
+    is_copy = recipe.diagnostician.prompts.shows if recipe.memory.is_tested else lambda phrase: False
+    return WaveDiagnoser(draft, steps, embedder, settings, is_copy)
 
 
 class _AllAlike:

@@ -10,15 +10,15 @@ from statistics import fmean
 from typing import Any
 
 from diagevo.method.candidates import Candidate, Proposal
-from diagevo.method.given import given_at, given_order
+from diagevo.method.given import given_at
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import QUESTION_CLOSE
 from diagevo.method.protocols import Prompt, Sampler, sample_by_passage
 from diagevo.method.records import Target
 from diagevo.method.targeting import describe, epsilon
 from diagevo.stages import ASKING, Context, Stage
+from diagevo.stages.given import drawn, from_file
 from diagevo.stages.passages import choose_passages, pool_size
-from diagevo.store.material import Item
 from diagevo.store.run_directory import CHALLENGER, MEMORY, PROPOSALS, SCORED
 from diagevo.store.tables import read_candidates, write_proposals
 from diagevo.tasks.questions import extract_question, split_questions
@@ -47,7 +47,7 @@ def run(context: Context) -> dict[str, Any]:
         )
     if targets and recipe.has_plugin("targeting.rule"):  # it has no schedule, so its free share is measured
         return {"epsilon": fmean(not target.cause_ids for target in targets)}
-    return {"epsilon": epsilon(context.memory, recipe.targeting)}
+    return {"epsilon": epsilon(context.memory, recipe.targeting, recipe.memory.is_tested)}
 
 
 def scored_candidates(context: Context) -> list[Candidate]:
@@ -112,26 +112,18 @@ class Proposer:
         )
 
     @cached_property
-    def _from_file(self) -> list[Item]:
-        """The user's questions, in the order that this round takes them."""
-        recipe = self._recipe
-        items = self._context.material.items("questions") if recipe.questions else []
-        if not recipe.questions or not items:
-            return []
-        size, number = recipe.curriculum.candidates, self._context.round
-        return [items[each] for each in given_order(len(items), recipe.questions.share, size, number, recipe.seed)]
+    def _from_file(self) -> list[Proposal]:
+        return from_file(self._context)
 
     def _given_at(self, places: range) -> list[Proposal | None]:
         """Return the given problem at each place, or None where the challenger's stands. The file's come first."""
         share = self._recipe.questions.share if self._recipe.questions else 0
         numbers = [given_at(place, share) for place in places]
         wanted = [number for number in numbers if number is not None]
-        items = [self._from_file[number] for number in wanted if number < len(self._from_file)]
-        problems = [item.problem(self._recipe.trusts_answers) for item in items]
-        if len(problems) < len(wanted):
-            problems += self._context.task.draw(len(wanted) - len(problems), self._context.rng(f"draw {places.start}"))
-        by_number = dict(zip(wanted, problems, strict=False))
-        return [Proposal("", Target(is_given=True), "", by_number[n]) if n in by_number else None for n in numbers]
+        given = [self._from_file[number] for number in wanted if number < len(self._from_file)]
+        if len(given) < len(wanted):
+            given += drawn(self._context, len(wanted) - len(given), self._context.rng(f"draw {places.start}"))
+        return list(map(dict[int | None, Proposal](zip(wanted, given, strict=False)).get, numbers))
 
     def propose(self, count: int, already_made: int = 0, ready: Sequence[Proposal] = ()) -> list[Proposal]:
         """Return at most the next `count` proposals, but all that are `ready`. A file or a list may run short."""

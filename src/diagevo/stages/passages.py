@@ -23,14 +23,12 @@ def choose_passages(context: Context, described: Sequence[tuple[str, ...]], rng:
     """Return for a free question the passage whose turn it is, and for a targeted one a passage near its cause."""
     recipe, names, nearest = context.recipe, list(context.material.passages), {}
     if targeted := list(dict.fromkeys(texts[:2] for texts in described if texts)):
-        from diagevo.models.embedding import load_embedder
-        from diagevo.models.loading import device
         from diagevo.models.passage_index import nearest_passages
 
         assert recipe.documents
         count = min(recipe.documents.passages_per_cause, max(1, len(names) // 10))
         cache = context.run.sources / f"vectors-{digest(recipe.embedder.name, recipe.embedder.revision)[:16]}"
-        embedder, passages = load_embedder(recipe.embedder, device(recipe.runtime)), context.material.passages.values()
+        embedder, passages = context.embedder, context.material.passages.values()
         found = nearest_passages([". ".join(texts) for texts in targeted], list(passages), count, embedder, cache)
         nearest = dict(zip(targeted, found, strict=True))
     turns = in_turns(names, *_history(context), rng)

@@ -16,6 +16,7 @@ from diagevo.method.pool import Verify
 from diagevo.method.problem import Problem
 from diagevo.method.records import MODES
 from diagevo.method.repetition import repeats_of
+from diagevo.method.standing import FEWEST_TO_PROMOTE
 from diagevo.method.voting import PASSES, Tally, is_among, with_label
 from diagevo.stages import ASKING, SOLVING, Context, Stage
 from diagevo.stages.generate import Proposer, scored_candidates
@@ -46,7 +47,15 @@ STAGE = Stage(
     reads_previous=(SOLVER, MEMORY),
     writes=(CANDIDATES, CURRICULUM),
     may_write=(HELD_OUT, CLOSED_BOOK, TEXTS),
-    settings=(*ASKING, *SOLVING, "filter", "verification", *_SIZING, "memory.contested_above", *_TEACHING),
+    settings=(
+        *ASKING,
+        *SOLVING,
+        "filter",
+        "verification",
+        *_SIZING,
+        "memory.contested_above",
+        *_TEACHING,
+    ),
 )
 
 
@@ -136,7 +145,8 @@ def judge(
     # The bar's total is the most that these proposals can take. The stage often ends sooner.
     with progress(context.label, len(proposals) * recipe.voting.responses_per_question, "vote") as bar:
         voter.solver.on_progress = bar.update
-        pool.add_until_full(proposals, full, recipe.voting.candidates_per_cause)
+        to_promote = FEWEST_TO_PROMOTE if recipe.memory.is_tested else None
+        pool.add_until_full(proposals, full, recipe.voting.candidates_per_cause or to_promote)
         while more := top_up(without_contested(pool.candidates, above)):
             pool.add(teacher.label(more) if teacher else more)
     warn_of_unusable_checks(context, verifier.unusable_replies if verifier else 0)

@@ -59,7 +59,10 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
     if diagnose := stages.get("diagnose"):
         outcomes, causes = _counts(diagnose["outcomes"]), diagnose["causes"]
         facts["failures"] = f"{diagnose['failures']:,}; diagnosed {diagnose['diagnosed']:,} ({outcomes})"
-        facts["causes"] = f"active {causes['active']}, mastered {causes['mastered']}; skill nodes {diagnose['nodes']}"
+        retired = f", retired {causes['retired']}" if causes.get("retired") else ""
+        facts["causes"] = (
+            f"active {causes['active']}, mastered {causes['mastered']}{retired}; skill nodes {diagnose['nodes']}"
+        )
     return facts
 
 

@@ -17,6 +17,7 @@ from diagevo.recipe import migrations
 CHALLENGER, SOLVER = "challenger", "solver"
 PROPOSALS, CANDIDATES, CURRICULUM = "proposals.parquet", "candidates.parquet", "curriculum.parquet"
 ATTEMPTS, DIAGNOSES = "attempts.parquet", "diagnoses.parquet"
+WEAKNESSES = "weaknesses.parquet"  # each cause's failure rate
 SCORED = "scored.parquet"  # the questions that trained the challenger, with their votes
 HELD_OUT = "held_out.parquet"  # the problems that the run's first vote set aside, with their labels
 CLOSED_BOOK = "closed_book.parquet"  # the solver's responses to kept questions, without their passages

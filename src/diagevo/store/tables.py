@@ -13,7 +13,7 @@ from diagevo.base.files import FORMAT_VERSION, check_version
 from diagevo.method.candidates import Candidate, Proposal
 from diagevo.method.diagnosis.diagnoser import Diagnosis
 from diagevo.method.diagnosis.failures import Attempt
-from diagevo.method.memory import Memory
+from diagevo.method.memory import Memory, weakest_first
 from diagevo.method.problem import Problem, info_from, info_text
 from diagevo.method.records import Target
 from diagevo.method.voting import Tally
@@ -43,6 +43,9 @@ _CANDIDATES = {
 }
 _ATTEMPTS = {"question_id": _TEXT, "update": pa.int64(), "response": _TEXT, "reward": pa.float64()}
 _DIAGNOSES = dict.fromkeys(("question_id", "failed_response", "reply", "outcome", "cause_id"), _TEXT)
+_RATE = {"questions": pa.int64(), **dict.fromkeys(("failure_rate", "low", "high"), pa.float64())}
+_WEAKNESSES = {"cause_id": _TEXT, "description": _TEXT, **_RATE, "confirmed": pa.bool_()}
+_WEAKNESSES |= {"other_failure_rate": pa.float64(), "by_votes": pa.bool_()}
 _EXAMPLE = ("question", "pseudo_label", "agreeing_response", "failed_response", "divergence")
 _CAUSES = {
     **dict.fromkeys(("id", "skill", "description", "state"), _TEXT),
@@ -183,6 +186,16 @@ def read_attempts(path: Path) -> list[Attempt]:
 
 def write_diagnoses(path: Path, diagnoses: Iterable[Diagnosis]) -> None:
     write_table(path, _DIAGNOSES, map(asdict, diagnoses))
+
+
+def write_weaknesses(path: Path, memory: Memory) -> None:
+    """Write what the memory's own round has measured."""
+    rows = (
+        {"cause_id": cause.id, "description": cause.description, "questions": 0, "confirmed": False}
+        | (cause.measured.model_dump() if cause.measured else {})
+        for cause in weakest_first(memory.causes)
+    )
+    write_table(path, _WEAKNESSES, rows)
 
 
 def write_causes(path: Path, memory: Memory) -> None:

@@ -9,7 +9,7 @@ from diagevo.base.console import warn
 from diagevo.base.errors import InputError
 from diagevo.commands.table.rows import UNTRAINED, Marks, Row, Scored
 from diagevo.evaluation.scores import AVERAGES
-from diagevo.evaluation.statistics import Estimate, average, over_seeds, paired_difference
+from diagevo.method.statistics import Estimate, average, over_seeds, paired_difference
 from diagevo.recipe.changes import differing
 
 

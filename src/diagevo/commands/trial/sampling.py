@@ -121,7 +121,7 @@ def _diagnose(context: Context, trial: Trial) -> None:
         trial.prompts["diagnostician"] = as_messages if settings.endpoint else load_format(settings).text(prompt)
     trial.usage["diagnostician"] = context.usage
     try:
-        trial.warnings += execute(context, lambda context: file_failures(context, failures, {}))["warnings"]
+        trial.warnings += execute(context, lambda context: file_failures(context, failures, [], {})[0])["warnings"]
     except PluginError:
         raise
     except SettingsError as error:  # no reply was usable, which is one of the things that a trial is to find

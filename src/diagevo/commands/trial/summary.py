@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from diagevo.base.console import printable, table
 from diagevo.commands.show import block, describe_votes, question_lines
-from diagevo.evaluation.statistics import share
 from diagevo.method.glossary import FORMAT_FAULTS, fate
+from diagevo.method.statistics import share
 from diagevo.store.candidate_rows import fault_of
 from diagevo.store.tables import candidate_row
 

@@ -3,8 +3,9 @@
 `waves` does the last three steps for many causes at once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Literal
 
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
@@ -16,6 +17,8 @@ from diagevo.method.records import Failure
 from diagevo.method.settings import Cosine, Count, Settings
 
 Outcome = Literal["known", "duplicate", "new", "slip", "unusable"]
+_LIKE, _UNEXPLAINED = "Solve questions like this one: ", "Solve the kinds of question that went wrong before"
+_LONGEST_QUESTION = 300  # characters, in a description
 
 
 class DiagnosisSettings(Settings):
@@ -52,10 +55,18 @@ class Case:
 
 
 class Diagnoser:
-    """Adds a round's failures to `draft`."""
+    """Adds a round's failures to `draft`. No phrase is stored for which `is_copy` holds."""
 
-    def __init__(self, draft: MemoryDraft, steps: Steps, embedder: Embedder, settings: DiagnosisSettings) -> None:
-        self.nodes = SkillNodes(draft, steps, embedder, settings.top_nodes, settings.theta_merge)
+    def __init__(
+        self,
+        draft: MemoryDraft,
+        steps: Steps,
+        embedder: Embedder,
+        settings: DiagnosisSettings,
+        is_copy: Callable[[str], bool] = lambda phrase: False,
+    ) -> None:
+        self.nodes = SkillNodes(draft, steps, embedder, settings.top_nodes, settings.theta_merge, is_copy)
+        self._is_copy = cache(is_copy)
         self._draft, self._steps, self._embedder, self._theta_dup = draft, steps, embedder, settings.theta_dup
 
     def diagnose(self, failures: Sequence[Failure], on_progress: Callable[[int], object] = bool) -> list[Diagnosis]:
@@ -66,18 +77,25 @@ class Diagnoser:
         failures = [replace(each, causes={name: known[name] for name in each.cause_ids}) for each in failures]
         findings = self._steps.extract(failures)  # step 1
         cases: dict[str, Case] = {}
+        unexplained: dict[str, Case] = {}
         for position, (failure, (cause, divergence, _)) in enumerate(zip(failures, findings, strict=True)):
             if not isinstance(cause, str):
                 self._record(position, "slip" if cause is None else "unusable")
             elif cause in known:
                 self._draft.assign(cause, self._evidence(failure, divergence))
                 self._record(position, "known", cause)
+            elif self._is_copy(cause):
+                question = " ".join(failure.question.split())[-_LONGEST_QUESTION:]  # a passage stands before it
+                case = unexplained.setdefault(question, Case(_LIKE + question))
+                case.evidence[position] = self._evidence(failure, "")
             else:
                 cases.setdefault(wording(cause), Case(cause)).evidence[position] = self._evidence(failure, divergence)
         self._waiting = list(cases.values())
         while waiting := self._waiting:
             self._waiting = []
             self._file(waiting)
+        self.copies = sum(len(case.evidence) for case in unexplained.values())
+        self._file_by_question(unexplained)
         return [
             Diagnosis(failure.question_id, failure.failed_response, finding.reply, *self._outcomes[position])
             for position, (failure, finding) in enumerate(zip(failures, findings, strict=True))
@@ -88,6 +106,20 @@ class Diagnoser:
             if self._deduplicate([case]):  # step 2
                 self._place([case])  # step 3
                 self.nodes.merge_similar()  # step 4
+
+    def _file_by_question(self, cases: Mapping[str, Case]) -> None:
+        """Where the diagnostician only copied an example, similar questions form a cause, which the first describes."""
+        known = self._draft.descriptions
+        own = {text.removeprefix(_LIKE): name for name, text in known.items() if text.startswith(_LIKE)}
+        for question, case in cases.items():
+            [cosines] = self._embedder.cosines([question], list(own))
+            if same := own.get(question) or next(
+                iter(self._similar(list(zip(own.values(), own, strict=True)), cosines)), None
+            ):
+                self._assign(case, same)
+            else:
+                own[question] = self._draft.add_cause(case.description, self.nodes.node_of(_UNEXPLAINED))
+                self._assign(case, own[question], is_new=True)
 
     def _deduplicate(self, cases: Sequence[Case]) -> list[Case]:
         """File the cases that repeat a cause of the memory, and return the others."""

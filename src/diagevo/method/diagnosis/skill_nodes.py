@@ -1,6 +1,6 @@
 """Steps 3 and 4 of the diagnosis: a new cause gets a skill node, and similar nodes merge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from diagevo.method.diagnosis.memory_draft import MemoryDraft
@@ -20,6 +20,7 @@ class SkillNodes:
     embedder: Embedder
     top_nodes: int
     theta_merge: float
+    is_copy: Callable[[str], bool]  # of an example in the prompts
     merges: int = 0
     _relabelled: list[str] = field(default_factory=list)  # only a new label makes a pair that was not asked about
 
@@ -27,7 +28,10 @@ class SkillNodes:
         """Return a node for each description, which is made if need be. It is None where the reply is unusable."""
         cosines = self.embedder.cosines(descriptions, list(self.draft.descriptions.values()))
         placements = [Placement(text, self._nearest(row)) for text, row in zip(descriptions, cosines, strict=True)]
-        return [None if isinstance(choice, Unusable) else self._node(choice) for choice in self.steps.place(placements)]
+        return [
+            None if isinstance(choice, Unusable) else self.node_of(text if self.is_copy(choice) else choice)
+            for text, choice in zip(descriptions, self.steps.place(placements), strict=True)
+        ]
 
     def _nearest(self, cosines: Sequence[float]) -> dict[str, Skill]:
         """Score each node by its most similar cause, and return the top K."""
@@ -38,7 +42,7 @@ class SkillNodes:
             self.draft.node_of[cause]: self._skill(cause) for cause in list(closest_member.values())[: self.top_nodes]
         }
 
-    def _node(self, id_or_label: str) -> str:
+    def node_of(self, id_or_label: str) -> str:
         for node in self.draft.nodes.values():
             if id_or_label in (node.id, *node.merged_ids) or wording(id_or_label) == wording(node.label):
                 return node.id
@@ -51,7 +55,8 @@ class SkillNodes:
             pairs, self._relabelled = self._similar_pairs(), []
             asked = [pair for pair in pairs if not self._is_same_label(pair)]
             shown = [(self._skill(self._first_cause(a)), self._skill(self._first_cause(b))) for a, b in asked]
-            labels = dict(zip(asked, self.steps.merge(shown), strict=True))
+            replies = zip(asked, self.steps.merge(shown), strict=True)
+            labels = {pair: None if label and self.is_copy(label) else label for pair, label in replies}
             changed: set[str] = set()
             for pair in pairs:
                 if changed.isdisjoint(pair) and (label := labels.get(pair, self.draft.nodes[pair[0]].label)):

@@ -55,6 +55,7 @@ class Columns:
     responses: Sequence[str] = ()
     id: str | None = None
     ignores_answer: bool = False
+    verdicts: Sequence[str] = ()  # where a log may say whether its responses are right, and then where it does
 
     lists: Collection[str] = ()  # those of `responses` whose cells are lists
     texts: frozenset[str] = frozenset()  # the other columns that hold text, in a sheet
@@ -83,7 +84,8 @@ class Columns:
         for name in (*_SEVERAL, *_ONE):
             if found := [name] * (name in keys) or [key for key in keys if re.fullmatch(rf"{name}_?\d+", key)]:
                 return found
-        return []
+        # In a log with verdicts and no other response, the answer is the model's.
+        return [name for name in ("reply", "answer") if name in keys][:1] if first_of(self.verdicts, keys) else []
 
     def _answers(self, question: Sequence[str], responses: Sequence[str]) -> list[str]:
         if self.answer or self.for_checker:
@@ -121,6 +123,7 @@ class Columns:
             question=question,
             answer=answer,
             responses=responses,
+            verdicts=[name for name in self.verdicts if name in keys][:1],
             id=self.id and column_key(self.id),
             # One response may well read "[1, 2]".
             lists={n for n in responses if kinds[n]["list"] or 2 * kinds[n]["list as text"] > kinds[n].total()},

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from diagevo.evaluation.statistics import average, paired_difference, pass_at, share
+from diagevo.method.statistics import average, paired_difference, pass_at, share
 
 TRIALS = 600
 
