@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import diagevo
 from diagevo.cli import main
+from diagevo.evaluation.scores import AVERAGES
 from diagevo.store.tables import read_table
 
 CHARTS = "scores funnel plane modes causes length diversity difficulty pca reward kl entropy time tokens".split()  # noqa: SIM905
@@ -69,7 +70,7 @@ def test_the_page_answers_the_three_questions_and_draws_the_runs_own_numbers(bro
         }
         assert traces(page, "modes")["epsilon"]["y"] == [1, 1 / 3]
         assert traces(page, "causes")["Active causes"]["y"] == [8, 11]
-        assert len(traces(page, "scores")["sums"]["error_y"]["array"]) == 3
+        assert len(traces(page, "scores")[""]["error_y"]["array"]) == 3
         assert sum(traces(page, "plane")["kept"]["customdata"]) == 11
         page.locator("#chart-plane .updatemenu-header").click()
         page.locator("#chart-plane .updatemenu-dropdown-button").first.click()
@@ -119,6 +120,8 @@ def test_overlaid_runs_keep_a_models_text_as_text(browser, stored_run):
         page.evaluate("p = document.getElementById('chart-pca'); p.scrollIntoView()")
         page.evaluate("Plotly.Fx.hover(p, [{curveNumber: p.data.length - 1, pointNumber: p.data.at(-1).x.length - 1}])")
         expect(page.locator("#chart-pca .hovertext")).to_contain_text('</script><img src="x"')
+        assert page.locator("main img, main a:not([href^='#'])").count() == 0
+        page.check("#show-source")
         expect(page.locator(".run").last).to_contain_text(HOSTILE)
         assert page.locator("main img, main b, main i, main script, main a:not([href^='#'])").count() == 0
         assert page.evaluate("window.hacked") is None
@@ -190,3 +193,47 @@ def test_charts_can_be_read_and_an_overlay_says_how_its_runs_differ(browser, sto
         page.evaluate("Plotly.Fx.hover('chart-reward', [{curveNumber: 1, pointNumber: 1}])")
         hover = re.compile(r"v1: solver, update 2 of round 1: \S?0(\.\d{1,4})?$")
         expect(page.locator("#chart-reward .hovertext")).to_have_text(hover)
+
+
+def test_nine_benchmarks_and_a_task_of_ones_own_each_get_a_chart_that_can_be_read(browser, stored_run):
+    for file in stored_run.glob("eval/*/scores.json"):
+        with editing(file) as scores:
+            task = scores["tasks"]["sums"]
+            scores["tasks"] |= dict.fromkeys(AVERAGES["overall"], task)
+            scores["averages"] = {name: {"accuracy": task["accuracy"], "judged_accuracy": None} for name in AVERAGES}
+    other = shutil.copytree(stored_run, stored_run.with_name("a-very-long-name-of-a-run-" * 5))
+    with opened(browser, stored_run, other) as page:
+        assert page.inner_text("#leader").startswith("No run is measurably ahead on overall average after round 2")
+        titles = page.locator("figcaption strong").all_inner_texts()
+        assert titles[:13] == ["overall average", "math average", "general average", "sums", *AVERAGES["overall"]]
+        heights = page.evaluate("[...document.querySelectorAll('.nsewdrag')].map((each) => each.getBBox().height)")
+        assert min(heights) >= 130
+
+
+def test_back_returns_to_the_place_and_the_filters_and_search_ranks_titles_first(browser, stored_run):
+    with editing(stored_run / "round-002/memory.json") as memory:
+        memory["causes"][0]["evidence"][0]["question"] = "A zebra?"
+        (last := memory["causes"][-1])["description"] = r"Count each zebra as $x^2$"
+    with opened(browser, stored_run, viewport={"width": 390, "height": 700}) as page:
+        assert "filter.p_low (0.25)" in page.inner_text("#fates")
+        page.fill("#search", "zebra")
+        assert page.locator(".cause:visible").first.get_attribute("data-id") == last["id"]
+        expect(page.locator(".cause:visible summary .katex")).to_have_count(1)
+        page.fill("#search", last["node_id"])
+        expect(page.locator(f"#run1-{last['id']}")).to_be_visible()
+
+        page.fill("#search", "no such words")
+        (link := page.locator(".overview a").first).scroll_into_view_if_needed()
+        place = link.bounding_box()["y"]
+        link.click()
+        cause = page.locator(page.url[page.url.index("#") :])
+        assert cause.bounding_box()["y"] >= page.locator("nav").evaluate("nav => nav.getBoundingClientRect().bottom")
+        cause.locator(".to-candidates").click()
+        narrowed = page.inner_text("#candidate-matches")
+        page.reload()
+        expect(page.locator("#candidate-matches")).to_have_text(narrowed)
+        page.go_back()
+        expect(page.locator("#candidate-matches")).to_contain_text("80 of 80")
+        page.go_back()
+        expect(page.locator("#matches")).to_have_text("0 of 11 causes")
+        assert link.bounding_box()["y"] == pytest.approx(place, abs=2)

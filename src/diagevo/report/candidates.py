@@ -1,6 +1,7 @@
 """The data of the page's browser of candidates. It has every candidate, and no response."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,9 +16,15 @@ _LONGEST_OUTPUT, _LONGEST_ANSWER = 2000, 200
 
 
 def fates_in(runs: Sequence[Facts]) -> dict[str, str]:
-    """Return the meaning of each fate that occurs."""
+    """Return the meaning of each fate that occurs, with the runs' values of the settings that it names."""
+
+    def with_values(key: re.Match[str]) -> str:
+        values = dict.fromkeys(str(run.settings[key[0]]) for run in runs if run.settings.get(key[0]) is not None)
+        return f"{key[0]} ({' or '.join(values)})" if values and all(len(each) < 20 for each in values) else key[0]
+
     found = {row["reason"] for run in runs for each in run.rounds for row in each.rows}
-    return {reason: fate(reason).meaning for reason in (*FATES, *sorted(found)) if reason in found}
+    reasons = (reason for reason in (*FATES, *sorted(found)) if reason in found)
+    return {reason: re.sub(r"\w+(\.\w+)+", with_values, fate(reason).meaning) for reason in reasons}
 
 
 def browser_data(runs: Sequence[Facts]) -> Markup:
@@ -52,6 +59,7 @@ def browser_data(runs: Sequence[Facts]) -> Markup:
         {
             "name": text(run.name),
             "causes": [(cause.id, text(cause.description)) for cause in (run.memory.causes if run.memory else ())],
+            "fates": fates_in([run]),
             "rounds": list(map(of_round, run.rounds)),
         }
         for run in runs

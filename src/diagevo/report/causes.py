@@ -54,6 +54,12 @@ class Story:
         return [(record.round, record.accuracy) for record in self.cause.history if record.accuracy is not None]
 
     @property
+    def is_by_votes(self) -> bool:
+        """Whether its shares are agreement and not accuracy. Without a measurement, that is the safer word."""
+        measured = [record.measured for record in self.cause.history if record.measured]
+        return not measured or any(each.by_votes for each in measured)
+
+    @property
     def has_relapsed(self) -> bool:
         """Whether the cause met theta_up once, and has had failures since."""
         return self.cause.state == "active" and any(record.promoted for record in self.cause.history)

@@ -3,11 +3,12 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import cycle, product
 from typing import Any, NamedTuple
 
-from diagevo.evaluation.statistics import Estimate
 from diagevo.method.records import ALL_MODES
+from diagevo.method.statistics import Estimate
 from diagevo.report import figures, measures
 from diagevo.report.facts import Facts, Round
 from diagevo.report.figures import PERCENT, Point, as_text, figure, lines, stacks, with_views, with_whole_ticks
@@ -16,7 +17,8 @@ from diagevo.store.schedule import STAGES
 _FATES = ("kept", "too_easy", "too_hard", "ambiguous", "no_answer", "malformed", "duplicate", "surplus")
 _MODES = dict[str, str](zip(ALL_MODES, figures.MODE_COLOURS, strict=True))
 _STAGES = dict(zip(STAGES, figures.STAGE_COLOURS, strict=True))
-_POINTS_PER_ROUND = 400
+_POINTS_PER_ROUND, _LONGEST_NAME = 400, 20
+SMALL = "Scores by task"  # the section whose charts are small
 _TRAINING = {
     "Reward": "With the built-in rewards, the challenger's runs from 0 to 1, the solver's from -1 to 1.",
     "Loss": "Of the supervised step, for each token of the responses that it imitates.",
@@ -32,18 +34,38 @@ class Chart(NamedTuple):
     figure: Any
 
 
+def short_names(runs: Sequence[Facts]) -> list[str]:
+    """Return names that fit a legend. A shortened one gets the run's number, which keeps it distinct."""
+    return [
+        run.name
+        if len(run.name) <= _LONGEST_NAME
+        else f"{number}: {run.name[:7]}\N{HORIZONTAL ELLIPSIS}{run.name[-8:]}"
+        for number, run in enumerate(runs, 1)
+    ]
+
+
 class Charts:
     def __init__(self, runs: Sequence[Facts]) -> None:
-        self._runs, self._names = runs, [run.name for run in runs]
-        self._rounds = {(run.name, each.number): each for run in runs for each in run.rounds}
+        self._names = short_names(runs)
+        self._runs = [replace(run, name=name) for run, name in zip(runs, self._names, strict=True)]
+        self._rounds = {(run.name, each.number): each for run in self._runs for each in run.rounds}
         self._votes = {key: each.stats("vote") for key, each in self._rounds.items() if "vote" in each.records}
         given = (reason for vote in self._votes.values() for reason, count in vote["dropped"].items() if count)
         self._fates = dict(zip(dict.fromkeys([*_FATES, *given]), cycle(figures.FATE_COLOURS)))
 
     def sections(self) -> dict[str, list[Chart]]:
         """Return, by section, the charts that have something to show."""
+        averages = list(
+            dict.fromkeys(name for run in self._runs for each in run.scores.values() for name in each.averages)
+        )
+        leading = [f"{name} average" for name in sorted(averages, key=lambda name: name != "overall")]
+        tasks = list(dict.fromkeys(name for run in self._runs for each in run.scores.values() for name in each.tasks))
+        if not leading:
+            leading, tasks = tasks[:2], tasks[2:]
         sections = {
-            "Scores and labels": self._scores(),
+            "Scores": self._scores(leading, "scores", "With 95 % intervals. Round 0 is the untrained model."),
+            SMALL: self._scores(tasks, "task", ""),
+            "Labels": self._labels(),
             "Curriculum": self._curriculum(),
             "Questions": self._questions(),
             "Training": self._training(),
@@ -63,9 +85,16 @@ class Charts:
     def _view(self, run: str, number: int) -> str:
         return as_text(f"{run}: round {number}" if len(self._runs) > 1 else f"round {number}")
 
-    def _scores(self) -> Iterator[Chart]:
-        plot = lines((point for run in self._runs for point in _accuracies(run)), self._names, "accuracy", **PERCENT)
-        yield Chart("scores", "Scores", "With 95 % intervals. Round 0 is the untrained model.", plot)
+    def _scores(self, names: Sequence[str], kind: str, caption: str) -> Iterator[Chart]:
+        for number, name in enumerate(names):
+            plot = lines(
+                (each for run in self._runs for each in _accuracies(run, name)), self._names, "accuracy", **PERCENT
+            )
+            if not caption:  # a small one has no room for a long legend, and that of the large ones holds for it too
+                plot.update_layout(height=240, showlegend=len(plot.data) == 2)
+            yield Chart(f"{kind}-{number}" if number else kind, name, caption, plot)
+
+    def _labels(self) -> Iterator[Chart]:
         largest = {}  # of the audits of one round by one oracle
         for (run, number), each in self._rounds.items():
             for audit in sorted(each.audits, key=lambda audit: audit.questions):
@@ -180,16 +209,16 @@ def kept_area(p_low: float, p_high: float, tau: float) -> list[tuple[float, floa
     return [(p_low, 0), *top, (p_high, 0), (p_low, 0)]
 
 
-def _accuracies(run: Facts) -> Iterator[Point]:
+def _accuracies(run: Facts, name: str) -> Iterator[Point]:
     for number, scores in run.scores.items():
-        estimates: dict[str, Estimate | None] = {}
-        for name, task in scores.tasks.items():
-            estimates |= {name: task.accuracy, f"{name} (judged)": task.whole_judged_accuracy}
-        for name, mean in scores.averages.items():
-            estimates |= {f"{name} average": mean.accuracy, f"{name} average (judged)": mean.judged_accuracy}
-        for name, estimate in estimates.items():
+        found: tuple[Estimate | None, ...] = ()
+        if task := scores.tasks.get(name):
+            found = task.accuracy, task.whole_judged_accuracy
+        elif mean := scores.averages.get(name.removesuffix(" average")):
+            found = mean.accuracy, mean.judged_accuracy
+        for grader, estimate in zip(("", "judged"), found, strict=False):
             if estimate:
-                yield Point(run.name, name, number, estimate.value, (estimate.low, estimate.high))
+                yield Point(run.name, grader, number, estimate.value, (estimate.low, estimate.high))
 
 
 def _by_update(run: Facts, metric: str) -> Iterator[Point]:

@@ -61,7 +61,10 @@ def _action(each: Round) -> str:
     causes = {cause_id for row in targeted for cause_id in row["cause_ids"]}
     parts = []
     if "generate" in each.records and (given := len(each.rows) - len(written)):
-        parts.append(f"{given:,} of your questions entered the pool")
+        chosen = sum(bool(row["cause_ids"]) for row in each.rows) - len(targeted)
+        parts.append(
+            f"{given:,} of your questions entered the pool" + f", {chosen:,} of them for a cause" * bool(chosen)
+        )
     if "generate" in each.records and written:
         targets = (
             f"{len(targeted):,} of them targeting {counted(len(causes), 'cause')}" if targeted else "none targeted"
@@ -81,7 +84,8 @@ def _action(each: Round) -> str:
         parts.append(f"{labels['right']:,} of {labels['measured']:,} kept labels equal your file's answers")
     if solver := each.stats("train_solver"):
         trained = [row for row in each.rows if row["training"]]
-        of_them = f" ({sum(bool(row['cause_ids']) for row in trained):,} targeted)" if targeted else ""
+        of_them = f" ({sum(bool(row['cause_ids']) for row in trained):,} targeted)"
+        of_them *= any(row["cause_ids"] for row in each.rows)
         questions = counted(len(trained), "question") + of_them if trained else "its curriculum"
         if "supervised" in solver:
             parts.append(
@@ -139,10 +143,16 @@ def _signs(stories: Sequence[Story]) -> list[str]:
         return ["No cause has been tested again yet."] if stories else []
     mastered = sum(story.cause.state == "mastered" for story in tested)
     relapsed = sum(story.has_relapsed for story in tested)
-    return [
+    counts = (
         f"Of {counted(len(tested), 'cause')} tested again with new questions: {mastered:,} Mastered, "
-        f"{relapsed:,} passed and then failed again, {len(tested) - mastered - relapsed:,} not passed yet.",
-        "A cause passes when the votes on its questions agree. They are cast before the round's training, by an "
-        "earlier solver, so they say nothing about that training. They can also agree on a wrong answer, "
-        "or on easier questions: scores and a label audit tell these apart.",
+        f"{relapsed:,} passed and then failed again, {len(tested) - mastered - relapsed:,} not passed yet."
+    )
+    if retired := sum(story.cause.state == "retired" for story in stories):
+        counts += f" Retired, because their questions were no harder than others: {retired:,}."
+    if not any(story.is_by_votes for story in tested):
+        return [counts]
+    return [
+        counts,
+        "A cause passes when the responses to its questions agree. They can agree on a wrong answer, or on easier "
+        "questions: scores and a label audit tell these apart.",
     ]

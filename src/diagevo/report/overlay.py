@@ -10,8 +10,10 @@ from typing import Any
 from diagevo.base.console import duration
 from diagevo.base.errors import InputError
 from diagevo.evaluation.comparison import compare
-from diagevo.evaluation.display import percent
+from diagevo.evaluation.display import percent, points
+from diagevo.evaluation.scores import Scores
 from diagevo.recipe.changes import differing
+from diagevo.recipe.evaluation import VALIDATION
 from diagevo.report.facts import Facts
 
 Lines = dict[str, list[str]]  # a cell for each run
@@ -39,10 +41,37 @@ def _values(values: Sequence[Any]) -> list[str]:
     return list(map(shown, values))
 
 
-def outcomes(runs: Sequence[Facts]) -> Lines:
-    # Runs are compared after the same number of rounds, as a difference would otherwise be one of training time.
+def _comparable(runs: Sequence[Facts]) -> tuple[list[Facts], int]:
+    """Return the scored runs and their last common round. A difference would otherwise be one of training time."""
     scored = [run for run in runs if set(run.scores) - {0}]
-    common = max(set.intersection(*(set(run.scores) for run in scored)), default=0) if scored else 0
+    return scored, max(set.intersection(*(set(run.scores) for run in scored)), default=0) if scored else 0
+
+
+def leader(runs: Sequence[Facts]) -> str:
+    """Say which run is ahead of the next: on the widest average, or else on the first task that all have."""
+    scored, number = _comparable(runs)
+    by_run = [_by_breadth(run.scores[number]) for run in scored] if number and len(scored) > 1 else [{}]
+    for task in (name for name in by_run[0] if all(name in each for each in by_run)):
+        first, second, *_ = sorted(scored, key=lambda run: -_by_breadth(run.scores[number])[task])
+        with suppress(InputError):
+            changes = compare(second.scores_folder(number), first.scores_folder(number), lambda text: None, True)
+            for each in (each for each in changes if (each.task, each.grader) == (task, "rules")):
+                verdict = f"{first.name} is ahead" if each.b_minus_a.low > 0 else "No run is measurably ahead"
+                return (
+                    f"{verdict} on {task} after round {number}: {first.name} has {100 * each.b:.1f} % and "
+                    f"{second.name} has {100 * each.a:.1f} %, a difference of {points(each.b_minus_a)}."
+                )
+    return "No run can be called ahead, because no two have been scored alike after the same round."
+
+
+def _by_breadth(scores: Scores) -> dict[str, float]:
+    averages = {f"{name} average": mean.accuracy.value for name, mean in reversed(scores.averages.items())}
+    tasks = sorted(scores.tasks.items(), key=lambda item: item[0] == VALIDATION)  # it chose the rounds
+    return averages | {name: task.accuracy.value for name, task in tasks}
+
+
+def outcomes(runs: Sequence[Facts]) -> Lines:
+    scored, common = _comparable(runs)
     columns = [_totals(run) | _scores(run, common) for run in runs]
     for run in scored[1:]:
         columns[runs.index(run)] |= _differences(scored[0], run, common)

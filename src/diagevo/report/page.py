@@ -18,15 +18,16 @@ from diagevo.base.secrets import token_hider
 from diagevo.method.glossary import MODE_MEANINGS
 from diagevo.report.candidates import browser_data, fates_in
 from diagevo.report.causes import skills_of
-from diagevo.report.charts import Charts
+from diagevo.report.charts import SMALL, Charts, short_names
 from diagevo.report.facts import Facts, names_apart, read_facts
 from diagevo.report.findings import findings
 from diagevo.report.health import Symptom, symptoms
-from diagevo.report.overlay import differing_settings, outcomes
+from diagevo.report.overlay import differing_settings, leader, outcomes
+from diagevo.report.weaknesses import comparison_table, weakness_table, with_interval
 from diagevo.store.run_directory import REPORT
 
 _ASSETS = Path(__file__).parent / "assets"
-_SCRIPTS = ("katex/katex.min.js", "search.js", "math.js", "candidates.js", "memory.js", "report.js")
+_SCRIPTS = ("katex/katex.min.js", "search.js", "math.js", "candidates.js", "memory.js", "history.js", "report.js")
 
 
 def write_report(sources: Sequence[Path], destination: Path) -> list[Facts]:
@@ -52,11 +53,14 @@ def refresh_report(root: Path) -> list[Symptom]:
 
 def render(runs: Sequence[Facts]) -> str:
     sections, hide = Charts(runs).sections(), token_hider()
-    overlay = {"settings": differing_settings(runs), "outcomes": outcomes(runs)} if len(runs) > 1 else None
+    overlay = None
+    if len(runs) > 1:
+        overlay = {"leader": leader(runs), "settings": differing_settings(runs), "outcomes": outcomes(runs)}
     views = []
     for number, facts in enumerate(runs, 1):
         skills = skills_of(facts)
         view = {"key": f"run{number}", "place": number - 1, "facts": facts, "skills": skills}
+        view["tables"] = filter(None, (comparison_table(facts.memory, facts.diagnosis), weakness_table(facts.memory)))
         views.append(view | {"findings": findings(facts, skills), "symptoms": symptoms(facts)})
     votes = [vote for facts in runs for each in facts.rounds if (vote := each.stats("vote"))]
     scripts, plotly = list(map(_asset, _SCRIPTS)), get_plotlyjs() if sections else ""
@@ -69,9 +73,12 @@ def render(runs: Sequence[Facts]) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(counted=counted, duration=duration, percent=_percent, number="{:,}".format)
+    environment.globals.update(with_interval=with_interval)
     return environment.get_template("report.html.jinja").render(
         views=views,
         sections=sections,
+        small=SMALL,
+        shortened={short: run.name for short, run in zip(short_names(runs), runs, strict=True) if short != run.name},
         overlay=overlay,
         candidates=browser_data(runs),
         fates=fates_in(runs),

@@ -52,13 +52,13 @@ function trainingText(row) {
   return `${successes(row)} of ${row.training.length} responses ${row.round.success}. ${updates.join(" ")}`;
 }
 
-function candidateBody(row, terms, meanings) {
+function candidateBody(row, terms) {
   const parts = [];
   if (row.text.length > EXCERPT) parts.push(element("div", "prose question", displayed(row.text, terms)));
-  parts.push(line("Fate", `${row.fate}. ${row.fault || meanings.get(row.fate)}`, row.repeats ? ` That one is ${row.repeats}.` : ""));
+  parts.push(line("Fate", `${row.fate}. ${row.fault || row.run.fates[row.fate]}`, row.repeats ? ` That one is ${row.repeats}.` : ""));
   if (row.source) parts.push(line("Source", marked(row.source, rangesOf(row.source, terms))));
   for (const id of row.causes) {
-    const link = element("a", "", `${id} ${row.run.causes.get(id) ?? ""}`);
+    const link = element("a", "", displayed(`${id} ${row.run.causes.get(id) ?? ""}`, terms));
     link.href = `#run${row.place + 1}-${encodeURIComponent(id)}`;
     parts.push(line("Targets", link));
   }
@@ -69,7 +69,7 @@ function candidateBody(row, terms, meanings) {
   return element("div", "evidence", ...parts);
 }
 
-function candidateNode(row, terms, meanings, isOverlay) {
+function candidateNode(row, terms, isOverlay) {
   const facts = [
     isOverlay && row.run.name,
     `round ${row.round.number}`,
@@ -84,7 +84,7 @@ function candidateNode(row, terms, meanings, isOverlay) {
   const text = element("div", "prose", marked(start, rangesOf(start, terms)));
   whenInView(text, () => text.replaceChildren(displayed(start, terms)));
   const node = element("details", "candidate", element("summary", "", element("span", row.fate === "kept" ? "badge kept" : "badge dropped", row.fate), heading, text));
-  node.addEventListener("toggle", () => node.append(candidateBody(row, terms, meanings)), { once: true });
+  node.addEventListener("toggle", () => node.append(candidateBody(row, terms)), { once: true });
   return node;
 }
 
@@ -93,7 +93,7 @@ function startCandidates() {
   if (!byId("candidates")) return null;
   const runs = JSON.parse(byId("candidate-data").textContent).map((run) => ({ ...run, causes: new Map(run.causes) }));
   const rows = readCandidates(runs);
-  const meanings = new Map(all("#fates dt").map((term) => [term.textContent, term.nextElementSibling.textContent]));
+  const fates = all("#fates dt").map((term) => term.textContent);
   const controls = Object.fromEntries(["search", "run", "round", "mode", "fate", "cause", "trained"].map((name) => [name, byId(`candidate-${name}`)]));
   // Two runs may give one id to different causes.
   const causeKey = (place, id) => (runs.length > 1 ? `${place}:${id}` : id);
@@ -101,16 +101,18 @@ function startCandidates() {
   offer("run", runs.map((run, place) => [place, run.name]));
   offer("round", [...new Set(rows.map((row) => row.round.number))].sort((a, b) => a - b).map((number) => [number, `Round ${number}`]));
   offer("mode", [...new Set(rows.map((row) => row.mode))].map((mode) => [mode, mode]));
-  offer("fate", [...meanings.keys()].map((fate) => [fate, fate]));
+  offer("fate", fates.map((fate) => [fate, fate]));
   runs.forEach((run, place) => {
     const prefix = runs.length > 1 ? `${run.name}: ` : "";
-    offer("cause", [...run.causes].map(([id, text]) => [causeKey(place, id), `${prefix}${id} ${text.slice(0, 70)}`]));
+    const targeted = new Set(rows.flatMap((row) => (row.place === place ? row.causes : [])));
+    offer("cause", [...run.causes].filter(([id]) => targeted.has(id)).map(([id, text]) => [causeKey(place, id), `${prefix}${id} ${text.slice(0, 70)}`]));
   });
+  const inTitle = (row, term) => term.test(row.text) || isId(term, row.id);
   let [matching, terms, first] = [rows, [], 0];
 
   function draw() {
     const shown = matching.slice(first, first + PAGE);
-    byId("candidate-list").replaceChildren(...shown.map((row) => candidateNode(row, terms, meanings, runs.length > 1)));
+    byId("candidate-list").replaceChildren(...shown.map((row) => candidateNode(row, terms, runs.length > 1)));
     byId("candidate-list").hidden = !shown.length;
     byId("candidate-page").textContent = shown.length ? `${whole(first + 1)} to ${whole(first + shown.length)} of ${whole(matching.length)}` : "";
     byId("candidate-previous").disabled = first === 0;
@@ -118,6 +120,10 @@ function startCandidates() {
   }
 
   function filter() {
+    for (const option of [...controls.cause.options].slice(1)) {
+      option.hidden = controls.run.value !== "" && !option.value.startsWith(`${controls.run.value}:`);
+      if (option.hidden && option.selected) controls.cause.value = "";
+    }
     const [run, round, mode, fate, cause] = ["run", "round", "mode", "fate", "cause"].map((name) => controls[name].value);
     const onlyTrained = controls.trained.checked;
     [terms, first] = [termsOf(controls.search.value), 0];
@@ -129,9 +135,10 @@ function startCandidates() {
         (!fate || row.fate === fate) &&
         (!cause || row.causes.some((id) => causeKey(row.place, id) === cause)) &&
         (!onlyTrained || row.training.length > 0) &&
-        terms.every((term) => term.test(row.text) || term.test(row.label) || term.test(row.source) || term.exec(row.id)?.[0] === row.id),
+        terms.every((term) => inTitle(row, term) || term.test(row.label) || term.test(row.source) || [row.repeats, ...row.causes].some((id) => isId(term, id))),
     );
-    const counts = new Map([...meanings.keys()].map((name) => [name, 0]));
+    matching = bestFirst(matching, (row) => terms.filter((term) => inTitle(row, term)).length);
+    const counts = new Map(fates.map((name) => [name, 0]));
     for (const row of matching) counts.set(row.fate, counts.get(row.fate) + 1);
     const byFate = [...counts].filter(([, count]) => count).map(([name, count]) => `${whole(count)} ${name}`);
     byId("candidate-matches").textContent = `${whole(matching.length)} of ${whole(rows.length)} candidates${byFate.length ? ": " : ""}${byFate.join(", ")}`;

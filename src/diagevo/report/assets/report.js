@@ -16,5 +16,5 @@ async function drawCharts() {
 }
 
 document.body.classList.add("scripted");
-startMemory(startCandidates())(location.hash);
+startHistory(startMemory(startCandidates()));
 if (byId("plotly")) addEventListener("load", () => requestAnimationFrame(drawCharts));

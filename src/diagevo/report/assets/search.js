@@ -20,6 +20,12 @@ function termsOf(query) {
   return parts.filter(Boolean).map((part) => new RegExp(escaped(part), "i"));
 }
 
+// An id is found whole, or by its part after the round. A search for 12 is not for every id that holds it.
+const isId = (term, id) => Boolean(id) && [id, id.split("-").at(-1)].includes(term.exec(id)?.[0]);
+
+// Equal scores keep their order.
+const bestFirst = (items, scoreOf) => items.map((item) => [scoreOf(item), item]).sort(([a], [b]) => b - a).map(([, item]) => item);
+
 // The places that the terms cover, as [start, end] in order and without overlaps.
 function rangesOf(text, terms) {
   const found = terms.flatMap((term) => [...text.matchAll(new RegExp(term, "gi"))]);
