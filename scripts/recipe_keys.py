@@ -27,8 +27,8 @@ INTRODUCTION = """\
 <!-- `make docs` writes this page from the docstrings of the settings classes. Edit those, and not this file. -->
 
 These are all the keys of a [recipe](runs.md#recipes). Only `model.name` is required, and the defaults are the paper's
-settings, but for `memory.rule`. A plug-in is `FILE.py:NAME` or `MODULE:NAME`; see [Changing the method](changing-the-method.md). A run's
-`recipe.yaml` shows the built-in texts of the prompts.
+settings, but for `memory.rule`. A plug-in is `FILE.py:NAME` or `MODULE:NAME`;
+see [Changing the method](changing-the-method.md). A run's `recipe.yaml` shows the built-in texts of the prompts.
 """
 
 # The place in the manual that explains a section.

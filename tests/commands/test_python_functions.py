@@ -75,6 +75,8 @@ def test_each_call_adds_a_round_in_which_a_cause_grows_or_is_mastered(recipe, tm
     several = [solved | {"question": f"What is {n} - {n - 5}?"} for n in range(9, 13)]
     states = [diagevo.diagnose(rows, recipe, again).causes[0].state for rows in ([solved] * 4, several)]
     assert states == ["active", "mastered"]
+    ties = [{"question": f"Tie {n}", "responses": boxed(1, 2, 3, 4), "cause_ids": ["C1"]} for n in range(4)]
+    assert diagevo.diagnose([*several, *ties], recipe, again).causes[0].state == "active"
     # Agreeing on a wrong answer is no mastery where the right one is known.
     [cause] = diagevo.diagnose([solved | {"answer": "6"}], recipe, again).causes
     assert (cause.frequency, cause.history[-1].accuracy) == (6, 0)

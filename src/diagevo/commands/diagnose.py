@@ -103,7 +103,8 @@ def _is_done(folder: Path, record: DiagnosisRecord) -> bool:
         return False
     if earlier.stats is None or not (folder / MEMORY).is_file():
         return False
-    changes = ["other samples"] * (earlier.failures_sha256 != record.failures_sha256)
+    sides = [(each.failures_sha256, each.samples["responses_graded"]) for each in (earlier, record)]
+    changes = ["other samples"] * (sides[0] != sides[1])
     used = migrations.diagnosis_settings(earlier.settings, record.settings, folder)
     if changes := [*changes, *differences(used, record.settings)]:
         raise InputError(f"{folder} holds another diagnosis ({'; '.join(changes)}). Choose another --output.")

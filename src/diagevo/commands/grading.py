@@ -12,6 +12,7 @@ from diagevo.method.diagnosis.failures import reference_for
 from diagevo.method.memory import Memory
 from diagevo.method.observations import Observation
 from diagevo.method.records import Failure
+from diagevo.method.voting import share
 
 # In the order in which they are shown.
 _COUNTS = (
@@ -78,6 +79,10 @@ def grade(samples: Sequence[Sample]) -> Graded:
             continue
         if grader is None:
             graded.counts["questions_left_out_for_lack_of_a_majority"] += 1
+            # It has no failure to diagnose, but leaving it out of the rates would hide the hardest questions.
+            if (votes := sample.votes(trusts_answer=True)) and votes.total > 1:
+                rate = 1 - share(votes, 1)
+                graded.seen.append(Observation(sample.question.asked, rate, votes.total, sample.cause_ids, dissent=()))
         else:
             _add(graded, sample, grader, label, marks)
     graded.counts["verdicts_that_the_gold_answer_contradicts"] = len(graded.contradicted)

@@ -12,8 +12,8 @@ from accelerate.utils import broadcast_object_list, gather_object
 from datasets import Dataset
 from transformers import TrainerCallback
 
-from diagevo.base.console import say
-from diagevo.base.errors import InputError
+from diagevo.base.console import say, warn
+from diagevo.base.errors import DiagevoError, InputError
 from diagevo.commands.diagnose import next_memory
 from diagevo.commands.grading import grade
 from diagevo.commands.samples import Sample
@@ -39,7 +39,7 @@ class MemoryCurriculum(TrainerCallback):
     """Every `every` steps, diagnoses the failures in training, and then serves more of the rows near their causes.
 
     Args:
-        dataset: Your `Dataset`, with a column `prompt`.
+        dataset: Your `Dataset`, with a column `prompt`. The memory reads its `question` instead, if it has one.
         recipe: Gives the diagnostician, the embedder and the targeting. The default has the paper's models.
         memory: The memory to start from.
         every: The number of optimizer steps between two diagnoses.
@@ -73,7 +73,7 @@ class MemoryCurriculum(TrainerCallback):
         self._log: list[Sequence[Any]] = []  # all processes' since the last diagnosis
         self._served: dict[int, _Pick] = {}
         self._resumed: dict[int, _Pick] = {}
-        self._is_attached = False
+        self._is_attached = self._is_watching = False
 
     def watch(self, reward: Callable[..., Any]) -> Callable[..., Any]:
         """Return the reward function, which now also tells the memory what failed."""
@@ -81,6 +81,7 @@ class MemoryCurriculum(TrainerCallback):
         def noted(rewards: Any, completions: Sequence[Any], picks: Sequence[_Pick] | None) -> Any:
             if picks and not self._is_attached:
                 raise InputError("The curriculum is not among the trainer's callbacks. Add callbacks=[curriculum].")
+            self._is_watching |= bool(picks)
             for (row, cause), completion, value in zip(picks or (), completions, rewards, strict=False):
                 if value is not None and value == value:  # TRL skips a completion without a reward
                     self._own.append((row, cause, text_of(completion), bool(value >= self._pass_reward)))
@@ -122,9 +123,11 @@ class MemoryCurriculum(TrainerCallback):
             self._update(state, lambda: check_diagnosis(self._recipe))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if not self._is_watching:
+            raise InputError("Give the trainer curriculum.dataset, and a reward function from curriculum.watch.")
         self._log += gather_object(self._own)
         self._own = []
-        if state.global_step % self._every == 0:
+        if state.global_step % self._every == 0 and self._log:
             self._update(state, self._diagnose)
             self._log = []
         # The trainer saves this with its own state. It has already been served the batch that it resumes with.
@@ -140,10 +143,6 @@ class MemoryCurriculum(TrainerCallback):
         self.memory, self._near = broadcast_object_list([self.memory, self._near])
 
     def _diagnose(self) -> None:
-        if not self._log:
-            raise InputError(
-                "No completion has a reward. Give the trainer curriculum.dataset and curriculum.watch(...)."
-            )
         by_pick = defaultdict(list)
         for row, cause, text, is_right in self._log:
             by_pick[row, cause].append((text, is_right))
@@ -152,7 +151,10 @@ class MemoryCurriculum(TrainerCallback):
             sample = Sample(str(row), Question(question, ""), self._rules.task, cause_ids=(cause,) if cause else ())
             sample.responses, sample.verdicts = map(list, zip(*by_pick[row, cause], strict=True))
             samples.append(sample)
-        self.memory = next_memory(grade(samples), self._recipe, self.memory)
+        try:
+            self.memory = next_memory(grade(samples), self._recipe, self.memory)
+        except DiagevoError as error:  # a diagnostician that is down must not cost the training
+            return warn(f"The memory stays as it was, because the diagnosis failed: {error}")
         active = sum(cause.state == "active" for cause in self.memory.causes)
         say(f"diagevo: {active:,} of {len(self.memory.causes):,} causes are Active after round {self.memory.round}.")
 
@@ -165,5 +167,7 @@ class MemoryCurriculum(TrainerCallback):
         return {name: [rows[each] for each in places] for name, places in found.items()}
 
     def _questions(self, rows: list[int]) -> list[str]:
-        prompts = zip(rows, self._rows[rows]["prompt"], strict=True)
-        return [question_in(prompt, Row(f"dataset, row {row}", {}), "prompt") for row, prompt in prompts]
+        """A prompt may begin with long instructions and examples, which would make all rows look alike."""
+        column = "question" if "question" in self._rows.column_names else "prompt"
+        cells = zip(rows, self._rows[rows][column], strict=True)
+        return [question_in(cell, Row(f"dataset, row {row}", {}), column) for row, cell in cells]

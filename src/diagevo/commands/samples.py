@@ -144,10 +144,9 @@ def _verdicts(rows: Rows, columns: Columns, reading: Grading) -> Verdicts | None
     try:
         return Verdicts.found_in(rows, rows, columns.verdicts[0], reading.pass_score)
     except InputError as error:
-        has_votes = any(len(columns.responses_of(row)) > 1 for row in rows)
-        if reading.verdict_column or reading.pass_score is not None or not (columns.answer or has_votes):
+        if reading.verdict_column or reading.pass_score is not None:
             raise
-        warn(f"{error} That column is ignored.")
+        warn(f"{error} That column is ignored.")  # it was only guessed, and something else may grade
         return None
 
 

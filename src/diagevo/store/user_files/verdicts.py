@@ -29,8 +29,9 @@ class Verdicts:
     @classmethod
     def found_in(cls, rows: Iterable[Row], source: object, column: str, pass_score: float | None) -> "Verdicts":
         """Check every cell. Without a `pass_score`, the best score must be 1, so that it is clear what is right."""
-        scores = [value for row in rows for value in _values(row, column) if isinstance(value, float)]
-        if scores and pass_score is None and max(scores) != 1 and not set(scores) <= {0, -1}:
+        scores = {value for row in rows for value in _values(row, column) if isinstance(value, float)}
+        is_clear = scores <= {0, -1} or (max(scores) == 1 and scores != {-1, 0, 1})  # where 0 may be neutral
+        if pass_score is None and not is_clear:
             raise OptionError(
                 f"{source}: {column!r} runs from {min(scores):g} to {max(scores):g}, so it is not clear which "
                 "responses failed. Give the lowest score that is no failure",
@@ -48,7 +49,8 @@ class Verdicts:
 
 def _values(row: Row, column: str) -> list[bool | float | None]:
     cell = row.cells.get(column)
-    return [_value(each, row, column) for each in (as_list(cell) if as_list(cell) is not None else [cell]) or ()]
+    items = as_list(cell)
+    return [_value(each, row, column) for each in ([cell] if items is None else items)]
 
 
 def _value(cell: Any, row: Row, column: str) -> bool | float | None:
