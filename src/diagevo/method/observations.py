@@ -50,8 +50,10 @@ def observations(
             if name not in trained:
                 wrong, responses = Fraction(0), 0
             wrong, responses = wrong + tally.total * (1 - expected_p1(tally, votes)), responses + tally.total
-            if task.labels_by_majority and not problem.answer and not task.checks(problem):
-                dissent = tuple(count for _, count in tally.votes[1:])
+            # A label rule may only have picked the majority, unless it is known to be true or has overruled that.
+            counts = [count for _, count in tally.votes]
+            if not (problem.answer or task.checks(problem) or task.labels_are_true):
+                dissent = tuple(counts[1:]) if counts == sorted(counts, reverse=True) else None
         question, rate = task.question_text(task.as_trained(problem)), wrong / responses if responses else None
         is_useful = candidate.reason in ("kept", "surplus")
         seen.append(Observation(question, rate, responses, cause_ids, is_useful, dissent))

@@ -77,6 +77,9 @@ class Task(Protocol):
     """The part of `diagevo.Task` that the method uses."""
 
     @property
+    def labels_are_true(self) -> bool: ...
+
+    @property
     def labels_by_majority(self) -> bool: ...
 
     def checks(self, problem: Problem) -> bool: ...
