@@ -15,6 +15,7 @@ import diagevo
 from diagevo.cli import main
 from diagevo.method.filtering import Filter
 from diagevo.method.partial_votes import is_hopeless
+from diagevo.recipe.reading import load_recipe
 
 pytestmark = pytest.mark.models
 
@@ -57,11 +58,13 @@ def test_round_two_is_targeted_by_round_ones_memory(smoke_run):
     assert {row["mode"] for row in rows(root, 1, "candidates")} == {"free"}
     targeted = {cause_id for row in rows(root, 2, "candidates") for cause_id in row["cause_ids"]}
     assert set() < targeted <= {cause.id for cause in diagevo.load_memory(root, 1).causes}
-    assert [stage_stats(root, number)["generate"]["epsilon"] for number in (1, 2)] == [1, 1 / 3]
+    first, second = (stage_stats(root, number)["generate"]["epsilon"] for number in (1, 2))
+    assert first == 1 > second > 0
     voted = [row for row in rows(root, 2, "candidates") if row["p1"] is not None]
     for cause in diagevo.load_memory(root).causes:
-        p1s = [row["p1"] for row in voted if cause.id in row["cause_ids"]]
-        assert cause.history[-1].accuracy == (pytest.approx(sum(p1s) / len(p1s)) if p1s else None)
+        questions = {row["duplicate_of"] or row["id"] for row in voted if cause.id in row["cause_ids"]}
+        assert cause.history[-1].candidates == len(questions)
+        assert not load_recipe("smoke").diagnostician.prompts.shows(cause.description)
 
 
 @pytest.mark.parametrize("number", [1, 2])

@@ -79,6 +79,7 @@ def test_every_plug_in_at_once_on_two_processes_and_in_a_release(stored_run, cap
     Path("mine.py").write_text(EVERYTHING)
     plugins = [f"{key}={Path('mine.py').absolute()}:{name}" for key, name in NAMES.items()]
     no_models = ["diagnostician.name=./absent", "embedder.name=./absent", "diagnosis.max_failures=null"]
+    no_models += ["memory.nearness=words"]
     result = launch("cpu", "run", "tiny.yaml", "--set", *SHORT, *plugins, *no_models)
     assert result.returncode == 0, result.stderr
     root, truth = Path("runs/tiny"), runpy.run_path("mine.py")["label"]
