@@ -67,14 +67,13 @@ def grade(samples: Sequence[Sample]) -> Graded:
     graded = Graded()
     for sample in samples:
         grader, label, marks = _marks(sample)
-        rated = [each is not None for each in sample.verdicts]
-        if any(rated):
+        if any(each is not None for each in sample.verdicts):
             if grader == "a_gold_answer":  # which says nothing about a response without a final answer
                 sides = zip(sample.verdicts, marks, sample.answers, strict=True)
                 count = sum(None not in (own, answer) and own != mark for own, mark, answer in sides)
                 graded.contradicted += [sample.question.asked] * count
             grader, label, marks = "their_own_verdicts", sample.question.answer, sample.verdicts
-        elif rated and grader not in ("a_gold_answer", "the_task"):  # a majority is no match for the others' verdicts
+        elif sample.verdicts and grader not in ("a_gold_answer", "the_task"):  # a majority is no match for verdicts
             graded.counts["questions_left_out_for_lack_of_a_verdict"] += 1
             continue
         if grader is None:

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from diagevo.base.files import write_json
+from diagevo.method.settings import Share
 
 State = Literal["active", "mastered", "retired"]
 Frequency = Annotated[int, Field(ge=0, le=10**15)]  # it becomes a float
-_Share = Annotated[float, Field(ge=0, le=1)]
 _Some = Annotated[Frequency, Field(ge=1)]
 
 
@@ -39,14 +39,14 @@ class Measurement(_Frozen):
     """How the solver did on a cause's questions in one round, beside the other questions."""
 
     questions: _Some
-    failure_rate: _Share
-    low: _Share  # of its 95 % interval
-    high: _Share
-    other_failure_rate: _Share | None
+    failure_rate: Share
+    low: Share  # of its 95 % interval
+    high: Share
+    other_failure_rate: Share | None
     confirmed: bool  # it fails more than the others, on questions that did not suggest the cause
     candidates: _Some  # its questions, with the malformed and repeated ones
     useful: Frequency  # how many of those the solver can learn from
-    other_useful_share: _Share | None
+    other_useful_share: Share | None
     by_votes: bool  # a failure is only a disagreement with the majority
     dissenting_pairs: Frequency  # of votes that miss such a label
     agreeing_pairs: Frequency  # of those

@@ -52,7 +52,7 @@ def leader(runs: Sequence[Facts]) -> str:
     scored, number = _comparable(runs)
     by_run = [_by_breadth(run.scores[number]) for run in scored] if number and len(scored) > 1 else [{}]
     for task in (name for name in by_run[0] if all(name in each for each in by_run)):
-        first, second, *_ = sorted(scored, key=lambda run: -_by_breadth(run.scores[number])[task])
+        (first, _), (second, _), *_ = sorted(zip(scored, by_run, strict=True), key=lambda pair: -pair[1][task])
         with suppress(InputError):
             changes = compare(second.scores_folder(number), first.scores_folder(number), lambda text: None, True)
             for each in (each for each in changes if (each.task, each.grader) == (task, "rules")):

@@ -65,8 +65,8 @@ class Diagnoser:
         settings: DiagnosisSettings,
         is_copy: Callable[[str], bool] = lambda phrase: False,
     ) -> None:
-        self.nodes = SkillNodes(draft, steps, embedder, settings.top_nodes, settings.theta_merge, is_copy)
         self._is_copy = cache(is_copy)
+        self.nodes = SkillNodes(draft, steps, embedder, settings.top_nodes, settings.theta_merge, self._is_copy)
         self._draft, self._steps, self._embedder, self._theta_dup = draft, steps, embedder, settings.theta_dup
 
     def diagnose(self, failures: Sequence[Failure], on_progress: Callable[[int], object] = bool) -> list[Diagnosis]:
@@ -113,9 +113,8 @@ class Diagnoser:
         own = {text.removeprefix(_LIKE): name for name, text in known.items() if text.startswith(_LIKE)}
         for question, case in cases.items():
             [cosines] = self._embedder.cosines([question], list(own))
-            if same := own.get(question) or next(
-                iter(self._similar(list(zip(own.values(), own, strict=True)), cosines)), None
-            ):
+            similar = self._similar([(name, text) for text, name in own.items()], cosines)
+            if same := own.get(question) or next(iter(similar), None):
                 self._assign(case, same)
             else:
                 own[question] = self._draft.add_cause(case.description, self.nodes.node_of(_UNEXPLAINED))
