@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from diagevo.commands.diagnose import diagnose as diagnose
     from diagevo.commands.filter import filter_samples as filter_samples
     from diagevo.commands.memory_curriculum import MemoryCurriculum as MemoryCurriculum
+    from diagevo.commands.solve import solve as solve
     from diagevo.evaluation import METRIC_PATH as METRIC_PATH
     from diagevo.method.memory import Memory as Memory
     from diagevo.method.problem import Problem as Problem
@@ -60,6 +61,7 @@ _HOMES = {
     "ChallengerReward": "training.rewards",
     "filter_samples": "commands.filter",
     "diagnose": "commands.diagnose",
+    "solve": "commands.solve",
     "challenger_prompts": "commands.challenger_prompts",
     "MemoryCurriculum": "commands.memory_curriculum",
     "METRIC_PATH": "evaluation",

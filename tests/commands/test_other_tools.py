@@ -186,6 +186,8 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import ToolError, tool
 
 def reply(*_):
     output = ModelOutput.from_content("mockllm", "A long thought. " * 20 + r"\boxed{B}")
@@ -195,6 +197,29 @@ def reply(*_):
 task = Task([Sample("Which?", choices=["x", "y"], target="B")], epochs=3)
 [log] = eval(task, get_model("mockllm/model", custom_outputs=reply), log_dir="logs", display="none")
 write_eval_log(read_eval_log(log.location), "log.json")
+
+@tool
+def halve():
+    async def execute(number: int):
+        '''Halve a number.
+
+        Args:
+            number: It is even.
+        '''
+        if number % 2:
+            raise ToolError("odd")
+        return number // 2
+    return execute
+
+def act(messages, *_):
+    done = sum(each.role == "tool" for each in messages)
+    output = ModelOutput.for_tool_call("mockllm", "halve", {"number": 7 + done}, content="")
+    output = ModelOutput.from_content("mockllm", r"\boxed{4}") if done == 2 else output
+    output.usage = ModelUsage()
+    return output
+
+task = Task([Sample("Half of 8?", target="4")], solver=[use_tools(halve()), generate()])
+eval(task, get_model("mockllm/model", custom_outputs=act), log_dir="agent", display="none")
 """
 
 
@@ -203,6 +228,10 @@ def test_inspects_logs(tmp_path):
     expected = [("Which?\n\nA. x\nB. y", "B", ["A long thought. " * 20 + r"\boxed{B}"] * 3)]
     assert read(tmp_path / "logs") == read(tmp_path / "log.json") == expected
     assert asked(tmp_path / "log.json") == [expected[0][:2]]
+    steps = (
+        "<call>halve(number=7)</call>\n<result>Error: odd</result>\n<call>halve(number=8)</call>\n<result>4</result>"
+    )
+    assert read(tmp_path / "agent") == [("Half of 8?", "4", [steps + "\n\\boxed{4}"])]
 
 
 @pytest.mark.parametrize("as_messages", [False, True])

@@ -81,7 +81,7 @@ def test_a_repeat_and_a_vote_with_the_passage_in_view_count_for_nothing():
     assert success_by_cause(observations(Task(), repeats, [], [], 4)) == {"C1": [1]}
 
     class Hidden(Task):
-        def hides_passage(self, problem):
+        def votes_with_help(self, problem):
             return True
 
     fates = {"kept": "kept", "known": "known", "easy": "too_easy"}

@@ -11,7 +11,7 @@ from diagevo.models.local.decoding import Decoder, draw_token
 from diagevo.models.local.engine import onednn_linears
 from diagevo.models.local.kv_cache import PrefixCache
 from diagevo.models.local.shared_attention import can_share
-from diagevo.models.sampler import Row
+from diagevo.models.responses import Row
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
 ARCHITECTURES = {

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from diagevo.models.loading import load_format, load_model
-from diagevo.models.sampler import Row
+from diagevo.models.responses import Row
 from diagevo.models.vllm.hand_over import _PROMPT_TOKENS, _compare_with_transformers, _new_weights
 from diagevo.recipe.reading import load_recipe
 

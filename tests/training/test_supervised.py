@@ -41,15 +41,17 @@ def unheard_of(stored_run):
     write_rows(Path("mine.jsonl"), [{"question": question, "answer": "77"} for question in QUESTIONS])
 
 
-@pytest.mark.parametrize("repeats", [False, True])
-def test_it_learns_what_a_plain_loop_on_the_responses_tokens_does(tmp_path, repeats):
+@pytest.mark.parametrize(("repeats", "as_trees"), [(False, True), (True, True), (False, False)])
+def test_it_learns_what_a_plain_loop_on_the_responses_tokens_does(tmp_path, monkeypatch, repeats, as_trees):
+    monkeypatch.setattr("diagevo.training.passes.can_be_trees", lambda _: as_trees)
     rng, base = random.Random(0), STORED / "tiny-model"
     prompts = [[5, 6, 7, *rng.choices(range(8, 99), k=rng.randint(2, 6))] for _ in range(12)]
     prompts[1] = prompts[0] if repeats else prompts[1]
     responses = [[9, *rng.choices(range(8, 99), k=rng.randint(0, 5))] for _ in prompts]
     settings = {"solver": {"learning_rate": 1e-3, "weight_decay": 0}, "runtime": {"completions_per_backward_pass": 2}}
     recipe = load_recipe({"model": {"name": str(base)}, **settings}, ["runtime.precision=fp32"])
-    columns = {"prompt_ids": prompts, "completion_ids": responses}
+    masks = [[1, *rng.choices((0, 1, 1), k=len(each) - 1)] for each in responses]  # 0 is a tool's result
+    columns = {"prompt_ids": prompts, "completion_ids": responses, "env_mask": masks}
     job = Training("", recipe.solver, None, prompts, columns, 3, None, 0, Usage(), tmp_path)
     updates = supervised.train(recipe, job, tmp_path / "ours")
 
@@ -57,14 +59,14 @@ def test_it_learns_what_a_plain_loop_on_the_responses_tokens_does(tmp_path, repe
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0)
     schedule = get_linear_schedule_with_warmup(optimizer, 0, 3)
     for step, update in enumerate(updates):
-        rows = list(zip(prompts, responses, strict=True))[4 * step : 4 * step + 4]
+        rows = list(zip(prompts, responses, masks, strict=True))[4 * step : 4 * step + 4]
         losses = [
             torch.nn.functional.cross_entropy(
                 model(torch.tensor([prompt + response])).logits[0, len(prompt) - 1 : -1],
                 torch.tensor(response),
                 reduction="none",
-            )
-            for prompt, response in rows
+            )[torch.tensor(mask).bool()]
+            for prompt, response, mask in rows
         ]
         loss = torch.cat(losses).mean()
         loss.backward()
@@ -97,7 +99,7 @@ def test_a_responses_tokens_are_read_back_as_that_response(layout, prefill, text
     prompt_format = load_format(LanguageModel(name=INSTRUCT_MODEL, prompt_format=layout))
     prompt = Prompt(conversation("", [], "How many?"), prefill)
     response = prompt_format.as_reply(prompt, text)
-    tokens = prompt_format.reply_tokens(prompt, response, stop)
+    tokens, _ = prompt_format.reply_tokens(prompt, response, stop)
     assert prompt_format.reply(prompt, tokens, stop) == response
     assert (response.startswith(prefill), response.endswith(text), response.count("Answer") <= 1) == (True,) * 3
     assert (tokens[-1] in prompt_format.end_tokens(None)) != (bool(stop) and text.endswith("="))

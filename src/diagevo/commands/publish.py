@@ -25,7 +25,8 @@ def publish_run(run: RunDirectory, recipe: Recipe, settings: Publish, up_to: int
     if private := Provenance(run, recipe).kinds:
         say(
             f"What comes from private material ({', '.join(private)}) is withheld, which may be every question and "
-            "cause. To release it, resume the run with --set SECTION.publish_text=true, and publish to a new place."
+            "cause. To release it, resume the run with --set SECTION.publish_text=true"
+            f"{' and publish.tool_results=true' * ('tools' in private)}, and publish to a new place."
         )
     if folder is None:
         publish_to_hub(source)

@@ -105,7 +105,7 @@ class SamplerModel(LightevalModel):
 
     def _prompt(self, doc: Any) -> Prompt:
         if self._asks_as_solver:
-            return self.task.solver_prompt(self.task.as_trained(question_of(doc).problem))
+            return self.task.training_prompt(question_of(doc).problem)
         return Prompt(PromptManager().prepare_prompt_api(doc))
 
     @property

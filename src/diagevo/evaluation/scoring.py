@@ -120,6 +120,8 @@ def _details_name(checkpoint: Checkpoint, task: EvaluationTask, recipe: Recipe) 
     if is_marked_as_in_training(task.questions, recipe):
         decisive += recipe.answers.model_dump(exclude_defaults=True).items()
         decisive += [recipe.task, recipe.task_options, code_hash(recipe.task)] if recipe.task else []
+        decisive += [(name, code_hash(name)) for name in recipe.solver.tools]
+        decisive += recipe.solver.tool_use.model_dump(exclude_defaults=True).items()
     return f"details/{task.name}-{hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]}.parquet"
 
 

@@ -44,7 +44,7 @@ def observations(
         counted.add((name, cause_ids[:1]))
         wrong, responses = Fraction(failed[name]), tried[name]
         dissent = None
-        if task.hides_passage(problem):  # its votes were cast with the passage, which says nothing about training
+        if task.votes_with_help(problem):  # such votes say nothing about training
             responses += first.reason == "known"
         else:
             if name not in trained:

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypedDict
 
 from diagevo.method.problem import Problem
 
@@ -19,12 +20,35 @@ class Message(TypedDict):
     content: str
 
 
+class ToolResult(NamedTuple):
+    text: str
+    failed: bool
+
+
+class Tools(Protocol):
+    """The functions that a response may call. A call is text, as a transcript has it."""
+
+    max_calls: int
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]: ...
+
+    def arguments_of(self, call: str) -> tuple[str, dict[str, Any]]: ...
+
+    def start(self, calls: Sequence[str]) -> Future[list[ToolResult]]: ...
+
+
 @dataclass(frozen=True)
 class Prompt:
     messages: Sequence[Message]
     prefill: str = ""  # the reply is made to start with this
     schema: dict[str, Any] | None = None  # the reply is constrained to JSON of this schema
     seed: int | None = None  # of its completions; None takes the sampler's next
+    tools: Tools | None = None
+
+    @property
+    def tool_schemas(self) -> list[dict[str, Any]]:
+        return self.tools.schemas if self.tools else []
 
 
 def seed_from(*parts: object) -> int:
@@ -94,7 +118,7 @@ class Task(Protocol):
 
     def as_trained(self, problem: Problem) -> Problem: ...
 
-    def hides_passage(self, problem: Problem) -> bool: ...
+    def votes_with_help(self, problem: Problem) -> bool: ...
 
     def question_text(self, problem: Problem) -> str: ...
 

@@ -54,7 +54,9 @@ class Usage:
     completion_tokens: int = 0
     truncated: int = 0
     prompts_too_long: int = 0
-    failed_calls: int = 0
+    failed_calls: int = 0  # of a served model
+    tool_calls: int = 0
+    tool_errors: int = 0  # how many of those failed
 
     def add(self, prompt_tokens: int, completion_tokens: int, finish: Finish) -> None:
         if finish in ("prompt_too_long", "failed"):

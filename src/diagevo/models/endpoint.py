@@ -20,8 +20,11 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from diagevo.base.console import progress, warn
 from diagevo.base.errors import DiagevoError
 from diagevo.base.secrets import for_logs
-from diagevo.method.protocols import Completion, Finish, Message, Prompt, Sampling
+from diagevo.method.protocols import Completion, Message, Prompt, Sampling
 from diagevo.method.records import Usage
+from diagevo.method.transcripts import call_text
+from diagevo.models.tool_calls import ToolCalls
+from diagevo.models.tool_formats import control_tokens, result_messages, with_tool_messages
 from diagevo.recipe.models import EndpointSettings
 
 T = TypeVar("T")
@@ -111,7 +114,8 @@ class Endpoint:
         if not response.choices:
             raise ValueError("a reply without choices")
         choice = response.choices[0]
-        text = choice.message.content or ("" if choice.finish_reason == "length" else choice.message.content)
+        may_be_empty = choice.finish_reason == "length" or ("tools" in options and choice.message.tool_calls)
+        text = choice.message.content or ("" if may_be_empty else choice.message.content)
         if not isinstance(text, str):
             raise ValueError("a reply without text")
         return text.encode(errors="replace").decode(), response  # JSON can hold half of a surrogate pair
@@ -206,27 +210,49 @@ class EndpointSampler:
             causes = self.endpoint.causes()
             raise DiagevoError(f"{failed} of {self._calls} calls to {self.endpoint.name} failed: {causes}")
         completions = []
-        for completion, prompt_tokens, tokens in (result or (Completion("", "failed"), 0, 0) for result in results):
-            self._usage.add(prompt_tokens, tokens, completion.finish)
+        for completion, usage in (result or (Completion("", "failed"), Usage(failed_calls=1)) for result in results):
+            self._usage.include(usage)
             completions.append(completion)
         return [completions[start : start + n] for start in range(0, len(completions), n)]
 
-    def _complete(self, prompt: Prompt, sampling: Sampling) -> tuple[Completion, int, int]:
-        options: dict[str, Any] = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature}
+    def _complete(self, prompt: Prompt, sampling: Sampling) -> tuple[Completion, Usage]:
+        options: dict[str, Any] = {"temperature": sampling.temperature}
         if prompt.schema:
             named = {"name": "reply", "schema": prompt.schema, "strict": True}
             options["response_format"] = {"type": "json_schema", "json_schema": named}
-        text, response = self.endpoint.chat(prompt.messages, **options)
+        messages, calls, usage = list[Any](prompt.messages), None, Usage(completions=1)
+        if prompt.tools:
+            options["tools"], calls = prompt.tools.schemas, ToolCalls(prompt.tools, control_tokens())
+            messages = with_tool_messages(messages, prompt.tools, as_json=True)
+        while True:
+            room = sampling.max_tokens - usage.completion_tokens
+            text, response = self.endpoint.chat(messages, max_tokens=room, **options)
+            usage.include(_tokens_of(response))
+            wanted = calls and response.choices[0].message.tool_calls
+            is_spent = calls and (calls.are_spent or usage.completion_tokens >= sampling.max_tokens)
+            usage.truncated = int(response.choices[0].finish_reason == "length" or bool(wanted and is_spent))
+            if not (calls and wanted) or usage.truncated:
+                break
+            listed = [each.model_dump(exclude_none=True) for each in wanted]
+            calls.start(text and f"{text.strip()}\n", list(map(call_text, listed)))
+            messages.append({"role": "assistant", "content": text, "tool_calls": listed})
+            messages += result_messages(messages[-1], [step.result for step in calls.wait()])
+        if calls:
+            text = calls.transcript("" if wanted else text)
+            usage.include(calls.usage)
         if prompt.schema and (found := _WRAPPED_JSON.fullmatch(text)):
             text = found[1]
-        finish: Finish = "length" if response.choices[0].finish_reason == "length" else "stop"
-        counts = [getattr(response.usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens")]
-        if not all(type(count) is int for count in counts):
-            raise ValueError(f"the reply's token counts must be whole numbers, and are {counts[0]!r} and {counts[1]!r}")
-        completion = Completion(text.strip(), finish)
+        completion = Completion(text.strip(), "length" if usage.truncated else "stop")
         if self._on_reply:
             self._on_reply(prompt, completion)
-        return completion, counts[0], counts[1]
+        return completion, usage
+
+
+def _tokens_of(response: Any) -> Usage:
+    counts = [getattr(response.usage, name, None) or 0 for name in ("prompt_tokens", "completion_tokens")]
+    if not all(type(count) is int for count in counts):
+        raise ValueError(f"the reply's token counts must be whole numbers, and are {counts[0]!r} and {counts[1]!r}")
+    return Usage(prompt_tokens=counts[0], completion_tokens=counts[1])
 
 
 def embed_all(endpoint: Endpoint, texts: Sequence[str]) -> np.ndarray:

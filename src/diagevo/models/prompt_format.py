@@ -1,6 +1,6 @@
 """Turns a prompt into tokens and tokens into a reply, for models with and without a chat template."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,8 @@ from jinja2 import TemplateError
 
 from diagevo.base.errors import InputError
 from diagevo.method.protocols import Message, Prompt
+from diagevo.method.transcripts import Step, last_turn, steps_of
+from diagevo.models.tool_formats import PlainTools, TemplateTools, control_tokens, tool_format
 from diagevo.recipe.models import LanguageModel
 from diagevo.tasks.grading.turns import NEXT_TURN, opened_reasoning
 
@@ -32,21 +34,24 @@ class PromptFormat:
         except TemplateError:
             return False
 
-    def _chat(self, messages: Sequence[Message]) -> str:
-        return self.tokenizer.apply_chat_template(
-            list(messages), tokenize=False, add_generation_prompt=True, **self._template_kwargs
-        )
+    def _chat(self, messages: Sequence[Message], **options: Any) -> str:
+        return self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options, **self._template_kwargs)
 
-    def _messages(self, prompt: Prompt) -> list[Message]:
-        if self._has_system_role or prompt.messages[0]["role"] != "system":
-            return list(prompt.messages)
-        system, user, *rest = prompt.messages
+    @cached_property
+    def tools(self) -> PlainTools | TemplateTools:
+        return tool_format(self.tokenizer, self._chat if self.is_chat else None)
+
+    def _messages(self, messages: Sequence[Message]) -> list[Message]:
+        if self._has_system_role or messages[0]["role"] != "system":
+            return list(messages)
+        system, user, *rest = messages
         return [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
 
     def text(self, prompt: Prompt) -> str:
+        messages, options = self.tools.told(prompt.messages, prompt.tools) if prompt.tools else (prompt.messages, {})
         if self.is_chat:
-            return self._chat(self._messages(prompt)) + prompt.prefill
-        turns = [_SPEAKERS[message["role"]] + message["content"] for message in prompt.messages]
+            return self._chat(self._messages(messages), add_generation_prompt=True, **options) + prompt.prefill
+        turns = [_SPEAKERS[message["role"]] + message["content"] for message in messages]
         # No trailing space without a prefill: tokenizers attach it to the word that follows.
         return "\n\n".join([*turns, f"Assistant: {prompt.prefill}" if prompt.prefill else "Assistant:"])
 
@@ -56,8 +61,8 @@ class PromptFormat:
 
     def for_trl(self, prompt: Prompt) -> list[Message] | str:
         """Return the prompt for a stock TRL trainer: as messages where they say everything, otherwise as text."""
-        if self.is_chat and not prompt.prefill and not self._template_kwargs:
-            return self._messages(prompt)
+        if self.is_chat and not (prompt.prefill or prompt.tools or self._template_kwargs):
+            return self._messages(prompt.messages)
         return self.text(prompt)
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -83,20 +88,46 @@ class PromptFormat:
         space = " " if prompt.prefill and not prompt.prefill[-1].isspace() else ""
         return lead + self._opening.replace("<", "</", 1) + space + text
 
-    def continuation(self, prompt: Prompt, reply: str) -> str:
-        """Return what the model must write after the prompt's text to give this reply."""
+    def turns(self, prompt: Prompt, reply: str) -> list[str]:
+        """Return what must follow the prompt's text to give this reply: the model's turns, with results in between."""
+        if not prompt.tools:
+            texts = [reply]
+        else:
+            texts = []
+            for step in steps_of(reply):
+                turn = self.tools.turn(step, prompt.tools)
+                texts += [turn, self.tools.results(turn, [step._replace(result=self.as_text(step.result))])]
+            texts.append(last_turn(reply).removeprefix(self._opening if texts else ""))
         space = "" if self.is_chat or prompt.prefill else " "
-        return space + reply.removeprefix(self._opening + prompt.prefill)
+        return [space + texts[0].removeprefix(self._opening + prompt.prefill), *texts[1:]]
 
-    def reply_tokens(self, prompt: Prompt, reply: str, stop: Sequence[str]) -> list[int]:
-        """Return the tokens that would be sampled for this reply, with the one that ends it."""
-        text, start = self.continuation(prompt, reply), list(self.encode(prompt))
-        # Encoded alone, the first token may gain a space. So it is encoded in place, unless that changes the prompt.
-        whole = self.tokenizer(self.text(prompt) + text, add_special_tokens=not self.is_chat, verbose=False).input_ids
-        tokens = whole[len(start) :]
-        if whole[: len(start)] != start:
-            tokens = self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-        return tokens if reply.endswith(tuple(stop)) else [*tokens, self._end_of_turn]
+    def continuation(self, prompt: Prompt, reply: str) -> str:
+        return "".join(self.turns(prompt, reply))
+
+    def reply_tokens(self, prompt: Prompt, reply: str, stop: Sequence[str]) -> tuple[list[int], list[int]]:
+        """Return the tokens that sampling would give for this reply with its end, and a mask of the model's own."""
+        first, *later = self.turns(prompt, reply)
+        tokens = self._tokens_after(self.text(prompt), first, not self.is_chat)
+        mask = [1] * len(tokens)
+        for number, text in enumerate(later):
+            tokens += self._tokens_after(self.decode(tokens[-1:]), text)
+            mask += [number % 2] * (len(tokens) - len(mask))
+        return (tokens, mask) if reply.endswith(tuple(stop)) else ([*tokens, self._end_of_turn], [*mask, 1])
+
+    def result_tokens(self, turn: Sequence[int], steps: Sequence[Step]) -> list[int]:
+        """Return the tokens that give the model the results of the turn that it has sampled."""
+        return self._tokens_after(self.decode(turn[-1:]), self.tools.results(self.tokenizer.decode(turn), steps))
+
+    def _tokens_after(self, before: str, text: str, special: bool = False) -> list[int]:
+        """Encoded alone, the first token may gain a space. So it is encoded in place, unless that changes `before`."""
+        start, whole = self.tokenizer([before, before + text], add_special_tokens=special, verbose=False).input_ids
+        if whole[: len(start)] == start:
+            return whole[len(start) :]
+        return self.tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+
+    @cached_property
+    def as_text(self) -> Callable[[str], str]:
+        return control_tokens(self.tokenizer.get_added_vocab())
 
     @cached_property
     def _end_of_turn(self) -> int:

@@ -1,29 +1,18 @@
 """Samples from a model that diagevo loads. Prompts and replies are handled alike on every engine."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from diagevo.base.console import progress
 from diagevo.method.protocols import Completion, Exchange, Finish, Prompt, Sampling, seeded
 from diagevo.method.records import Usage
+from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
-
-
-@dataclass
-class Row:
-    """A row is one completion. It has its own random stream, so the rest of its batch does not change its draws."""
-
-    prompt: tuple[int, ...]
-    max_tokens: int
-    rng: np.random.Generator
-    schema: dict[str, Any] | None = None
-    tokens: list[int] = field(default_factory=list)
-    finish: Finish | None = None
-    log_probs: list[float] | None = None  # a list asks vLLM for those of the tokens, before temperature and top-p
-    inserted: set[int] = field(default_factory=set)  # the places in `tokens` of other turns, such as a tool's result
+from diagevo.models.responses import Response, Row
 
 
 class Engine(Protocol):
@@ -59,10 +48,23 @@ class ModelSampler:
         self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1, log_probs: bool = False
     ) -> list[tuple[Completion, Row]]:
         """Sample `n` completions of each prompt, and return each with the row that holds its tokens."""
-        pairs = self._rows(seeded(prompts, self._rng), sampling, n, log_probs)
-        if waiting := [row for _, row in pairs if not row.finish]:
-            self.engine.complete(waiting, sampling, self._label)
-        return [(self._completion(prompt, row, sampling), row) for prompt, row in pairs]
+        sampling = self._with_stops(prompts, sampling)
+        responses = self._responses(prompts, sampling, n, log_probs)
+        if self.slots and any(each.tools for each in prompts):
+            with self._streaming() as advance, progress(self._label, len(responses), "completion") as bar:
+                bar.update(len(advance(responses, sampling)))
+                while bar.done < len(responses):
+                    bar.update(len(advance([], sampling)))
+        # A batch's rows change each other's rounding, so which rows share one must not depend on how fast tools are.
+        while live := [each for each in responses if not each.row.finish]:
+            self.engine.complete([each.turn for each in live], sampling, self._label)
+            for each in live:
+                each.end_turn()
+            for each in live:
+                if not each.row.finish:
+                    each.next_turn()
+                    note_progress()
+        return [(each.completion(self.usage), each.row) for each in responses]
 
     @property
     def slots(self) -> int | None:
@@ -70,31 +72,58 @@ class ModelSampler:
 
     @contextmanager
     def stream(self, sampling: Sampling) -> Iterator[Exchange]:
-        under_way: dict[int, tuple[Any, Prompt]] = {}
+        keys: dict[Response, Any] = {}
 
         def exchange(prompts: Mapping[Any, Prompt]) -> dict[Any, Completion]:
-            pairs = self._rows(seeded(list(prompts.values()), self._rng), sampling, 1, log_probs=False)
-            under_way.update({id(row): (key, prompt) for key, (prompt, row) in zip(prompts, pairs, strict=True)})
-            too_long = [row for _, row in pairs if row.finish]
-            done = [(*under_way.pop(id(row)), row) for row in (*too_long, *send([r for _, r in pairs if not r.finish]))]
-            return {key: self._completion(prompt, row, sampling) for key, prompt, row in done}
+            asked = self._with_stops(list(prompts.values()), sampling)
+            responses = self._responses(list(prompts.values()), asked, 1, log_probs=False)
+            keys.update(zip(responses, prompts, strict=True))
+            return {keys.pop(each): each.completion(self.usage) for each in advance(responses, asked)}
 
-        with self.engine.stream(sampling) as send:
+        with self._streaming() as advance:
             yield exchange
 
-    def _rows(self, prompts: Sequence[Prompt], sampling: Sampling, n: int, log_probs: bool) -> list[tuple[Prompt, Row]]:
-        encoded: dict[str, tuple[int, ...]] = {}
-        pairs = []
-        for prompt in prompts:
-            key = repr((prompt.messages, prompt.prefill))
-            tokens = encoded[key] = encoded.get(key) or self.format.encode(prompt)
-            pairs += [(prompt, self._row(prompt, tokens, sampling, copy, log_probs)) for copy in range(n)]
-        return pairs
+    @contextmanager
+    def _streaming(self) -> Iterator[Callable[[Sequence[Response], Sampling], list[Response]]]:
+        """Yield a function that takes new responses, moves all on, and returns those that have finished.
 
-    def _completion(self, prompt: Prompt, row: Row, sampling: Sampling) -> Completion:
-        assert row.finish
-        self.usage.add(len(row.prompt), len(row.tokens), row.finish)
-        return Completion(self.format.reply(prompt, row.tokens, sampling.stop) if row.tokens else "", row.finish)
+        One that waits for a tool holds up no other. All are sampled as the first are.
+        """
+        sampled: dict[int, Response] = {}  # by the `id` of its turn
+        calling: list[Response] = []
+        send = None
+
+        def advance(new: Sequence[Response], sampling: Sampling) -> list[Response]:
+            nonlocal calling, send
+            answered = [each for each in calling if each.calls and each.calls.running.done()]
+            calling = [each for each in calling if each not in answered]
+            for each in answered:
+                each.next_turn()
+            ready = {id(each.turn): each for each in (*answered, *new) if not each.row.finish}
+            sampled.update(ready)
+            send = send or (stack.enter_context(self.engine.stream(sampling)) if ready else None)
+            ended = [sampled.pop(id(turn)) for turn in send([each.turn for each in ready.values()])] if send else []
+            for each in ended:
+                each.end_turn()
+            calling += [each for each in ended if not each.row.finish]
+            return [each for each in dict.fromkeys([*answered, *new, *ended]) if each.row.finish]
+
+        with ExitStack() as stack:
+            yield advance
+
+    def _with_stops(self, prompts: Sequence[Prompt], sampling: Sampling) -> Sampling:
+        stops = self.format.tools.stops if any(each.tools for each in prompts) else ()
+        return replace(sampling, stop=(*sampling.stop, *stops))
+
+    def _responses(self, prompts: Sequence[Prompt], sampling: Sampling, n: int, log_probs: bool) -> list[Response]:
+        encoded: dict[str, tuple[int, ...]] = {}
+        responses = []
+        for prompt in seeded(prompts, self._rng):
+            key = repr((prompt.messages, prompt.prefill, bool(prompt.tools)))
+            tokens = encoded[key] = encoded.get(key) or self.format.encode(prompt)
+            rows = (self._row(prompt, tokens, sampling, copy, log_probs) for copy in range(n))
+            responses += [Response(prompt, row, self.format, sampling) for row in rows]
+        return responses
 
     def _row(self, prompt: Prompt, tokens: tuple[int, ...], sampling: Sampling, copy: int, log_probs: bool) -> Row:
         context = self.engine.context

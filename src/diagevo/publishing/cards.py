@@ -22,6 +22,7 @@ from diagevo.method.glossary import FATES, voter_of
 from diagevo.publishing.redaction import Redactor
 from diagevo.publishing.rounds import Releasable
 from diagevo.recipe.evaluation import VALIDATION
+from diagevo.recipe.plugins import BUILT_IN
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import label_words
 from diagevo.store.records import held_out_by_model, read_memory
@@ -89,6 +90,7 @@ def render_card(
     by_majority = None
     if sum(stats["kept"] for stats in votes) > sum(sources):
         by_majority = all(stats.get("by_majority", recipe.labels.rule == "majority") for stats in votes)
+    tools = records["train_solver"].stats.get("tools", []) if kind == "solver" else []
     body = _template(kind, redactor).render(
         kind=kind,
         number=number,
@@ -103,6 +105,9 @@ def render_card(
         weights=source.weights,
         role=getattr(recipe, kind) if is_model else None,
         example=example_for(kind, run.path(number, kind), source.recipe, recipe) if is_model else None,
+        rules=BUILT_IN,
+        tools=tools,
+        asking=_asking(recipe) if tools else None,
         facts=round_facts({name: _with_our_reasons(record.stats) for name, record in records.items()}),
         versions=dict(sorted(versions.items())),
         scores=scores,
@@ -124,6 +129,14 @@ def render_card(
     )
     is_synthetic = recipe.asks_challenger and not recipe.start.curriculum
     return f"---\n{_metadata(source, kind, number, scores, curriculum, is_synthetic).to_yaml()}\n---\n\n{body}"
+
+
+def _asking(recipe: Recipe) -> dict[str, Any]:
+    """Return the settings that `diagevo.solve` needs."""
+    solver = {"prompts", "stop", "max_completion_tokens", "tools", "tool_use"}
+    keys: Any = {"model": {"prompt_format", "chat_template_kwargs"}, "subject": True, "task": True, "solver": solver}
+    settings = recipe.model_dump(mode="json", include=keys, exclude_defaults=True)
+    return settings | {"model": {"name": "solver", **settings.get("model", {})}}
 
 
 def render_empty_card(kind: Kind, best: int, tagged: list[int]) -> str:

@@ -12,6 +12,7 @@ from diagevo.base.files import write_text
 from diagevo.base.secrets import HIDDEN, token_hider
 from diagevo.publishing.rounds import is_on_hub
 from diagevo.recipe.changes import merged, nested
+from diagevo.recipe.plugins import BUILT_IN, TOOLS
 from diagevo.recipe.releases import Publish
 from diagevo.recipe.schema import Recipe
 from diagevo.store.release import LOCAL_NAME
@@ -86,11 +87,16 @@ def public_recipe(recipe: Recipe, redactor: Redactor, started_on_hub: bool, pati
             changes[key] = model.model_copy(update={"name": name, "endpoint": None})
         elif model and not is_on_hub(model, patient):
             changes[key] = model.model_copy(update={"name": LOCAL_NAME, "revision": None})
-    plugins = nested({key: re.split(r"[/\\]", name)[-1] for key, name in recipe.plugins.items()})
-    settings = merged(recipe.model_copy(update=changes).model_dump(), plugins)
+    plugins: dict[str, Any] = {key: _file_name(name) for key, name in recipe.plugins.items() if key in BUILT_IN}
+    plugins[TOOLS] = list(map(_file_name, recipe.solver.tools))
+    settings = merged(recipe.model_copy(update=changes).model_dump(), nested(plugins))
     if recipe.has_plugin("task"):  # its options may be the user's material, or the key to a database
         settings["task_options"] = {}
     return Recipe.model_validate(redactor.value(settings))
+
+
+def _file_name(plugin: str) -> str:
+    return re.split(r"[/\\]", plugin)[-1]
 
 
 def _each_text(value: Any, change: Callable[[str], object]) -> Any:

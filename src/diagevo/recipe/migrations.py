@@ -91,7 +91,7 @@ def diagnosis_settings(used: dict[str, Any], now: dict[str, Any], root: Path) ->
 def _with_short_names(used: dict[str, Any]) -> dict[str, Any]:
     """A built-in rule that was named by its path was recorded so."""
     for key in BUILT_IN:
-        if name := value_at(used, key):
+        if isinstance(name := value_at(used, key), str):
             used = merged(used, nested({key: short_name(key, name)}))
     return used
 

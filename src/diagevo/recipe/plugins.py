@@ -26,6 +26,7 @@ from diagevo.base.secrets import for_logs
 
 T = TypeVar("T")
 
+TOOLS = "solver.tools"  # a list, whose plug-ins have keys such as `solver.tools[0]`
 # The keys that take a plug-in, with the short names of the functions that diagevo brings.
 BUILT_IN = {
     "task": {"reasoning_gym": "diagevo.tasks.gym:ReasoningGym"},
@@ -46,6 +47,7 @@ BUILT_IN = {
     "challenger.reward": {"diagevo": "diagevo:diagevo_reward", "r_zero": "diagevo:r_zero_reward"},
     "solver.reward": {"label": "diagevo:solver_reward", "random": "diagevo.recipe.built_in:random_reward"},
     "diagnosis.steps": {},
+    TOOLS: {"python": "diagevo.tasks.programs.python_tool:python"},
 }
 # The solver's reward takes keywords, which depend on the curriculum.
 _ARGUMENTS = {
@@ -86,6 +88,10 @@ def short_name(key: str, name: str) -> str:
     return name
 
 
+def setting_of(key: str) -> str:
+    return key.partition("[")[0]
+
+
 def use_copies(copies: Mapping[str, Path]) -> None:
     """Load these plug-ins from a run's copies, so that every process runs the same code for the whole run."""
     _copies.clear()
@@ -114,7 +120,7 @@ def source_file(name: str) -> Path | None:
 
 def load(key: str, name: str) -> Any:
     """Return the function or class that `name` stands for. This runs its file."""
-    source, _, attribute = BUILT_IN[key].get(name, name).rpartition(":")
+    source, _, attribute = BUILT_IN[setting_of(key)].get(name, name).rpartition(":")
     file = _copies.get(name) or source_file(name) if source.endswith(".py") else None
     if source.endswith(".py") and file is None:
         raise InputError(f"{key} = {name!r} cannot be loaded: {source} does not exist.")

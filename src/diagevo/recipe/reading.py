@@ -18,6 +18,7 @@ from diagevo.recipe import migrations
 from diagevo.recipe.changes import merged, nested, value_at
 from diagevo.recipe.messages import Layers, explain, takes_text
 from diagevo.recipe.models import KEY_VARIABLES
+from diagevo.recipe.plugins import setting_of
 from diagevo.recipe.releases import Start
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.yaml_text import dump_yaml, parse_yaml, read_settings
@@ -72,7 +73,7 @@ def load_recipe(source: RecipeSource, overrides: Iterable[str] = (), kept: Mappi
 
 def _refuse_what_a_release_names(recipe: Recipe, layers: Layers, released: set[str]) -> None:
     settings = recipe.model_dump()
-    for key in (*recipe.plugins, *KEY_VARIABLES, _TEACHERS_URL):
+    for key in (*map(setting_of, recipe.plugins), *KEY_VARIABLES, _TEACHERS_URL):
         name, set_by = value_at(settings, key), [origin for origin, layer in layers if value_at(layer, key)]
         if not name or not set_by or set_by[-1] not in released:
             continue

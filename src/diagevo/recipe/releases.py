@@ -20,6 +20,8 @@ class Publish(Settings):
     """The licence on the cards (`--license`). Null is the base model's, or `unknown` with a warning."""
     weights: Literal["fp32", "bf16", "adapter"] = "fp32"
     """What the released models hold: `fp32`, `bf16` or `adapter` (`--weights`)."""
+    tool_results: bool = False
+    """Whether releases may hold what your own tools returned, and the labels and causes that come from it."""
 
     def weights_with(self, lora: object) -> str:
         """A run without LoRA has no adapter, and so releases what it trained: the whole weights."""

@@ -25,11 +25,11 @@ from diagevo.recipe.changes import value_at
 from diagevo.recipe.evaluation import VALIDATION, Evaluation
 from diagevo.recipe.models import DiagnosticianSettings, EmbeddingModel, LanguageModel, Pretrained, TeacherSettings, Url
 from diagevo.recipe.options import PeftOptions, TrlOptions
-from diagevo.recipe.plugins import BUILT_IN, load, names_a_plugin, short_name
+from diagevo.recipe.plugins import BUILT_IN, TOOLS, load, names_a_plugin, short_name
 from diagevo.recipe.releases import Publish, Start
 from diagevo.recipe.sources import Documents, Questions, Source
 from diagevo.tasks.grading.extraction import answer_pattern
-from diagevo.tasks.settings import PassageSettings, TaskSettings
+from diagevo.tasks.settings import PassageSettings, TaskSettings, ToolUse
 from diagevo.tasks.subjects import BY_LABEL_RULE
 from diagevo.tasks.task import combined
 
@@ -168,8 +168,16 @@ class Solver(Role):
     shuffle_labels: bool = False
     """A control experiment in which each question is rewarded for another question's pseudo-label."""
     prompts: SolverPrompts = SolverPrompts()
+    tools: list[Annotated[str, names_a_plugin(TOOLS)]] = []
+    """Functions that the solver may call, beside the task's own: `python`, or plug-ins."""
+    tool_use: ToolUse = ToolUse()
     supervised: Supervised | None = None
     """Setting any key under it makes the solver imitate a right response to each problem, before GRPO."""
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, tools: object) -> object:
+        return [] if tools is None else [tools] if isinstance(tools, str) else tools
 
     @model_validator(mode="after")
     def _learns_as_it_says(self) -> Self:
@@ -386,7 +394,8 @@ class Recipe(Settings):
     @property
     def plugins(self) -> dict[str, str]:
         """The user's plug-ins, by their keys."""
-        return {key: attrgetter(key)(self) for key in BUILT_IN if self.has_plugin(key)}
+        tools = {f"{TOOLS}[{n}]": name for n, name in enumerate(self.solver.tools) if name not in BUILT_IN[TOOLS]}
+        return {key: attrgetter(key)(self) for key in BUILT_IN if key != TOOLS and self.has_plugin(key)} | tools
 
     def has_plugin(self, key: str) -> bool:
         return attrgetter(key)(self) not in (None, *BUILT_IN[key])
@@ -444,8 +453,8 @@ class Recipe(Settings):
     @property
     def may_trust_labels(self) -> bool:
         """Whether some labels may know more than the solver does."""
-        hides_passages = self.documents and not self.documents.shown_in_training
-        return bool(self.labels.rule in ("gold", "teacher", "execute") or self.task or hides_passages)
+        has_help = (self.documents and not self.documents.shown_in_training) or not self.solver.tool_use.in_training
+        return bool(self.labels.rule in ("gold", "teacher", "execute") or self.task or has_help)
 
     @property
     def holds_out(self) -> bool:
@@ -485,11 +494,13 @@ class Recipe(Settings):
     @property
     def task_settings(self) -> TaskSettings:
         passages = self.documents or PassageSettings()  # a drawn problem or a given curriculum may have them too
-        return TaskSettings(self.subject, self.solver.prompts, self.answers.pattern, passages, self.filter)
+        solver = self.solver
+        return TaskSettings(self.subject, solver.prompts, self.answers.pattern, passages, self.filter, solver.tool_use)
 
     def solver_prompt(self, question: str, passage: str | None = None) -> Prompt:
         """Return the prompt without loading a plug-in, for estimates and cards."""
-        return combined([], self.task_settings)().solver_prompt(Problem(question, passage=passage))
+        task = combined([], self.task_settings)()
+        return task.with_tools_of_training(task.solver_prompt(Problem(question, passage=passage)))
 
     def uneven_batches(self, ranks: int) -> list[str]:
         """Return a message for each trained role whose completions so many processes cannot share equally."""

@@ -4,20 +4,23 @@ import json
 import math
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.method.problem import Problem
+from diagevo.method.transcripts import without_results
 from diagevo.method.voting import Tally
 from diagevo.recipe.built_in import going_by
-from diagevo.recipe.plugins import Plugin, drop_reason, load, text_or_none
+from diagevo.recipe.plugins import TOOLS, Plugin, copies_in_use, drop_reason, load, text_or_none
 from diagevo.recipe.schema import Recipe
 from diagevo.recipe.sources import Questions
 from diagevo.tasks.documents import FromDocuments
 from diagevo.tasks.subjects import BY_EQUALITY, BY_LABEL_RULE
 from diagevo.tasks.task import Task, combined
+from diagevo.tasks.tools import Toolbox
 
 _ABOUT_WRITTEN_QUESTIONS = (
     "A question that the challenger writes has no answer and no info. If your task needs those, set questions.share=1 "
@@ -38,13 +41,16 @@ def task_of(recipe: Recipe) -> Task:
         kinds.append(_equality_from_plugin(recipe))
     else:
         kinds.append(BY_EQUALITY[recipe.answers.equality])
+    tools = tuple(load(TOOLS, name) for name in recipe.solver.tools)
+    remake = partial(_toolbox, recipe.model_dump_json(), repr(copies_in_use()))
+    settings = replace(recipe.task_settings, tools=tools, remake_toolbox=remake)
     if not recipe.task:
-        return combined(kinds, recipe.task_settings)()
+        return combined(kinds, settings)()
 
     own = _own_class(recipe.task)
-    kind = combined([own, *kinds], recipe.task_settings)
+    kind = combined([own, *kinds], settings)
     overridden = [name for name in _RESULTS if getattr(own, name) is not getattr(Task, name)]
-    guarded = combined([kind], recipe.task_settings, **{name: _guarded(recipe, name) for name in overridden})
+    guarded = combined([kind], settings, **{name: _guarded(recipe, name) for name in overridden})
     try:
         return guarded(**deepcopy(recipe.task_options))
     except InputError:
@@ -52,6 +58,11 @@ def task_of(recipe: Recipe) -> Task:
     except Exception as error:
         options = f" with task_options = {recipe.task_options}" if recipe.task_options else ""
         raise InputError(f"task = {recipe.task!r} cannot be made{options}: {error!r}") from None
+
+
+@cache
+def _toolbox(recipe_json: str, plugin_copies: str) -> Toolbox | None:
+    return task_of(Recipe.model_validate_json(recipe_json)).toolbox
 
 
 def with_drawn_questions(recipe: Recipe) -> Recipe:
@@ -113,6 +124,8 @@ def _guarded(recipe: Recipe, name: str) -> Callable[..., Any]:
 
     def method(self: Task, *arguments: Any) -> Any:
         copies = [deepcopy(each) if isinstance(each, Problem) else each for each in arguments]
+        if name in ("score", "extract_answer"):  # so that a tool's output cannot pass for the answer
+            copies[-1] = without_results(copies[-1])
         is_bare = isinstance(copies[0], Problem) and copies[0] == Problem(copies[0].question, passage=copies[0].passage)
         advice = _ABOUT_WRITTEN_QUESTIONS if is_bare and recipe.asks_challenger else ""
         own = getattr(super(type(self), self), name)

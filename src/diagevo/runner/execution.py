@@ -19,6 +19,7 @@ from diagevo.stages import Context
 from diagevo.tasks.grading.sandbox import abandoned_comparisons, describe_abandoned
 
 Work = Callable[[Context], dict[str, Any]]
+_USUAL_TOOL_ERRORS = 0.2
 
 
 def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
@@ -40,6 +41,11 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
         context.warnings.append(describe_abandoned(abandoned))
     if too_long := context.usage.prompts_too_long:
         context.warnings.append(f"{too_long} completions were not sampled: the prompt filled the model's context.")
+    if context.usage.tool_errors > _USUAL_TOOL_ERRORS * context.usage.tool_calls:
+        context.warnings.append(
+            f"{context.usage.tool_errors:,} of {context.usage.tool_calls:,} calls of tools failed. Read their errors "
+            "with `diagevo show` or `diagevo try`."
+        )
     machine = {"world_size": distributed.world_size(), "backend": context.backend, "gpu_bytes_held_after": held}
     if context.backend == "vllm" and context.stage != "diagnose":
         machine["hand_over"] = "reload" if context.vllm_reloads else "restart"

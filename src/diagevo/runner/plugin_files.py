@@ -8,7 +8,7 @@ from pathlib import Path
 from diagevo.base.console import say, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import replacing
-from diagevo.recipe.plugins import FAILURE, source_file, use_copies
+from diagevo.recipe.plugins import FAILURE, setting_of, source_file, use_copies
 from diagevo.recipe.schema import Recipe
 from diagevo.stages import declaration
 from diagevo.store.run_directory import RunDirectory
@@ -79,7 +79,7 @@ def used_by(stage: str, copies: Mapping[str, Path]) -> dict[str, str]:
     return {
         key: f"{copy.parent.name}/{copy.name}"
         for key, copy in copies.items()
-        if key in settings or key.partition(".")[0] in settings
+        if setting_of(key) in settings or key.partition(".")[0] in settings
     }
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from diagevo.base.errors import explained
 from diagevo.base.files import flush_to_disk, read_json, write_json
+from diagevo.method.problem import Problem
+from diagevo.recipe.task import task_of
 from diagevo.runner.callbacks import Callback, RoundEnd
 from diagevo.runner.runner import Runner
 from diagevo.store.records import read_best
@@ -54,7 +56,8 @@ class ResultKeeper(Callback):
                 _link_or_copy(path, folder / name)
         # The tokenizer's chat template lacks the recipe's examples and prefill, and may never have been trained on.
         prompt_format = load_format(self._recipe.model.model_copy(update={"name": str(folder), "revision": None}))
-        (folder / "prompt.txt").write_text(prompt_format.text(self._recipe.solver_prompt("{{question}}")), "utf-8")
+        prompt = task_of(self._recipe).training_prompt(Problem("{{question}}"))
+        (folder / "prompt.txt").write_text(prompt_format.text(prompt), "utf-8")
         for path in folder.rglob("*"):
             if path.suffix == ".safetensors":  # the library lets only the owner read them, and a server may be another
                 with suppress(OSError):  # not every file system has modes

@@ -63,6 +63,8 @@ SOLVING = (
     "labels",
     "answers",
     *(f"solver.{key}" for key in ("prompts", "max_completion_tokens", "temperature", "top_p", "stop")),
+    "solver.tools",
+    "solver.tool_use",
 )
 _WAVES_PER_CHUNK = 4  # a server is partly idle while a chunk's longest completions end
 

@@ -61,7 +61,10 @@ def _trusted(context: Context, pool: Sequence[Proposal]) -> Iterator[Proposal]:
     written = [each for each in pool if not each.target.is_given]
     for each in (*written, *(Proposal("", Target(is_given=True), "", problem) for problem in given)):
         if each.problem and (
-            recipe.teacher or task.labels_are_true or task.hides_passage(each.problem) or _needs_no_label(context, each)
+            recipe.teacher
+            or task.labels_are_true
+            or task.votes_with_help(each.problem)
+            or _needs_no_label(context, each)
         ):
             yield each
 

@@ -151,7 +151,9 @@ class Teacher:
 
     def _path(self, prompt: Prompt) -> Path:
         model = self._settings.model_dump(include=set(LanguageModel.model_fields))
-        name = digest(model, prompt.messages, prompt.prefill, prompt.seed, astuple(self._sampling))
+        name = digest(
+            model, prompt.messages, prompt.prefill, prompt.seed, astuple(self._sampling), *prompt.tool_schemas
+        )
         return self._folder / f"{name}.json"
 
     def _store(self, prompt: Prompt, reply: Completion) -> None:

@@ -46,7 +46,7 @@ def write_texts(context: Context, candidates: Sequence[Candidate]) -> dict[str, 
 def read_texts(context: Context) -> tuple[list[str], list[tuple[Prompt, str]]]:
     """Return the round's plain texts, and the rehearsal's prompts with their replies."""
     items = Material(context.current("")).items(_SECTION, may_lack=True)
-    rehearsal = [(context.task.solver_prompt(Problem(item.text)), item.solution) for item in items if item.solution]
+    rehearsal = [(context.task.training_prompt(Problem(item.text)), item.solution) for item in items if item.solution]
     return [item.text for item in items if not item.solution], rehearsal
 
 
@@ -77,7 +77,7 @@ def _rehearsal(context: Context, writer: Sampler, count: int, taught: set[str]) 
     distinct = {duplicate_key(text): text for text in written if not context.repeated_test(text)}
     questions = [text for key, text in distinct.items() if key not in taught]
     greedy = replace(recipe.solver.sampling, temperature=0.0)
-    replies = writer.sample([task.solver_prompt(Problem(text)) for text in questions], greedy)
+    replies = writer.sample([task.training_prompt(Problem(text)) for text in questions], greedy)
     return [
         Item("rehearsed questions", text, solution=reply.text)
         for text, [reply] in zip(questions, replies, strict=True)

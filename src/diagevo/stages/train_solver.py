@@ -29,7 +29,8 @@ def run(context: Context) -> dict[str, Any]:
         return labelled_problem_in(row, context.material.passages)
 
     def prompt_of(row: dict[str, Any]) -> Prompt:
-        return context.task.solver_prompt(replace(problem_of(row), passage=row.get("passage")))
+        prompt = context.task.solver_prompt(replace(problem_of(row), passage=row.get("passage")))
+        return context.task.with_tools_of_training(prompt)
 
     rows = context.fitting(read_table(context.current(CURRICULUM)).to_pylist(), prompt_of)
     problems, prompts = list(map(problem_of, rows)), list(map(prompt_of, rows))
@@ -64,8 +65,9 @@ def run(context: Context) -> dict[str, Any]:
     texts = context.fitting(texts, as_prompt) if texts else []
     stats = context.train(SOLVER, Lesson(prompts, reward, problems, attempts, shown + rehearsal, texts))
     if distributed.rank() == 0:
-        write_attempts(context.output / ATTEMPTS, attempts)
-    return stats
+        write_attempts(context.output / ATTEMPTS, attempts, bool(prompts[0].tools))
+    tools = [each["function"]["name"] for each in prompts[0].tool_schemas]
+    return stats | ({"tools": tools} if tools else {})
 
 
 def _to_imitate(context: Context, problems: Sequence[Problem]) -> list[tuple[Prompt, str]]:

@@ -102,6 +102,7 @@ def run(context: Context) -> dict[str, Any]:
         "test_variants": sum(bool(context.test_questions.nearest(each.proposal.question or "")) for each in kept),
         **_label_accuracy(context, candidates),
         **({"held_out": held_out} if held_out else {}),
+        **({"own_tools": True} if (tools := context.task.toolbox) and tools.has_users_functions else {}),
         **({"texts": texts} if texts else {}),
         **({"teacher": voter.teacher.stats()} if voter.teacher else {}),
     }
@@ -109,8 +110,7 @@ def run(context: Context) -> dict[str, Any]:
 
 def _curriculum_row(context: Context, kept: Candidate) -> dict[str, Any]:
     """`prompt` and `completion` are for TRL's stock trainers. `passage` is what the solver sees when it trains."""
-    trained = context.task.as_trained(kept.labelled)
-    prompt = context.task.solver_prompt(trained)
+    trained, prompt = context.task.as_trained(kept.labelled), context.task.training_prompt(kept.labelled)
     row = candidate_row(kept) | {"prompt": context.prompt_format.for_trl(prompt), "passage": trained.passage}
     if context.recipe.solver.supervised:
         response = row["solution"] = best_response(context, kept.labelled, kept.responses)

@@ -24,7 +24,7 @@ class Voter:
     def __init__(self, context: Context, solver: StreamingSampler, salt: int = 0) -> None:
         self._context, self._recipe, self._salt = context, context.recipe, salt
         self.solver: Any = solver
-        self.closed_book: dict[str, str] = {}  # by question, the solver's response without the passage
+        self.closed_book: dict[str, str] = {}  # by question, the solver's response without the vote's help
         # The challenger's reward goes by the majority, because it would spend the budget on questions never trained on.
         self.teacher = Teacher(context, self.screen) if not context.is_training and context.recipe.teacher else None
         shown = [each.question for each in self._recipe.challenger.prompts.examples]
@@ -78,14 +78,14 @@ class Voter:
         return [self._context.task.fault_of(each) if each.passage else None for each in _with_labels(problems, labels)]
 
     def check_recall(self, problems: list[Problem], labels: list[str | None]) -> list[str | None]:
-        """Votes that were cast with a passage do not say what the solver has to learn, so ask it without."""
+        """Votes that were cast with a passage or tools do not say what the solver has to learn, so ask it without."""
         task, greedy = self._context.task, replace(self._recipe.solver.sampling, temperature=0.0)
-        asked = [each for each in problems if task.hides_passage(each)]
-        prompts = [task.solver_prompt(task.as_trained(each)) for each in asked]
+        asked = [each for each in problems if task.votes_with_help(each)]
+        prompts = [task.training_prompt(each) for each in asked]
         replies = self.solver.sample(prompts, greedy) if asked else []
         self.closed_book |= {each.question: reply.text for each, [reply] in zip(asked, replies, strict=True)}
         return [
-            "known" if task.hides_passage(each) and task.is_right(each, self.closed_book[each.question]) else None
+            "known" if task.votes_with_help(each) and task.is_right(each, self.closed_book[each.question]) else None
             for each in _with_labels(problems, labels)
         ]
 

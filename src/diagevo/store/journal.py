@@ -138,7 +138,9 @@ class JournaledSampler:
 
 
 def _key(prompt: Prompt, sampling: Sampling, n: int) -> str:
-    return digest(prompt.messages, prompt.prefill, prompt.schema, prompt.seed, astuple(sampling), n)
+    return digest(
+        prompt.messages, prompt.prefill, prompt.schema, prompt.seed, astuple(sampling), n, *prompt.tool_schemas
+    )
 
 
 def _read_chunk(path: Path) -> _Chunk | None:

@@ -28,7 +28,7 @@ _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]|[^\W_\u0e00-\u0e7
 class Inherited(BaseModel):
     """What is private in a run's source. The defaults are for a source that does not say, and so all of it is."""
 
-    kinds: list[str] = ["start"]  # of the material: questions, documents, or just what the run started from
+    kinds: list[str] = ["start"]  # of the material: questions, documents, tools, or just what the run started from
     causes: list[str] | None = None  # None is all
 
 
@@ -40,7 +40,9 @@ class Provenance:
         self._inherited = Inherited(kinds=[])
         if record and not recipe.start.publish_text:
             self._inherited = Inherited(**record.stats.get("private", {}))
-        self.kinds = sorted({*self._sections, *self._inherited.kinds})
+        votes = (run.record(number, "vote") for number in run.rounds())
+        self._tools = not recipe.publish.tool_results and any(each and each.stats.get("own_tools") for each in votes)
+        self.kinds = sorted({*self._sections, *self._inherited.kinds, *["tools"] * self._tools})
 
     @cached_property
     def _inherited_causes(self) -> list[Cause]:
@@ -80,7 +82,8 @@ class Provenance:
             private = {
                 row["id"]
                 for row in rows
-                if self._saw_private_text(row["mode"])
+                if self._tools  # a label, a solution and a diagnosis all come from what they returned
+                or self._saw_private_text(row["mode"])
                 or causes.intersection(row["cause_ids"])
                 or quoting.intersection(map(row.get, _TEXTS))
             }

@@ -46,6 +46,10 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
             f"reused, and the new ones took {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
             "completion tokens"
         )
+    usages = [stats.get("usage", {}) for stats in stages.values()]
+    calls, errors = (sum(usage.get(key, 0) for usage in usages) for key in ("tool_calls", "tool_errors"))
+    if calls or stages["train_solver"].get("tools"):
+        facts["tools"] = f"calls {calls:,}, failed {errors:,}"
     if "train_challenger" in stages:
         facts["challenger"] = _training(stages["train_challenger"])
     if imitated := stages["train_solver"].get("supervised"):

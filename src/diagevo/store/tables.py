@@ -16,6 +16,7 @@ from diagevo.method.diagnosis.failures import Attempt
 from diagevo.method.memory import Memory, weakest_first
 from diagevo.method.problem import Problem, info_from, info_text
 from diagevo.method.records import Target
+from diagevo.method.transcripts import steps_of
 from diagevo.method.voting import Tally
 from diagevo.store.user_files.parquet import check_unpacked_size
 
@@ -42,6 +43,7 @@ _CANDIDATES = {
     "output": _TEXT,
 }
 _ATTEMPTS = {"question_id": _TEXT, "update": pa.int64(), "response": _TEXT, "reward": pa.float64()}
+_TOOL_CALLS = pa.list_(pa.struct(dict.fromkeys(("name", "call", "result"), _TEXT)))
 _DIAGNOSES = dict.fromkeys(("question_id", "failed_response", "reply", "outcome", "cause_id"), _TEXT)
 _RATE = {"questions": pa.int64(), **dict.fromkeys(("failure_rate", "low", "high"), pa.float64())}
 _WEAKNESSES = {"cause_id": _TEXT, "description": _TEXT, **_RATE, "confirmed": pa.bool_()}
@@ -176,12 +178,18 @@ def write_curriculum(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     _write_questions(path, _QUESTION | _LABEL | for_trl, rows)
 
 
-def write_attempts(path: Path, attempts: Iterable[Attempt]) -> None:
-    write_table(path, _ATTEMPTS, map(asdict, attempts))
+def write_attempts(path: Path, attempts: Iterable[Attempt], had_tools: bool = False) -> None:
+    """Without tools, what looks like a call is only the model's text."""
+
+    def row(attempt: Attempt) -> dict[str, Any]:
+        steps = steps_of(attempt.response) if had_tools else []
+        return asdict(attempt) | {"tool_calls": [{"name": each.name, **each._asdict()} for each in steps]}
+
+    write_table(path, _ATTEMPTS | {"tool_calls": _TOOL_CALLS}, map(row, attempts))
 
 
 def read_attempts(path: Path) -> list[Attempt]:
-    return [Attempt(**row) for row in read_table(path).to_pylist()]
+    return [Attempt(**row) for row in read_table(path, list(_ATTEMPTS)).to_pylist()]
 
 
 def write_diagnoses(path: Path, diagnoses: Iterable[Diagnosis]) -> None:

@@ -1,11 +1,12 @@
 """The part of a recipe that a task goes by."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 from diagevo.method.filtering import Filter
 from diagevo.method.prompts import SolutionExample, SolverPrompts, slots
-from diagevo.method.settings import Count, Settings, Text
+from diagevo.method.settings import Count, Positive, Settings, Text
 
 
 class PassageExample(SolutionExample):
@@ -32,6 +33,19 @@ class PassageSettings(Settings):
     """Format examples, each with a `passage`, `question` and `response`, and any `rewrite` or `quiz` of such pairs."""
 
 
+class ToolUse(Settings):
+    in_training: bool = True
+    """Whether the solver also has its tools when it trains and is scored. It always does when it votes."""
+    max_calls: Count = 8
+    """The most calls in a response. The next gets an error, and a turn with calls after that cuts the response off."""
+    max_output_characters: Count = 2000
+    """A longer result is cut, with a note."""
+    timeout_seconds: Positive = 30.0
+    """A call of your own tools that takes longer gets an error. `python` is limited by its steps."""
+    concurrency: Count = 32
+    """So many responses of each process run their calls at a time. Use 1 for tools that are not thread-safe."""
+
+
 @dataclass(frozen=True)
 class TaskSettings:
     subject: str = "competition mathematics"
@@ -39,3 +53,6 @@ class TaskSettings:
     answer_pattern: str | None = None
     passages: PassageSettings = field(default_factory=PassageSettings)
     filter: Filter = field(default_factory=Filter)
+    tool_use: ToolUse = field(default_factory=ToolUse)
+    tools: tuple[Callable[..., Any], ...] = ()  # the recipe's
+    remake_toolbox: Callable[[], Any] | None = None

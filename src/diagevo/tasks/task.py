@@ -1,21 +1,24 @@
 """The class that says what a problem means. Its defaults are mathematics, labelled by the majority."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import ChallengerPrompts, SolutionExample, fill
-from diagevo.method.protocols import Prompt
+from diagevo.method.protocols import Message, Prompt
+from diagevo.method.transcripts import last_turn
 from diagevo.method.voting import Tally, count_votes, is_among
 from diagevo.tasks.grading.equality import answers_equal
 from diagevo.tasks.grading.extraction import answer_pattern, extract_answer, marked_answer
 from diagevo.tasks.settings import TaskSettings
+from diagevo.tasks.tools import Toolbox
 
 
 class Task:
-    """A subject. Override `score` to check responses, `draw` to generate problems, or both.
+    """A subject. Override `score` to check responses, `draw` to generate problems, or `tools` to offer some.
 
     Name the class in a recipe, as `task: FILE.py:CLASS`. What it does not override goes by the recipe's `answers`,
     `labels` and `documents`. It is made with the recipe's `task_options` as keyword arguments.
@@ -27,6 +30,7 @@ class Task:
                 return float(len(word) == problem.info["letters"] and word == word[::-1])
     """
 
+    tools: Sequence[Callable[..., Any]] = ()  # typed functions with docstrings, which the solver may call
     task_settings: ClassVar[TaskSettings] = TaskSettings()
     labels_are_true: ClassVar[bool] = False  # whether `choose_label` is right even where no vote is
     recipe_defaults: ClassVar[dict[str, Any]] = {}  # only a built-in task's apply, as reading a recipe runs no code
@@ -83,9 +87,15 @@ class Task:
             questions = (self.question_text(Problem(each.question, passage=each.passage)) for each in shown)
             examples = [SolutionExample(question=q, response=e.response) for q, e in zip(questions, shown, strict=True)]
             prompts = prompts.model_copy(update={"examples": examples})
-        return prompts.build(self.task_settings.subject, self.question_text(problem))
+        return replace(prompts.build(self.task_settings.subject, self.question_text(problem)), tools=self.toolbox)
 
     # The rest follows from the methods above.
+
+    @cached_property
+    def toolbox(self) -> Toolbox | None:
+        settings = self.task_settings
+        functions = [*self.tools, *settings.tools] if isinstance(self.tools, Iterable) else [self.tools]
+        return Toolbox(functions, settings.tool_use, settings.remake_toolbox) if functions else None
 
     @property
     def draws(self) -> bool:
@@ -106,6 +116,23 @@ class Task:
     def as_trained(self, problem: Problem) -> Problem:
         """Return the problem as the solver sees it in training."""
         return problem if self.task_settings.passages.shown_in_training else replace(problem, passage=None)
+
+    def training_prompt(self, problem: Problem) -> Prompt:
+        return self.with_tools_of_training(self.solver_prompt(self.as_trained(problem)))
+
+    def with_tools_of_training(self, prompt: Prompt) -> Prompt:
+        """Where only the vote has tools, the format examples lose their calls too."""
+        if self.task_settings.tool_use.in_training:
+            return prompt
+        messages = [
+            Message(role="assistant", content=last_turn(each["content"])) if each["role"] == "assistant" else each
+            for each in prompt.messages
+        ]
+        return replace(prompt, messages=messages, tools=None)
+
+    def votes_with_help(self, problem: Problem) -> bool:
+        """Return whether the vote has a passage or tools that training lacks, so that its label knows more."""
+        return self.hides_passage(problem) or not self.task_settings.tool_use.in_training
 
     def hides_passage(self, problem: Problem) -> bool:
         return bool(problem.passage) and not self.task_settings.passages.shown_in_training

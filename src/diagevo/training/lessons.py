@@ -112,7 +112,7 @@ def _imitate(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]
         if len(tokens) > 1:
             asked.append(as_prompt(text))
             prompts.append(tokens[:1])
-            responses.append(tokens[1:])
+            responses.append((tokens[1:], [1] * (len(tokens) - 1)))
     updates, steps, each = supervised_updates(
         len(asked), settings.problems_per_step, settings.epochs, distributed.world_size()
     )
@@ -124,7 +124,11 @@ def _imitate(recipe: Recipe, session: Session, lesson: Lesson) -> dict[str, Any]
         role=recipe.solver.model_copy(update=changes),
         start=session.start,
         prompts=[asked[row] for row in rows],
-        columns={"prompt_ids": [prompts[row] for row in rows], "completion_ids": [responses[row] for row in rows]},
+        columns={
+            "prompt_ids": [prompts[row] for row in rows],
+            "completion_ids": [responses[row][0] for row in rows],
+            "env_mask": [responses[row][1] for row in rows],
+        },
         updates=updates,
         reward=None,
         seed=session.seed("supervised"),

@@ -15,7 +15,7 @@ import torch
 
 from diagevo.models.local.kv_cache import attends_by_mask_alone
 
-_NO_LABEL = -100
+NO_LABEL = -100
 _MAX_TREE_TOKENS = 4096  # attention grows with the square of this
 
 
@@ -66,7 +66,7 @@ def side_by_side(input_ids: torch.Tensor, attention_mask: torch.Tensor, completi
     lengths, prompt_lengths = mask.sum(1, keepdim=True), mask[:, :-completion_width].sum(1, keepdim=True)
     tokens = input_ids.gather(1, (~mask).int().argsort(dim=1, stable=True))[:, : int(lengths.max())]
     predicted = torch.arange(1, width := tokens.size(1), device=device)
-    labels = tokens[:, 1:].masked_fill((predicted < prompt_lengths) | (predicted >= lengths), _NO_LABEL)
+    labels = tokens[:, 1:].masked_fill((predicted < prompt_lengths) | (predicted >= lengths), NO_LABEL)
     starts = (width - 1) * torch.arange(len(tokens), device=device)[:, None] + prompt_lengths - 1
     slots = (starts + torch.arange(completion_width, device=device)).masked_fill(~mask[:, -completion_width:], -1)
     return Pass({"input_ids": tokens[:, :-1], "shift_labels": labels}, slots)
@@ -84,7 +84,7 @@ def as_tree(
         node = -1
         for position, token in enumerate(tokens[:-1]):
             # A node predicts one token, so rows branch one place before their tokens differ.
-            label = tokens[position + 1] if position >= first_scored else _NO_LABEL
+            label = tokens[position + 1] if position >= first_scored else NO_LABEL
             owner = row if position >= first_scored and not share_completions else -1
             node = nodes.setdefault((token, position, node, label, owner), len(nodes))
             if position >= first_scored:

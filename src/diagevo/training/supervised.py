@@ -20,7 +20,7 @@ from diagevo.training.trainer import fit_to_machine, policy, run_trainer
 
 
 def train(recipe: Recipe, job: Training, destination: Path) -> list[dict[str, float]]:
-    """The job's columns are the `prompt_ids` and `completion_ids` of each row. All ranks call this."""
+    """The job's columns are each row's `prompt_ids`, `completion_ids` and `env_mask`. All ranks call this."""
     return run_trainer(recipe, job, job.columns, partial(_trainer, recipe, job), destination)
 
 
@@ -61,6 +61,9 @@ def laid_out(rows: Sequence[dict[str, list[int]]], as_tree: bool) -> dict[str, t
     given = padded.clamp(min=0), padded >= 0, max(map(len, completions))
     # The loss would count a token that two completions share only once.
     tree = passes.as_tree(*given, share_completions=False) if as_tree else None
-    inputs = (tree or passes.side_by_side(*given)).inputs
+    layout = tree or passes.side_by_side(*given)
+    is_result = pad([torch.tensor(row["env_mask"]) for row in rows], 1) == 0
+    inputs, labels = layout.inputs, layout.inputs["shift_labels"]
+    inputs["shift_labels"] = labels.flatten().index_fill(0, layout.slots[is_result], passes.NO_LABEL).view(labels.shape)
     # The trainer counts a step's tokens only if there are `labels`, and then goes by `shift_labels`.
     return {"attention_mask": torch.ones_like(inputs["input_ids"]), "labels": inputs["shift_labels"], **inputs}

@@ -14,7 +14,7 @@ from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.local.kv_cache import PrefixCache, keeps_plain_states, shared_length, stack_rows
 from diagevo.models.local.shared_attention import SharedBatch, can_share, shared_attention
-from diagevo.models.sampler import Row
+from diagevo.models.responses import Row
 
 _BLOCK = 256
 

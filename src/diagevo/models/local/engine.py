@@ -16,7 +16,7 @@ from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.local.decoding import Decoder
 from diagevo.models.prompt_format import PromptFormat
-from diagevo.models.sampler import Row
+from diagevo.models.responses import Row
 
 
 class TransformersEngine:

@@ -19,7 +19,7 @@ from diagevo.models.json_constraint import LAYOUT
 from diagevo.models.loading import declared_end_tokens, is_adapter, usable_context
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
-from diagevo.models.sampler import Row
+from diagevo.models.responses import Row
 from diagevo.models.vllm.client import VllmClient
 from diagevo.models.vllm.limits import check_adapter, check_stops, check_temperature
 

@@ -30,11 +30,12 @@ from diagevo.models.loading import (
     with_new_adapter,
 )
 from diagevo.models.prompt_format import PromptFormat
-from diagevo.models.sampler import Row
+from diagevo.models.responses import Row
 from diagevo.models.vllm.engine import VllmEngine, require_context
 from diagevo.models.vllm.limits import check_stops, sampling_roles
 from diagevo.models.vllm.use import LARGEST_USUAL_GAP, VllmUse
 from diagevo.recipe.schema import Recipe
+from diagevo.recipe.task import task_of
 
 _PROMPT_TOKENS = 136  # more than a block of the prefix cache, so that a cache that outlives its weights shows too
 _ROWS, _SAMPLING = 2, Sampling(max_tokens=24, temperature=1.0, top_p=1.0)
@@ -71,7 +72,8 @@ def hand_over_fault(recipe: Recipe, use: VllmUse, scratch: Path, context_tokens:
     """
     prompt_format, use = load_format(recipe.model), replace(use, reloads=True)
     for name, role in sampling_roles(recipe).items():
-        check_stops(f"{name}.stop", role.stop, prompt_format.turn_stops)
+        call_stops = prompt_format.tools.stops if name == "solver" and task_of(recipe).toolbox else ()
+        check_stops(f"{name}.stop", role.stop, (*prompt_format.turn_stops, *call_stops))
     with unsharded():
         model = load_model(recipe.model, None, compute_dtype(recipe.runtime))
     shutil.rmtree(scratch, ignore_errors=True)

@@ -14,6 +14,7 @@ from typing import Any
 
 from diagevo.base.errors import InputError
 from diagevo.base.files import open_text
+from diagevo.method.transcripts import last_turn
 from diagevo.store.user_files.rows import QUESTIONS, Row, as_list, text_in, turns_in
 from diagevo.store.user_files.sheets import check_archive
 
@@ -113,7 +114,8 @@ def _chat(row: Row, column: str) -> Row:
         raise InputError(f"{row.place}: {column!r} must be a list of messages.")
     reply = turns.pop()[1] if turns[-1][0] == "assistant" else None
     question = [{"role": role, "content": text} for role, text in turns] if "user" in dict(turns) else None
-    return _with(row, question=question, response=row.cells.get("response", reply), **{TRAINING_RESPONSE: reply})
+    answer = {TRAINING_RESPONSE: reply and last_turn(reply)}
+    return _with(row, question=question, response=row.cells.get("response", reply), **answer)
 
 
 def batch_questions(requests: Iterable[Row]) -> dict[str, Any]:
@@ -165,9 +167,20 @@ def inspect_rows(path: Path, left_out: Counter[str]) -> Iterator[Row]:
                 left_out["samples ended in an error"] += 1
                 continue
             asked = sample.input if isinstance(sample.input, str) else [each.model_dump() for each in sample.input]
-            responses = [choice.message.text for choice in sample.output.choices]
+            responses = _agents_reply(sample, path) or [choice.message.text for choice in sample.output.choices]
             gold = {"aliases": sample.target} if sample.target and type(sample.target) is list else sample.target
             cells = {"id": sample.id, "question": asked, "answer": gold or None, "options": sample.choices}
             yield Row.of(f"{path}, sample {sample.id}", cells | {"responses": responses, "metadata": sample.metadata})
     except (OSError, zipfile.BadZipFile, LookupError, ValueError, RuntimeError) as error:
         raise InputError(f"{path} cannot be read as a log of Inspect: {error}") from None
+
+
+def _agents_reply(sample: Any, path: Path) -> list[str]:
+    """Return the transcript of what followed the sample's input, if that has calls."""
+    given = 0 if isinstance(sample.input, str) else sum(each.role in ("assistant", "tool") for each in sample.input)
+    messages = [each.model_dump() for each in sample.messages if each.role in ("assistant", "tool")][given:]
+    if not any(each.get("tool_calls") for each in messages):
+        return []
+    reply = text_in(messages, Row(f"{path}, sample {sample.id}", {}), "messages")
+    # An agent may hand in its answer through a tool.
+    return [reply if last_turn(reply) else f"{reply}\n{sample.output.completion}"]

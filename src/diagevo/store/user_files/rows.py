@@ -9,12 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from diagevo.base.errors import InputError, OptionError
 from diagevo.base.limits import MAX_NESTING, MAX_ROW_CHARACTERS
 from diagevo.store.user_files.json_rows import check_json_size, too_deep, too_large
+from diagevo.store.user_files.tool_messages import is_about_tools, transcript
 
 QUESTIONS = ("question", "problem", "prompt", "query")
 _ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "model": "assistant", "bot": "assistant"}
@@ -130,8 +131,18 @@ def turns_in(cell: Any, row: Row, column: str) -> list[tuple[str, str]]:
     turns = as_messages(cell)
     if type(turns) is not list or not all(isinstance(turn, dict) and {"role", "from"} & set(turn) for turn in turns):
         return []
-    said = ((str(turn.get("role") or turn.get("from")), turn.get("value", turn)) for turn in turns)
-    return [(_ROLES.get(role, role), text_in(text, row, column)) for role, text in said]
+
+    def role_of(turn: dict[str, Any]) -> str:
+        role = str(turn.get("role") or turn.get("from"))
+        return "assistant" if is_about_tools(turn) else _ROLES.get(role, role)
+
+    said = []
+    for role, adjacent in groupby(turns, role_of):
+        if any(map(is_about_tools, messages := list(adjacent))):  # an agent's calls and results are one reply
+            said.append((role, clean_text(transcript(messages, lambda value: text_in(value, row, column)))))
+        else:
+            said += [(role, text_in(turn.get("value", turn), row, column)) for turn in messages]
+    return said
 
 
 def question_in(cell: Any, row: Row, column: str, with_system: bool = False) -> str:
@@ -147,6 +158,9 @@ def question_in(cell: Any, row: Row, column: str, with_system: bool = False) -> 
 def text_in(value: Any, row: Row, column: str, role: str = "assistant") -> str:
     """Return the text of a string, a number or a message. Of a list of messages, the last by `role` counts."""
     value = as_messages(value)
+    messages = value if type(value) is list else [value]
+    if any(isinstance(each, dict) and "role" in each and is_about_tools(each) for each in messages):
+        return dict(turns_in(messages, row, column)).get(role, "")
     if type(value) is list and value and all(isinstance(item, dict) for item in value):
         value = next((item for item in reversed(value) if item.get("role", role) == role), value)
     if isinstance(value, dict):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from diagevo.method.transcripts import last_turn
+
 NEXT_TURN = "\nUser:"  # a base model that writes this has finished its reply
 _BAR = "[|\N{FULLWIDTH VERTICAL LINE}]"
 _SPECIAL_TOKEN = re.compile(rf"<{_BAR}[\w\N{{LOWER ONE EIGHTH BLOCK}}]{{3,40}}{_BAR}>|</?s>|<(?:bos|pad|unk)>")
@@ -33,6 +35,7 @@ _NEW_QUESTION = re.compile(rf"(?={_HEADING.pattern}|(?:User|Human): )")
 
 def own_turn(response: str) -> tuple[str, str]:
     """Return the model's own turn with its reasoning emptied, and the special token that ended it, if one did."""
+    response = last_turn(response)
     text = response[prompt.end() :] if (prompt := _PROMPT.match(response)) else response
     ending = ""
     if _TAG_START.search(text) or "INST]" in text or "THINK]" in text:  # most responses are spared the rest
