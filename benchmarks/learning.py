@@ -16,11 +16,14 @@ from common import arms_and_seeds, command, data_file, data_rows, print_table, w
 
 from diagevo.evaluation.contamination import overlaps
 from diagevo.method.statistics import over_seeds, paired_difference
+from diagevo.method.transcripts import steps_of
+from diagevo.recipe.reading import load_recipe
 
 RECIPE, MODEL, FOLDER = "cpu-expressions", "HuggingFaceTB/SmolLM2-135M-Instruct", Path("runs/learning")
 ARMS = {
     "teacher": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher"],
     "teacher-no-memory": ["cpu-teacher", f"runtime.teacher_replies={FOLDER}/teacher", "memory.enabled=false"],
+    "tools": ["cpu-tools", f"runtime.teacher_replies={FOLDER}/teacher"],
     "diagevo": [RECIPE],
     "no-memory": [RECIPE, "memory.enabled=false"],
     "random-rewards": [RECIPE, "solver.reward=random"],
@@ -34,7 +37,7 @@ Details = list[dict[str, Any]]  # one model's greedy response to each question, 
 def train(arm: str, seed: int) -> Path:
     run = FOLDER / f"{arm}-{seed}"
     recipe, *changes = ARMS[arm]
-    questions = without_answers() if recipe == "cpu-teacher" else data_file(TRAINING)
+    questions = data_file(TRAINING) if recipe == RECIPE else without_answers()
     settings = f"questions.data={questions}", f"seed={seed}", *changes
     command("run", recipe, "--output-dir", run, "--set", *settings)
     return run / "model"
@@ -46,11 +49,11 @@ def without_answers() -> Path:
     return path
 
 
-def score(model: object, name: str, test: str) -> Details:
-    """Every model gets the same questions and prompt."""
+def score(model: object, name: str, test: str, prompts: object = RECIPE) -> Details:
+    """Every model gets the same questions."""
     folder = FOLDER / "scores" / name
-    data = data_file(f"benchmarks/{test}.jsonl")
-    asked = "--data", data, "--prompts", RECIPE, "--max-samples", TESTS[test], "--max-tokens", 32
+    data, tokens = data_file(f"benchmarks/{test}.jsonl"), 32 if prompts == RECIPE else 80
+    asked = "--data", data, "--prompts", prompts, "--max-samples", TESTS[test], "--max-tokens", tokens
     command("eval", model, *asked, "--batch-size", 96, "--output-dir", folder)
     task = json.loads((folder / "scores.json").read_text())["tasks"][test]
     return unseen(pq.read_table(folder / task["details"]).to_pylist())
@@ -72,7 +75,8 @@ def accuracy(details: Details) -> str:
 
 
 def subtracting_or_dividing(details: Details) -> str:
-    answers = [row["extracted"][0] or "" for row in details]
+    calls = ("".join(step.call for step in steps_of(row["responses"][0])) for row in details)
+    answers = [call or row["extracted"][0] or "" for call, row in zip(calls, details, strict=True)]
     return f"{100 * fmean('-' in answer or '/' in answer for answer in answers):.1f}"
 
 
@@ -85,10 +89,22 @@ def difference(before: Sequence[Details], after: Sequence[Details]) -> str:
     return f"{100 * change.value:+.1f} ({100 * change.low:+.1f} to {100 * change.high:+.1f})"
 
 
+def untrained_with_tool() -> Details:
+    """Return the better of two prompts: the solver's, and the teacher's longer one."""
+    teacher, longer = load_recipe("cpu-tools").teacher, FOLDER / "longer-prompt.yaml"
+    assert teacher and teacher.prompts
+    longer.write_text(json.dumps({"extends": "cpu-tools", "solver": {"prompts": teacher.prompts.model_dump()}}))
+    prompts = {"untrained-tools": "cpu-tools", "untrained-tools-longer": longer}
+    return max((score(MODEL, name, "asdiv", recipe) for name, recipe in prompts.items()), key=lambda d: sum(marks(d)))
+
+
 def main() -> None:
     arms, seeds = arms_and_seeds(ARMS, (1, 2, 3))
     models = {arm: {f"{arm}-{seed}": train(arm, seed) for seed in seeds} for arm in arms}
-    for test in TESTS:
+    if with_tool := models.pop("tools", None):
+        runs = [score(model, name, "asdiv", "cpu-tools") for name, model in with_tool.items()]
+        print_scores("asdiv", untrained_with_tool(), {"tools": runs})
+    for test in TESTS if models else ():
         scored = {arm: [score(model, name, test) for name, model in runs.items()] for arm, runs in models.items()}
         print_scores(test, score(MODEL, "untrained", test), scored)
 

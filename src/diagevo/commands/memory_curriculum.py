@@ -18,17 +18,16 @@ from diagevo.commands.diagnose import next_memory
 from diagevo.commands.grading import grade
 from diagevo.commands.samples import Sample
 from diagevo.method.memory import Memory
-from diagevo.method.nearness import MOST_QUESTIONS, profile_of, questions_of, word_vectors
+from diagevo.method.nearness import MOST_QUESTIONS, Vectors, profile_of, questions_of, word_vectors
 from diagevo.method.protocols import seed_from
 from diagevo.models.embedding import load_embedder
 from diagevo.models.loading import device
-from diagevo.recipe.built_in import text_of
 from diagevo.recipe.reading import RecipeSource, recipe_without_training
 from diagevo.recipe.rules import Rules
 from diagevo.runner.preflight import check_diagnosis
 from diagevo.store.sources import Source, as_memory
 from diagevo.store.user_files.questions import Question
-from diagevo.store.user_files.rows import Row, question_in
+from diagevo.store.user_files.rows import Row, question_in, text_in
 
 _COLUMN = _STATE = "diagevo_curriculum"
 _MAX_FAILURES = 64  # unless the recipe has a limit. Training waits for the diagnosis.
@@ -84,7 +83,8 @@ class MemoryCurriculum(TrainerCallback):
             self._is_watching |= bool(picks)
             for (row, cause), completion, value in zip(picks or (), completions, rewards, strict=False):
                 if value is not None and value == value:  # TRL skips a completion without a reward
-                    self._own.append((row, cause, text_of(completion), bool(value >= self._pass_reward)))
+                    text = text_in(completion, Row(f"A completion of row {row}", {}), "completion")  # with its calls
+                    self._own.append((row, cause, text, bool(value >= self._pass_reward)))
             return rewards
 
         @wraps(reward)
@@ -161,9 +161,11 @@ class MemoryCurriculum(TrainerCallback):
     def _rows_near_causes(self) -> dict[str, list[int]]:
         recipe, count = self._recipe, len(self._rows)
         rows = random.Random(self.memory.round).sample(range(count), min(count, MOST_QUESTIONS))
-        vectors = load_embedder(recipe.embedder, device(recipe.runtime)).unit_vectors
+        vectors: Vectors = word_vectors
+        if recipe.embeds_questions:
+            vectors = load_embedder(recipe.embedder, device(recipe.runtime)).unit_vectors
         profiles = {cause.id: profile_of(cause) for cause in self.memory.causes}
-        found = questions_of(profiles, self._questions(rows), vectors if recipe.embeds_questions else word_vectors)
+        found = questions_of(profiles, self._questions(rows), vectors)
         return {name: [rows[each] for each in places] for name, places in found.items()}
 
     def _questions(self, rows: list[int]) -> list[str]:

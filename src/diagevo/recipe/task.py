@@ -125,7 +125,7 @@ def _guarded(recipe: Recipe, name: str) -> Callable[..., Any]:
     def method(self: Task, *arguments: Any) -> Any:
         copies = [deepcopy(each) if isinstance(each, Problem) else each for each in arguments]
         if name in ("score", "extract_answer"):  # so that a tool's output cannot pass for the answer
-            copies[-1] = without_results(copies[-1])
+            copies[-1] = without_results(arguments[-1])
         is_bare = isinstance(copies[0], Problem) and copies[0] == Problem(copies[0].question, passage=copies[0].passage)
         advice = _ABOUT_WRITTEN_QUESTIONS if is_bare and recipe.asks_challenger else ""
         own = getattr(super(type(self), self), name)

@@ -52,7 +52,7 @@ def _check_tools(recipe: Recipe, task: Task) -> None:
     tools.schemas  # noqa: B018  (this refuses a function without types or a docstring)
     if CALL_OPEN in solver.prompts.prefill and not solver.tool_use.in_training:
         raise InputError("solver.prompts.prefill begins a call, so solver.tool_use.in_training must be true.")
-    for prompts in filter(None, (solver.prompts, recipe.teacher and recipe.teacher.prompts)):
+    for prompts in filter(None, (solver.prompts, recipe.teacher.prompts if recipe.teacher else None)):
         for step in (step for example in prompts.examples for step in steps_of(example.response)):
             try:
                 tools.arguments_of(step.call)

@@ -113,7 +113,7 @@ def with_real_lengths(recipe: Recipe, questions: Iterable[str]) -> Recipe:
 def locate_source(data: str) -> Path:
     """Return the user's file, or else the bundled sample of that name."""
     path = Path(data).expanduser()
-    samples = (file for file in bundled_folder("recipes").glob("samples/*") if file.stem == data)
+    samples = (file for file in bundled_folder("recipes").glob("*/*") if file.stem == data and file.suffix != ".yaml")
     return path if path.exists() else next(samples, path)
 
 

@@ -6,6 +6,7 @@ import pytest
 from helpers import STORED, largest_change, stage_stats
 from jsonschema import validate
 from safetensors.torch import load_file, save_file
+from tool_models import SETTINGS, write_task
 
 import diagevo
 from diagevo import DiagevoError, InputError
@@ -145,3 +146,13 @@ def test_a_lora_run_samples_every_stage_on_the_server(server, tmp_path):
     assert {stage["backend"] for stage in stage_stats(root, 2).values()} == {"vllm"}
     assert largest_change(*(root / f"round-00{n}/solver/adapter_model.safetensors" for n in (1, 2))) > 1e-3
     assert not (root / "logs").exists()  # it started no server of its own
+
+
+def test_a_run_with_tools_trains_on_the_tokens_that_vllm_sampled(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_task()
+    root = diagevo.run(STORED / "tiny.yaml", overrides=[*SETTINGS, *server, "rounds=2"])
+    for stage in ("vote", "train_solver"):
+        usage = stage_stats(root, 2)[stage]["usage"]
+        assert usage["tool_calls"] - usage["tool_errors"] > 8
+    assert max(update["log_prob_gap"] for update in stage_stats(root, 2)["train_solver"]["updates"]) < 1e-3
