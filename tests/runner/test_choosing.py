@@ -38,7 +38,8 @@ def test_the_second_round_has_more_of_what_the_solver_fails_on(stored_run, sourc
     settings = ["diagnosis.steps=figs.py:Steps", "memory.nearness=words", "stopping=null", "solver.max_updates=1"]
     root = diagevo.run("tiny.yaml", overrides=[*source, *settings, "runtime.completions_per_sampling_batch=240"])
     first, second = (pq.read_table(root / f"round-00{n}/candidates.parquet").to_pylist() for n in (1, 2))
-    assert sum("figs" in row["question"] for row in first) < 17 < 27 < sum("figs" in row["question"] for row in second)
+    assert not any(row["cause_ids"] for row in first)
+    assert sum("figs" in row["question"] for row in second) > 0.65 * len(second)  # the source has a quarter
     chosen = [row["question"] for row in second if row["cause_ids"]]
     assert len(chosen) > 20
     assert all("figs" in question for question in chosen)
