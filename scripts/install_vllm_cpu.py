@@ -27,6 +27,8 @@ def main(folder: Path) -> None:
     venv.create(folder, clear=True, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
     (packages / "borrowed.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n")
+    # Each server starts several processes, whose imports would spend seconds on collecting garbage.
+    (packages / "seldom.pth").write_text("import gc; gc.set_threshold(100_000)\n")
     python = folder / "bin/python"
     install = [python, "-m", "pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts"]
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as pin:

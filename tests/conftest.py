@@ -7,6 +7,10 @@ import pytest
 from helpers import INSTRUCT_MODEL, STORED, launch
 from hypothesis import settings
 
+from diagevo.base.garbage import collect_seldom
+
+collect_seldom()
+
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.register_profile("fuzz", derandomize=False, deadline=None, database=None, max_examples=5000)

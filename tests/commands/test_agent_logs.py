@@ -5,6 +5,7 @@ import json
 import pytest
 from helpers import write_rows
 
+from diagevo import InputError
 from diagevo.commands.samples import Reading, read_samples
 
 QUESTION = {"role": "user", "content": "How warm?"}
@@ -62,3 +63,11 @@ def test_a_log_that_ends_in_a_result_or_a_call_has_no_answer():
 def test_the_calls_of_earlier_replies_are_part_of_the_question():
     [sample] = read_samples([{"messages": [QUESTION, *OPENAI, QUESTION, FINAL]}], Reading())
     assert (sample.question.asked.count(EXPECTED), sample.responses) == (1, [FINAL["content"]])
+
+
+def test_a_chat_that_ends_with_the_user_is_not_taken_for_an_empty_response(capsys):
+    whole, thanked = ({"messages": [QUESTION, FINAL, *more]} for more in ([], [{"role": "user", "content": "Thanks"}]))
+    assert len(read_samples([whole, thanked], Reading())) == 1
+    assert "1 chats are left out" in capsys.readouterr().err
+    with pytest.raises(InputError, match="must end with the reply that is judged"):
+        read_samples([thanked], Reading())

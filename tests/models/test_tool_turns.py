@@ -238,6 +238,6 @@ def test_an_endpoint_is_given_the_tools_and_the_results():
     assert first["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"name": "a"}'
     results = {each["tool_call_id"]: each["content"] for each in second["messages"][-2:]}
     assert results == dict(zip(("c0", "c1"), (step.result for step in steps_of(reply.text)), strict=True))
-    assert ("<|im_end|>" in results["c0"], results["c1"]) == (False, "Error: this call cannot be read")
+    assert ("<|im_end|>" in results["c0"], "cannot be read" in results["c1"]) == (False, True)
     assert (last_turn(reply.text), second["max_tokens"]) == ("\\boxed{3}", SAMPLING.max_tokens - 3)
     assert (endless, len(steps_of(endless.text))) == (Completion(endless.text, "length"), 4)

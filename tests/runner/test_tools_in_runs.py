@@ -42,7 +42,7 @@ def test_a_run_in_qwens_format_learns_to_call_and_its_card_runs_the_tool(capsys)
     model = [f"model.name={model_with('qwen3', 'qwen')}", "model.chat_template_kwargs={enable_thinking: false}"]
     root = diagevo.run("tiny.yaml", overrides=[*SETTINGS, *model])
     assert_trained_with_calls(root)
-    assert re.search(r"tools +calls \d+, failed \d+", capsys.readouterr().out)
+    assert re.search(r"tool calls .*\d+ in train_solver \(\d+ failed\)", capsys.readouterr().out)
     assert "<tools>" in (root / "model/prompt.txt").read_text()
     assert "<tool_response>" in rows(root, "curriculum")[0]["completion"]
 

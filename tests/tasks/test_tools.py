@@ -88,7 +88,7 @@ def test_a_call_gives_its_result_as_text(call, result):
         ("repeat(", "cannot be read"),
         ("os.system('ls')", "cannot be read"),
         ("(" * 10_000, "cannot be read"),
-        ("echo('a')", "no tool echo. The tools are: repeat, later, python"),
+        ("echo('a')", "no tool echo. The tools are: repeat(text, times), later(), python(code)"),
         ("repeat(open('x', 'w'))", "not a literal"),
         ("repeat(**{'text': 'a'})", "repeat: "),
         ("repeat()", "missing a required argument: 'text'"),
@@ -158,7 +158,7 @@ def test_another_process_gets_the_tasks_tools_and_the_recipes(recipe_with):
                 "solver.tools=[python]",
                 "solver.prompts.examples=[{question: a, response: <call>f()</call><result></result>}]",
             ],
-            "A format example has the call 'f\\(\\)': there is no tool f",
+            "or a solution has the call 'f\\(\\)': there is no tool f",
         ),
     ],
 )

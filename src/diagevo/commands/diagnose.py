@@ -87,7 +87,7 @@ def diagnose_files(sources: Sequence[Path], reading: Grading, recipe: Recipe, fo
     for text in (*record.stats["warnings"], *symptoms):
         warn(str(text))
     say(f"\nDiagnosed {record.stats['diagnosed']:,} of {len(failures):,} failures. Causes: {len(memory.causes):,}.")
-    for found in filter(None, (weakness_table(memory), comparison_table(memory, record))):
+    if found := comparison_table(memory, record) or weakness_table(memory):
         say(f"\n{found.summary}")
         for cause, cells in found.rows[:_CAUSES_PRINTED]:
             figures = "; ".join(f"{name}: {cell}" for name, cell in zip(found.columns, cells, strict=True))

@@ -29,7 +29,7 @@ _COUNTS = (
     "failures_set_against_a_right_response",
     "failures_set_against_the_gold_solution",
     "failures_set_against_the_gold_answer_alone",
-    "failures_set_against_nothing",
+    "failures_read_without_a_right_response",
 )
 
 
@@ -95,7 +95,7 @@ def _add(graded: Graded, sample: Sample, grader: str, label: str, marks: Sequenc
     kind, reference = _reference(sample, right, label)
     asked = sample.id, sample.question.asked, label, sample.cause_ids
     graded.failures += [Failure(*asked, text, reference, "given") for text in said]
-    graded.counts.update({f"questions_graded_by_{grader}": 1, f"failures_set_against_{kind}": len(said)})
+    graded.counts.update({f"questions_graded_by_{grader}": 1, f"failures_{kind}": len(said)})
     graded.counts.update(responses_graded=responses, responses_that_failed=len(wrong))
     graded.counts.update(failures_left_out_for_being_empty=len(wrong) - len(said))
     if responses:
@@ -131,6 +131,7 @@ def _label(sample: Sample) -> tuple[str | None, str]:
 
 def _reference(sample: Sample, right: Sequence[str], label: str) -> tuple[str, str]:
     if right:
-        return "a_right_response", right[0]
-    kind = "the_gold_solution" if sample.solution else "the_gold_answer_alone" if label else "nothing"
+        return "set_against_a_right_response", right[0]
+    kind = "set_against_the_gold_answer_alone" if label else "read_without_a_right_response"
+    kind = "set_against_the_gold_solution" if sample.solution else kind
     return kind, reference_for(replace(sample.problem, answer=label), "gold answer")

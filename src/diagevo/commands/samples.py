@@ -29,6 +29,7 @@ from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import has_checker, task_of
 from diagevo.store.user_files.columns import Columns, lacking
 from diagevo.store.user_files.options import Options
+from diagevo.store.user_files.other_tools import CHAT_ENDING, awaits_reply
 from diagevo.store.user_files.questions import Question, read_question, worked_solution
 from diagevo.store.user_files.rows import Row, as_list, clean_text, column_key, filled_columns
 from diagevo.store.user_files.sources import Rows
@@ -175,7 +176,7 @@ def _answered(
         else "If answers are not in \\boxed{}, say where they are with --answer-marker or --answer-pattern."
     )
     if unanswered == responses and not has_verdicts:
-        or_verdicts = "To diagnose free text, name its marks with --verdict-column."
+        or_verdicts = "Free text needs `diagevo diagnose`, with --verdict-column or --pass-score."
         raise InputError(f"No response in {source} has a final answer. {advice} {or_verdicts}")
     if unanswered and not has_verdicts:
         text = f"{unanswered:,} of {responses:,} responses have no final answer."
@@ -223,7 +224,11 @@ def _grouped(rows: Rows, columns: Columns, task: Task, verdicts: Verdicts | None
                 "CREATE TABLE questions (key BLOB UNIQUE); CREATE TABLE parts (question INTEGER, part TEXT);"
                 "CREATE INDEX by_question ON parts (question)"
             )
+            unanswered = 0
             for row in rows:
+                if columns.responses == ["response"] and awaits_reply(row):
+                    unanswered += 1
+                    continue
                 name, part = _part(row, columns)
                 part["verdicts"] = verdicts.of(row, len(part["responses"])) if verdicts else []
                 key = hashlib.sha256(name.encode()).digest()
@@ -231,6 +236,8 @@ def _grouped(rows: Rows, columns: Columns, task: Task, verdicts: Verdicts | None
                 scratch.execute(
                     "INSERT INTO parts SELECT rowid, ? FROM questions WHERE key = ?", [json.dumps(part), key]
                 )
+            if unanswered:
+                warn(f"{rows}: {unanswered:,} chats are left out. {CHAT_ENDING}")
             stored = scratch.execute("SELECT question, part FROM parts ORDER BY question, rowid")
             for number, parts in groupby(stored, itemgetter(0)):
                 yield _joined(number, (json.loads(part) for _, part in parts), columns, task)

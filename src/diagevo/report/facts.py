@@ -117,7 +117,9 @@ def read_facts(source: Path, with_questions: bool = True) -> Facts:
     elif (record := read_diagnosis(source)) and record.stats:
         facts.diagnosis, facts.memory = record, read_memory(source / MEMORY)
         facts.warnings = record.stats["warnings"]
-        facts.state = f"Diagnosis of {', '.join(record.sources)} by {record.settings['diagnostician']['name']}"
+        is_plugin = record.stats.get("backend") == "plug-in"
+        author = "a plug-in" if is_plugin else record.settings["diagnostician"]["name"]
+        facts.state = f"Diagnosis of {', '.join(record.sources)} by {author}"
     elif record:
         raise InputError(f"The diagnosis in {source} is unfinished. The same `diagevo diagnose` command finishes it.")
     else:

@@ -121,7 +121,7 @@ def _truncation(stages: Mapping[str, Mapping[str, Any]]) -> _Found:
         yield (
             "Responses are truncated",
             f"The token limit cut off {', '.join(f'{shares[stage]:.0%} in {stage}' for stage in cut)}. "
-            f"A cut-off response counts as a failure. Raise {' or '.join(limits)}.",
+            f"What is cut off counts as failed. Raise {' or '.join(limits)}.",
         )
 
 

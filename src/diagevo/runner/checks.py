@@ -52,12 +52,16 @@ def _check_tools(recipe: Recipe, task: Task) -> None:
     tools.schemas  # noqa: B018  (this refuses a function without types or a docstring)
     if CALL_OPEN in solver.prompts.prefill and not solver.tool_use.in_training:
         raise InputError("solver.prompts.prefill begins a call, so solver.tool_use.in_training must be true.")
-    for prompts in filter(None, (solver.prompts, recipe.teacher.prompts if recipe.teacher else None)):
-        for step in (step for example in prompts.examples for step in steps_of(example.response)):
+    shown = solver.prompts.examples
+    if recipe.teacher and recipe.teacher.prompts:
+        shown = [*shown, *recipe.teacher.prompts.examples]
+    drawn = task.draw(_TRIED**2, random.Random(recipe.seed)) if solver.supervised else []
+    for response in (*(each.response for each in shown), *(each.solution or "" for each in drawn)):
+        for step in steps_of(response):
             try:
                 tools.arguments_of(step.call)
             except CallError as error:
-                raise InputError(f"A format example has the call {step.call!r}: {error}.") from None
+                raise InputError(f"A format example or a solution has the call {step.call!r}: {error}.") from None
 
 
 def check_model(recipe: Recipe) -> None:

@@ -44,7 +44,7 @@ def execute(context: Context, work: Work | None = None) -> dict[str, Any]:
     if context.usage.tool_errors > _USUAL_TOOL_ERRORS * context.usage.tool_calls:
         context.warnings.append(
             f"{context.usage.tool_errors:,} of {context.usage.tool_calls:,} calls of tools failed. Read their errors "
-            "with `diagevo show` or `diagevo try`."
+            "in the responses, after `<result>Error:`."
         )
     machine = {"world_size": distributed.world_size(), "backend": context.backend, "gpu_bytes_held_after": held}
     if context.backend == "vllm" and context.stage != "diagnose":

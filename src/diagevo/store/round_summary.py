@@ -46,10 +46,10 @@ def round_facts(stages: Mapping[str, Any]) -> dict[str, str]:
             f"reused, and the new ones took {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
             "completion tokens"
         )
-    usages = [stats.get("usage", {}) for stats in stages.values()]
-    calls, errors = (sum(usage.get(key, 0) for usage in usages) for key in ("tool_calls", "tool_errors"))
-    if calls or stages["train_solver"].get("tools"):
-        facts["tools"] = f"calls {calls:,}, failed {errors:,}"
+    calling = {name: stats["usage"] for name, stats in stages.items() if stats.get("usage", {}).get("tool_calls")}
+    if calling or stages["train_solver"].get("tools"):
+        parts = (f"{each['tool_calls']:,} in {name} ({each['tool_errors']:,} failed)" for name, each in calling.items())
+        facts["tool calls"] = ", ".join(parts) or "none"
     if "train_challenger" in stages:
         facts["challenger"] = _training(stages["train_challenger"])
     if imitated := stages["train_solver"].get("supervised"):

@@ -62,12 +62,13 @@ class Toolbox:
         """Return the tool's name and its arguments by their names. Nothing in a call is evaluated but literals."""
         with _PARSING:
             tree = parsed(call.strip())
+        listed = ", ".join(f"{name}({', '.join(signature(each).parameters)})" for name, each in self.functions.items())
         match tree:
             case ast.Module([ast.Expr(ast.Call(ast.Name(name), by_place, by_name))]):
                 if name not in self.functions:
-                    raise CallError(f"there is no tool {name}. The tools are: {', '.join(self.functions)}")
+                    raise CallError(f"there is no tool {name}. The tools are: {listed}")
             case _:
-                raise CallError("this call cannot be read")
+                raise CallError(f"this call cannot be read. The tools are: {listed}")
         try:
             named: dict[Any, Any] = {each.arg: ast.literal_eval(each.value) for each in by_name}
             values = list(map(ast.literal_eval, by_place))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from diagevo.base.errors import InputError, OptionError
 from diagevo.store.user_files.info import text_columns
 from diagevo.store.user_files.options import Options
-from diagevo.store.user_files.other_tools import TRAINING_RESPONSE
+from diagevo.store.user_files.other_tools import CHAT_ENDING, TRAINING_RESPONSE, awaits_reply
 from diagevo.store.user_files.rows import QUESTIONS, Row, as_list, as_messages, column_key, text_in, turns_in
 from diagevo.tasks.programs.values import parsed
 
@@ -107,6 +107,9 @@ class Columns:
         if self.needs == "responses" and not responses:
             if "resps" in keys or "doc_query" in keys:
                 raise InputError(f"{source} has no responses: its task scores the options by their likelihood.")
+            if not self.responses and any(map(awaits_reply, rows)):
+                text = f"{source} has no responses. {CHAT_ENDING} If a column has them, name it"
+                raise OptionError(text, "response_column")
             raise lacking(source, keys, "response", self.responses, ("responses", *_ONE))
         answers = self._answers(question, responses)
         answer = first_of(answers, keys)

@@ -20,6 +20,8 @@ from diagevo.store.user_files.sheets import check_archive
 
 # A response of a training set. It is the gold answer to an evaluation, and a response to `filter` and `diagnose`.
 TRAINING_RESPONSE = "training_response"
+CHAT_ENDING = "A chat must end with the reply that is judged, and not with the user's message."
+_CHATS = ("conversations", "conversation", "messages")
 # verl saves a prompt as its chat template wrote it, with or without the special tokens.
 _TEMPLATED = re.compile(
     r"(?s)(?:<\|im_start\|>)?(?:system\n.*?\n?(?:<\|im_start\|>)?)??user\n(?P<question>.*?)(?:<\|im_end\|>)?"
@@ -57,7 +59,7 @@ def recognised(
         return "verl", map(_verl_rollout, rows)
     if "instruction" in keys and not has_question:
         return "Alpaca", map(_alpaca, rows)
-    column = next((name for name in ("conversations", "conversation", "messages") if name in keys), None)
+    column = next((name for name in _CHATS if name in keys), None)
     if column and not has_question and "input" not in keys:
         return "chats", (_chat(row, column) for row in rows)
     return None, rows
@@ -116,6 +118,12 @@ def _chat(row: Row, column: str) -> Row:
     question = [{"role": role, "content": text} for role, text in turns] if "user" in dict(turns) else None
     answer = {TRAINING_RESPONSE: reply and last_turn(reply)}
     return _with(row, question=question, response=row.cells.get("response", reply), **answer)
+
+
+def awaits_reply(row: Row) -> bool:
+    """Return whether the row is a chat that ends with the user's message, and has no response beside it."""
+    chats = (turns_in(row.cells[name], row, name) for name in _CHATS if name in row.cells)
+    return "response" not in row.cells and any(turns and turns[-1][0] == "user" for turns in chats)
 
 
 def batch_questions(requests: Iterable[Row]) -> dict[str, Any]:
