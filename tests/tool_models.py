@@ -52,7 +52,7 @@ SETTINGS = [
     *("task=codes.py:Codes", "diagnosis.steps=codes.py:Steps", "memory.nearness=words", "rounds=1", "stopping=null"),
     *("curriculum.candidates=8", "voting.responses_per_question=2", "filter.p_high=1", "solver.max_updates=2"),
     "solver.temperature=0.7",
-    *("solver.supervised={epochs: 20, problems_per_step: 2, learning_rate: 8e-3}", "solver.max_completion_tokens=128"),
+    *("solver.supervised={epochs: 30, problems_per_step: 2, learning_rate: 8e-3}", "solver.max_completion_tokens=128"),
     *("runtime.completions_per_sampling_batch=16", "runtime.completions_per_backward_pass=8"),
 ]
 

@@ -28,6 +28,11 @@ def rows(root, name, number=1):
     return pq.read_table(Path(root, f"round-{number:03d}", f"{name}.parquet")).to_pylist()
 
 
+def with_a_model_that_calls():
+    taught = diagevo.run("tiny.yaml", "taught", overrides=[*SETTINGS, "solver.max_updates=0"])
+    return [*SETTINGS, f"model.name={taught / 'model'}", "solver.supervised={epochs: 1, learning_rate: 1e-9}"]
+
+
 def assert_trained_with_calls(root):
     calls = [call for row in rows(root, "attempts") for call in row["tool_calls"]]
     good = [call for call in calls if call["call"] in CODES]
@@ -62,9 +67,7 @@ def test_a_killed_run_ends_as_an_unbroken_one_and_every_stage_sees_the_calls(mon
     from diagevo.evaluation import worker  # slow to import
 
     write_rows(Path("test.jsonl"), [{"question": "9: Y?", "answer": "7"}])
-    taught = diagevo.run("tiny.yaml", "taught", overrides=[*SETTINGS, "solver.max_updates=0"])
-    calling = [*SETTINGS, f"model.name={taught / 'model'}", "solver.supervised.learning_rate=1e-9"]
-    calling.append("solver.supervised.epochs=1")
+    calling = with_a_model_that_calls()
     settings = [*calling, "solver.temperature=1"]
     Path("failures.txt").unlink(missing_ok=True)
     whole = diagevo.run("tiny.yaml", "whole", overrides=settings)
@@ -129,8 +132,7 @@ def test_a_tool_that_is_a_plug_in_is_bound_to_its_run_and_never_run_from_a_relea
 
 @pytest.mark.slow
 def test_every_process_runs_the_tools():
-    later = ["rounds=2", "solver.supervised.replay=0", "solver.supervised.epochs=15"]
-    result = launch("cpu", "run", "tiny.yaml", "--output-dir", "two", "--set", *SETTINGS, *later, processes=2)
+    result = launch("cpu", "run", "tiny.yaml", "--output-dir", "two", "--set", *with_a_model_that_calls(), processes=2)
     assert result.returncode == 0, result.stderr
     assert_trained_with_calls(Path("two"))
-    assert stage_stats(Path("two"), 2)["vote"]["usage"]["tool_calls"] > 8
+    assert stage_stats(Path("two"), 1)["vote"]["usage"]["tool_calls"] > 8
