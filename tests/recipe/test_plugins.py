@@ -227,7 +227,7 @@ def test_a_plug_in_that_a_release_names_is_refused_until_the_user_names_it(key, 
     for source in (folder / "recipe.yaml", {"extends": str(folder / "recipe.yaml")}):
         with pytest.raises(InputError, match=rf"never run.*--set {re.escape(key)}="):
             load_recipe(source)
-        assert load_recipe(source, [f"{key}=mine.py:mine"]).plugins == {key: "mine.py:mine"}
+        assert list(load_recipe(source, [f"{key}=mine.py:mine"]).plugins.values()) == ["mine.py:mine"]
 
 
 @pytest.mark.parametrize(

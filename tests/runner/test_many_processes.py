@@ -89,6 +89,7 @@ def main(base, folder):
         assert unfinished.updates == updates_taken_over
     assert len({(folder / name / "model.safetensors").read_bytes() for name in ("unbroken", "model")}) == 1
     rows = {"prompt_ids": [[1, 2, 3 + n] for n in range(12)], "completion_ids": [[4] * (1 + n % 5) for n in range(12)]}
+    rows["env_mask"] = [[1, 0, 1, 1, 1][: len(tokens)] for tokens in rows["completion_ids"]]
     role = recipe.solver.model_copy(update={"kl_beta": 0})
     for name, updates_taken_over in (("imitated-unbroken", 0), ("imitated", 1)):
         unfinished = Unfinished(folder / "imitating")
