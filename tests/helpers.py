@@ -60,6 +60,18 @@ def serving(command, health_url, **options):
                 os.killpg(server.pid, signal.SIGKILL)
 
 
+def other_steps(skill):
+    """The source of a plug-in's steps besides `extract`. Every cause is new, and is placed under this skill."""
+    return f"""
+    def deduplicate(self, comparisons):
+        return [None] * len(comparisons)
+    def place(self, placements):
+        return [{skill!r}] * len(placements)
+    def merge(self, pairs):
+        return [None] * len(pairs)
+"""
+
+
 def boxed(*answers):
     return ["I give up." if answer is None else f"So it is \\boxed{{{answer}}}." for answer in answers]
 

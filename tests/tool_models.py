@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from helpers import STORED
+from helpers import STORED, other_steps
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import chat_template_utils
 
@@ -37,16 +37,7 @@ class Steps:
         with Path("failures.txt").open("a") as file:
             file.writelines(each.failed_response for each in failures)
         return ["Ask for the right name"] * len(failures)
-
-    def deduplicate(self, comparisons):
-        return [None] * len(comparisons)
-
-    def place(self, placements):
-        return ["Use tools"] * len(placements)
-
-    def merge(self, pairs):
-        return [None] * len(pairs)
-'''
+''' + other_steps("Use tools")
 # The supervised step teaches the calls, so that GRPO's responses have some.
 SETTINGS = [
     *("task=codes.py:Codes", "diagnosis.steps=codes.py:Steps", "memory.nearness=words", "rounds=1", "stopping=null"),

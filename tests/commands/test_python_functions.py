@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from datasets import Dataset
-from helpers import REPOSITORY, boxed, memory_of, write_rows
+from helpers import REPOSITORY, boxed, memory_of, other_steps, write_rows
 
 import diagevo
 from diagevo import InputError
@@ -19,13 +19,7 @@ STEPS = """
 class Steps:
     def extract(self, failures):
         return [next(iter(each.causes), "Multiply with care") for each in failures]
-    def deduplicate(self, comparisons):
-        return [None] * len(comparisons)
-    def place(self, placements):
-        return ["Arithmetic"] * len(placements)
-    def merge(self, pairs):
-        return [None] * len(pairs)
-"""
+""" + other_steps("Arithmetic")
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import random
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import EMBEDDER, boxed, write_rows
+from helpers import EMBEDDER, boxed, other_steps, write_rows
 
 import diagevo
 from diagevo.cli import main
@@ -25,13 +25,7 @@ class Steps:
         return [self.cause(next(t for t in {list(TOPICS)} if t in each.question.lower())) for each in failures]
     def cause(self, topic):
         return f"Explain the {{topic}} rules"
-    def deduplicate(self, comparisons):
-        return [None] * len(comparisons)
-    def place(self, placements):
-        return ["Support"] * len(placements)
-    def merge(self, pairs):
-        return [None] * len(pairs)
-
+{other_steps("Support")}
 class Copying(Steps):
     def cause(self, topic):
         return "Check each root of a squared equation against the original equation before accepting it"

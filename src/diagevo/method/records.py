@@ -59,9 +59,8 @@ class Usage:
     tool_errors: int = 0  # how many of those failed
 
     def add(self, prompt_tokens: int, completion_tokens: int, finish: Finish) -> None:
-        if finish in ("prompt_too_long", "failed"):
-            self.prompts_too_long += finish == "prompt_too_long"
-            self.failed_calls += finish == "failed"
+        if finish == "prompt_too_long":
+            self.prompts_too_long += 1
             return
         self.completions += 1
         self.prompt_tokens += prompt_tokens

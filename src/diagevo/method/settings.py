@@ -12,7 +12,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 TopP = Annotated[float, Field(gt=0, le=1)]
 Cosine = Annotated[float, Field(ge=-1, le=1)]
 Text = Annotated[str, Field(min_length=1)]
-Several = Annotated[list[Text], BeforeValidator(lambda v: [] if v is None else [v] if isinstance(v, str) else v)]
+AS_LIST = BeforeValidator(lambda v: [] if v is None else [v] if isinstance(v, str) else v)
+Several = Annotated[list[Text], AS_LIST]
 
 # What double-quoted YAML makes of \boxed, \frac, \alpha, \vec, \end, \right, \times and \text.
 _EATEN_BACKSLASH = re.compile(r"[\x00\x07\x08\x0b\x0c\x1b]|\r(?!\n)|\t(?:imes|ext)")

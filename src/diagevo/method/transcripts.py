@@ -72,5 +72,4 @@ def last_turn(response: str) -> str:
 
 
 def without_results(response: str) -> str:
-    steps = steps_of(response) if CALL_CLOSE in response else []
-    return "".join(step._replace(result="").text for step in steps) + last_turn(response)
+    return "".join(step._replace(result="").text for step in steps_of(response)) + last_turn(response)

@@ -18,7 +18,7 @@ from diagevo.method.filtering import Filter
 from diagevo.method.problem import Problem
 from diagevo.method.prompts import QUESTION_CLOSE, ChallengerPrompts, SolverPrompts, slots
 from diagevo.method.protocols import Prompt, Sampling
-from diagevo.method.settings import Count, NonNegative, Positive, Settings, Text, TopP
+from diagevo.method.settings import AS_LIST, Count, NonNegative, Positive, Settings, Text, TopP
 from diagevo.method.targeting import Targeting
 from diagevo.method.verification import Verification
 from diagevo.recipe.changes import value_at
@@ -168,16 +168,11 @@ class Solver(Role):
     shuffle_labels: bool = False
     """A control experiment in which each question is rewarded for another question's pseudo-label."""
     prompts: SolverPrompts = SolverPrompts()
-    tools: list[Annotated[str, names_a_plugin(TOOLS)]] = []
+    tools: Annotated[list[Annotated[str, names_a_plugin(TOOLS)]], AS_LIST] = []
     """Functions that the solver may call, beside the task's own: `python`, or plug-ins."""
     tool_use: ToolUse = ToolUse()
     supervised: Supervised | None = None
     """Setting any key under it makes the solver imitate a right response to each problem, before GRPO."""
-
-    @field_validator("tools", mode="before")
-    @classmethod
-    def _one_is_a_list(cls, tools: object) -> object:
-        return [] if tools is None else [tools] if isinstance(tools, str) else tools
 
     @model_validator(mode="after")
     def _learns_as_it_says(self) -> Self:

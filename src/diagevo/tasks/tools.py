@@ -5,7 +5,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cached_property
+from functools import cache, cached_property
 from inspect import iscoroutine, signature
 from typing import Any
 
@@ -34,6 +34,7 @@ class Toolbox:
             raise InputError(f"Two tools have the same name: {', '.join(each.__name__ for each in functions)}.")
         self.max_calls, self._settings, self._remake = settings.max_calls, settings, remake
         self._threads = ThreadPoolExecutor(settings.concurrency)
+        self._validating: Any = cache(validate_call)  # building a validator takes longer than most calls
 
     @property
     def has_users_functions(self) -> bool:
@@ -50,7 +51,7 @@ class Toolbox:
         for name, function in self.functions.items():
             try:
                 schemas.append(get_json_schema(function))
-                validate_call(function)
+                self._validating(function)
             except Exception as error:
                 raise InputError(
                     f"The tool {name} needs a type for each argument, and a docstring that describes each under "
@@ -58,17 +59,20 @@ class Toolbox:
                 ) from None
         return schemas
 
+    @cached_property
+    def _listed(self) -> str:
+        return ", ".join(f"{name}({', '.join(signature(each).parameters)})" for name, each in self.functions.items())
+
     def arguments_of(self, call: str) -> tuple[str, dict[str, Any]]:
         """Return the tool's name and its arguments by their names. Nothing in a call is evaluated but literals."""
         with _PARSING:
             tree = parsed(call.strip())
-        listed = ", ".join(f"{name}({', '.join(signature(each).parameters)})" for name, each in self.functions.items())
         match tree:
             case ast.Module([ast.Expr(ast.Call(ast.Name(name), by_place, by_name))]):
                 if name not in self.functions:
-                    raise CallError(f"there is no tool {name}. The tools are: {listed}")
+                    raise CallError(f"there is no tool {name}. The tools are: {self._listed}")
             case _:
-                raise CallError(f"this call cannot be read. The tools are: {listed}")
+                raise CallError(f"this call cannot be read. The tools are: {self._listed}")
         try:
             named: dict[Any, Any] = {each.arg: ast.literal_eval(each.value) for each in by_name}
             values = list(map(ast.literal_eval, by_place))
@@ -102,7 +106,7 @@ class Toolbox:
 
         def run() -> None:
             try:
-                result = validate_call(function)(**arguments)
+                result = self._validating(function)(**arguments)
                 outcome.set_result(asyncio.run(result) if iscoroutine(result) else result)
             except BaseException as error:
                 outcome.set_exception(error)

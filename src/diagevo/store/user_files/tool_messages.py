@@ -19,7 +19,8 @@ def transcript(messages: Sequence[Message], text_of: Callable[[Any], str]) -> st
     waiting: list[tuple[object, int]] = []  # the id and the place of each call without a result
     said = ""
     for message in messages:
-        for result in _results(message):
+        results, calls = _results(message), _calls(message)
+        for result in results:
             name = result.get("tool_call_id") or result.get("tool_use_id")
             if not waiting:
                 waiting.append((name, len(steps)))
@@ -27,10 +28,10 @@ def transcript(messages: Sequence[Message], text_of: Callable[[Any], str]) -> st
                 said = ""
             waiting.remove(call := next((each for each in waiting if name and each[0] == name), waiting[0]))
             steps[call[1]] = steps[call[1]]._replace(result=_result_text(result, text_of))
-        if not _results(message):
+        if not results:
             said += f"{text}\n" if (text := text_of({"content": message.get("content", message.get("value"))})) else ""
-            waiting = [] if _calls(message) else waiting
-            for each in _calls(message):
+            waiting = [] if calls else waiting
+            for each in calls:
                 waiting.append((each.get("id"), len(steps)))
                 steps.append(Step(said, call_text(each), ""))
                 said = ""
