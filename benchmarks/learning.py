@@ -6,6 +6,7 @@ It trains on MAWPS's questions and scores on ASDiv and SVAMP, with the public co
 """
 
 import json
+import random
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
@@ -37,15 +38,18 @@ Details = list[dict[str, Any]]  # one model's greedy response to each question, 
 def train(arm: str, seed: int) -> Path:
     run = FOLDER / f"{arm}-{seed}"
     recipe, *changes = ARMS[arm]
-    questions = data_file(TRAINING) if recipe == RECIPE else without_answers()
+    questions = data_file(TRAINING) if recipe == RECIPE else without_answers(arm)
     settings = f"questions.data={questions}", f"seed={seed}", *changes
     command("run", recipe, "--output-dir", run, "--set", *settings)
     return run / "model"
 
 
-def without_answers() -> Path:
-    path = FOLDER / "mawps-questions.jsonl"
-    write_rows(path, [{"question": row["input"]} for row in data_rows(TRAINING)])
+def without_answers(arm: str) -> Path:
+    path, questions = FOLDER / "mawps-questions.jsonl", [row["input"] for row in data_rows(TRAINING)]
+    if arm == "tools":  # every seed gets as many as one run takes, so that the teacher labels them only once
+        short = sorted({text for text in questions if len(text) <= 140})
+        path, questions = FOLDER / "mawps-short-questions.jsonl", random.Random(0).sample(short, 550)
+    write_rows(path, [{"question": text} for text in questions])
     return path
 
 

@@ -19,7 +19,7 @@ labels:
 teacher:
   name: HuggingFaceTB/SmolLM2-1.7B-Instruct
   prompt_format: plain
-  max_questions: 400  # a fifth are held out
+  max_questions: 550
   prompts:
     system: ""
     user: "Question: {{question}}"
@@ -55,7 +55,7 @@ solver:
   max_completion_tokens: 80  # each digit is a token
   stop: ["\n"]
   supervised:
-    epochs: 3
+    epochs: 2
     problems_per_step: 12
     learning_rate: 1e-3
   max_updates: 4
@@ -78,11 +78,14 @@ voting:
 filter:
   p_high: 1.0
 curriculum:
-  candidates: 400
-  max_candidates: 400
+  candidates: 550
+  max_candidates: 550
+stopping:
+  holdout: 0.1  # the teacher's labels are dear
 
 evaluation:
   max_completion_tokens: 80
 
 runtime:
+  completions_per_sampling_batch: 64
   completions_per_backward_pass: 12

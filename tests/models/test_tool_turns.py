@@ -2,8 +2,9 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from tool_models import tokenizer_with
@@ -45,12 +46,15 @@ def format_of(template):
 class Scripted:
     """Writes each response's turns one character a token, which is not how a tokenizer would split them."""
 
-    context, slots = None, None
+    context, slots, is_repeatable = None, 1, True
 
     def __init__(self, prompt_format, turns):
         self.format, self.turns, self.written = prompt_format, turns, []
 
-    def complete(self, rows, sampling, label):
+    def stream(self, sampling):
+        return nullcontext(self.send)
+
+    def send(self, rows):
         for row in rows:
             text = self.turns[min(len(self.written), len(self.turns) - 1)]
             pieces = self.format.tokenizer.tokenize(text)
@@ -59,6 +63,7 @@ class Scripted:
             row.tokens, row.finish = self.format.tokenizer.convert_tokens_to_ids(letters), "stop"
             row.log_probs = [-1.0] * len(row.tokens)
             self.written.append(row)
+        return rows
 
 
 def roll_out(prompt_format, turns, prompt, sampling=SAMPLING):
@@ -166,41 +171,34 @@ def test_a_template_with_tools_that_nothing_parses_is_refused():
         prompt_format.text(asking())
 
 
-@pytest.mark.parametrize("streams", [False, True])
-def test_a_response_that_waits_for_a_tool_holds_up_no_other(streams):
-    """The slow call returns only once the other response has begun its last turn, or with an engine of batches, run."""
-    prompt_format, other_is_ahead = format_of(None), threading.Event()
+@pytest.mark.parametrize("repeatable", [False, True])
+def test_a_response_that_waits_for_a_tool_holds_up_no_other(repeatable):
+    """The call returns only once the other responses have been sampled for ten more steps."""
+    prompt_format, others_are_ahead, live = format_of(None), threading.Event(), {}
 
-    def wait(slow: bool) -> bool:
-        """Wait.
+    def wait() -> bool:
+        """Wait."""
+        return others_are_ahead.wait(20)
 
-        Args:
-            slow: Whether to.
-        """
-        if not (slow or streams):
-            other_is_ahead.set()
-        return not slow or other_is_ahead.wait(20)
-
-    class Engine:
-        context, slots = None, 4 if streams else None
-
-        def complete(self, rows, *_):
-            for row in rows:
-                asked = prompt_format.decode(row.prompt).rpartition("User: ")[2]
-                if "<result>" in asked:
-                    other_is_ahead.set()
-                text = "Done." if "<result>" in asked else f"<call>wait({asked.startswith('Slow')})</call>"
+    def send(rows):
+        for row in rows:
+            asked = prompt_format.decode(row.prompt).rpartition("User: ")[2]
+            live[row] = (1, "<call>wait()</call>") if "Call" in asked and not row.follows else (11, "Done.")
+        for row, (steps, text) in list(live.items()):
+            live[row] = steps - 1, text
+            if steps == 1:
                 row.tokens, row.finish = prompt_format.tokenizer(text).input_ids, "stop"
-            return list(rows)
+                if text == "Done.":
+                    others_are_ahead.set()
+        return [row for row in list(live) if row.finish and live.pop(row)]
 
-        @contextmanager
-        def stream(self, sampling):
-            yield self.complete
-
-    sampler = ModelSampler(Engine(), prompt_format, seed=0, usage=Usage(), label="")
-    tools = asking(functions=[wait]).tools
-    prompts = [Prompt(conversation("", [], text), tools=tools) for text in ("Slow", "Quick")]
-    assert [steps_of(reply.text)[0].result for [reply] in sampler.sample(prompts, SAMPLING)] == ["True", "True"]
+    engine = SimpleNamespace(context=None, slots=8, is_repeatable=repeatable, stream=lambda _: nullcontext(send))
+    sampler, tools = (
+        ModelSampler(engine, prompt_format, seed=0, usage=Usage(), label=""),
+        asking(functions=[wait]).tools,
+    )
+    prompts = [Prompt(conversation("", [], text), tools=tools) for text in ("Call", *"abcd")]
+    assert steps_of(sampler.sample(prompts, SAMPLING)[0][0].text)[0].result == "True"
 
 
 def test_an_endpoint_is_given_the_tools_and_the_results():

@@ -1,5 +1,6 @@
 """Sends the ballots' requests to the solver, and hands each ballot back as soon as its own responses are in."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -7,22 +8,25 @@ from dataclasses import dataclass
 from diagevo.method.pool import Ballot, Request, Solve
 from diagevo.method.problem import Problem
 from diagevo.method.protocols import Completion, Task
+from diagevo.method.streaming import BACKLOG
 
 # Sends requests, and returns the responses that have come back since the last call.
 Send = Callable[[list[Request]], dict[Request, Completion]]
-BACKLOG = 1.25  # requests under way for each slot, so that the engine stays full while we grade
 
 
 @dataclass(frozen=True)
 class Streaming:
-    slots: int
+    slots: float
     open: Callable[[], AbstractContextManager[Send]]
+    sends_ahead: bool = True  # whether an empty slot costs as much as a response that turns out not to be needed
+
+    @classmethod
+    def at_once(cls, solve: Solve) -> "Streaming":
+        return cls(math.inf, lambda: nullcontext(lambda wanted: dict(zip(wanted, solve(wanted), strict=True))), False)
 
 
 class BallotBox:
-    """Without `slots`, all that is requested comes back in one batch."""
-
-    def __init__(self, send: Send, slots: int | None, task: Task) -> None:
+    def __init__(self, send: Send, slots: float, task: Task) -> None:
         self._send, self.slots, self._task = send, slots, task
         self._under_way: dict[Problem, tuple[Ballot, list[Request]]] = {}
         self._unsent: list[Request] = []
@@ -38,7 +42,7 @@ class BallotBox:
 
     @property
     def has_room(self) -> bool:
-        return self.slots is None or self._awaited < BACKLOG * self.slots
+        return self._awaited < BACKLOG * self.slots
 
     def request(self, ballot: Ballot, size: int) -> None:
         """Bring the ballot up to that many responses."""
@@ -62,11 +66,8 @@ class BallotBox:
 
 
 @contextmanager
-def open_box(solve: Solve, streaming: Streaming | None, task: Task) -> Iterator[BallotBox]:
-    def in_one_batch(requests: list[Request]) -> dict[Request, Completion]:
-        return dict(zip(requests, solve(requests), strict=True))
-
-    with streaming.open() if streaming else nullcontext(in_one_batch) as send:
-        yield (box := BallotBox(send, streaming.slots if streaming else None, task))
+def open_box(streaming: Streaming, task: Task) -> Iterator[BallotBox]:
+    with streaming.open() as send:
+        yield (box := BallotBox(send, streaming.slots, task))
         while not box.is_empty:  # what was sent ahead and is not needed still counts as sampled
             box.receive()

@@ -33,6 +33,7 @@ class EarlyStoppingPool(Pool):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._streaming = self.streaming or Streaming.at_once(self.solve)
         self._measured: set[Ballot] = set()  # those whose p1 is needed, whether or not they are kept
 
     @property
@@ -50,7 +51,7 @@ class EarlyStoppingPool(Pool):
         """Vote on distinct problems only to learn their p1."""
         ballots = [Ballot(problem) for problem in problems]
         self._measured.update(ballots)
-        with open_box(self.solve, self.streaming, self.task) as box:
+        with open_box(self._streaming, self.task) as box:
             self._finish(box, ballots, may_keep=False)
         return ballots
 
@@ -61,13 +62,13 @@ class EarlyStoppingPool(Pool):
         """
         self._ballots_of(proposals)
         waiting = deque(proposals)
-        with open_box(self.solve, self.streaming, self.task) as box:
+        with open_box(self._streaming, self.task) as box:
             while waiting and (missing := full - self.kept) > 0:
                 self.candidates += self._verified(self._judge_until(box, waiting, missing, per_cause is None))
             self._add_surplus(box, waiting, per_cause or math.inf)
 
     def _vote(self, proposals: Sequence[Proposal]) -> None:
-        with open_box(self.solve, self.streaming, self.task) as box:
+        with open_box(self._streaming, self.task) as box:
             self._finish(box, self._ballots_of(proposals), may_keep=True)
 
     def _ballots_of(self, proposals: Iterable[Proposal]) -> list[Ballot]:
@@ -81,7 +82,7 @@ class EarlyStoppingPool(Pool):
         """Take proposals off `waiting` and judge them, until `missing` have passed the filter."""
         ahead = deque(self._ballots_of(waiting))
         # Those at the end are voted on whatever happens, so they fill the slots that would stand empty.
-        spare = [ballot for ballot in ahead if ballot in self._measured] if measures_all and box.slots else []
+        spare = [ballot for ballot in ahead if ballot in self._measured] if measures_all else []
         begun: set[Ballot] = set()  # and not judged yet
         judged: list[Candidate] = []
         passed, tried = self.kept, sum(candidate.tally is not None for candidate in self.candidates)
@@ -95,8 +96,7 @@ class EarlyStoppingPool(Pool):
                 judged.append(self._judge(waiting.popleft()))
                 passed, missing = passed + judged[-1].kept, missing - judged[-1].kept
                 continue
-            may_begin = box.slots or box.is_empty
-            while may_begin and ahead and box.has_room and _falls_short(box, len(begun), passed, tried, missing):
+            while ahead and box.has_room and self._falls_short(len(begun), passed, tried, missing):
                 if not (following := ahead.popleft()).first:
                     begun.add(following)
                     left = min(len(ahead), missing * (tried + 1) / (passed + 1) - len(begun))
@@ -111,7 +111,15 @@ class EarlyStoppingPool(Pool):
 
     def _is_late(self, box: BallotBox, ballots_left: float) -> bool:
         """Near the end, a vote in steps would leave the engine waiting, to save only its last few responses."""
-        return self.min_chance is None and ballots_left * self.votes < _LAST_WAVES * (box.slots or -math.inf)
+        is_near = ballots_left * self.votes < _LAST_WAVES * box.slots
+        return self._streaming.sends_ahead and self.min_chance is None and is_near
+
+    def _falls_short(self, begun: int, passed: int, tried: int, missing: int) -> bool:
+        """Return whether the ballots that are begun may leave the curriculum short, at the rate so far."""
+        rate = (passed + 1) / (tried + 1)
+        # A server idles while one late ballot is voted on, which costs more than a few ballots too many.
+        margin = 2 * math.sqrt(begun * rate * (1 - rate)) if self._streaming.sends_ahead else 0
+        return begun < _SMALLEST_PORTION or begun * rate - margin < missing
 
     def _add_surplus(self, box: BallotBox, proposals: Iterable[Proposal], per_cause: float) -> None:
         measured = Counter(cause for c in self.candidates if c.tally for cause in c.proposal.target.cause_ids)
@@ -170,14 +178,6 @@ class EarlyStoppingPool(Pool):
             if self.min_chance and rule.rejection(begun) and chance_to_pass(begun, self.votes, rule) < self.min_chance:
                 return size
         return self.votes
-
-
-def _falls_short(box: BallotBox, begun: int, passed: int, tried: int, missing: int) -> bool:
-    """Return whether the ballots that are begun may leave the curriculum short, at the rate so far."""
-    rate = (passed + 1) / (tried + 1)
-    # A server idles while one late ballot is voted on, which costs more than a few ballots too many.
-    margin = 2 * math.sqrt(begun * rate * (1 - rate)) if box.slots else 0
-    return begun < _SMALLEST_PORTION or begun * rate - margin < missing
 
 
 def _pauses(rule: Filter | None, votes: int) -> list[int]:

@@ -82,14 +82,18 @@ Exchange = Callable[[Mapping[Any, Prompt]], dict[Any, Completion]]
 
 
 class StreamingSampler(Sampler, Protocol):
-    """A sampler whose engine may take new prompts while others are under way, as vLLM does."""
+    """A sampler whose engine takes new prompts while others are under way."""
 
     @property
-    def slots(self) -> int | None:
-        """The number of prompts that the engine works on at a time, or None if it samples only whole batches."""
+    def slots(self) -> int:
+        """The number of prompts that the engine works on at a time."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the engine runs in this process, where the same requests at the same steps give the same text."""
 
     def stream(self, sampling: Sampling) -> AbstractContextManager[Exchange]:
-        """Open a stream. This needs `slots`."""
+        """Open a stream."""
 
 
 class Embedder(Protocol):

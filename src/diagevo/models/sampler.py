@@ -7,26 +7,26 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from diagevo.base.console import progress
 from diagevo.method.protocols import Completion, Exchange, Finish, Prompt, Sampling, seeded
 from diagevo.method.records import Usage
+from diagevo.method.streaming import in_turn
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.responses import Response, Row
 
+_ROWS_PER_CALL = 4
+
 
 class Engine(Protocol):
     context: int | None  # in tokens
+    is_repeatable: bool  # whether the same rows, sent at the same steps, give the same tokens
 
     @property
-    def slots(self) -> int | None:
-        """The number of rows that it works on at a time, or None if it cannot stream."""
+    def slots(self) -> int:
+        """The number of rows that it works on at a time."""
 
     def stream(self, sampling: Sampling) -> AbstractContextManager[Callable[[Sequence[Row]], list[Row]]]:
-        """Yield a function that sends rows, waits a moment, and returns the rows that have been filled in."""
-
-    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
-        """Fill in each row's `tokens` and `finish`."""
+        """Yield a function that sends rows, works a moment, and returns those that have their `tokens` and `finish`."""
 
     def prepare(self) -> None:
         """Get ready to sample. When all ranks sample at once, they all call this first, as they may share a server."""
@@ -50,25 +50,18 @@ class ModelSampler:
         """Sample `n` completions of each prompt, and return each with the row that holds its tokens."""
         sampling = self._with_stops(prompts, sampling)
         responses = self._responses(prompts, sampling, n, log_probs)
-        if self.slots and any(each.tools for each in prompts):
-            with self._streaming() as advance, progress(self._label, len(responses), "completion") as bar:
-                bar.update(len(advance(responses, sampling)))
-                while bar.done < len(responses):
-                    bar.update(len(advance([], sampling)))
-        # A batch's rows change each other's rounding, so which rows share one must not depend on how fast tools are.
-        while live := [each for each in responses if not each.row.finish]:
-            self.engine.complete([each.turn for each in live], sampling, self._label)
-            for each in live:
-                each.end_turn()
-            for each in live:
-                if not each.row.finish:
-                    each.next_turn()
-                    note_progress()
+        ordered = sorted(responses, key=lambda each: each.row.prompt)  # so that neighbours share the most
+        with self._streaming() as advance:
+            in_turn(ordered, self.slots, lambda new: advance(new, sampling), self._label)
         return [(each.completion(self.usage), each.row) for each in responses]
 
     @property
-    def slots(self) -> int | None:
+    def slots(self) -> int:
         return self.engine.slots
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.engine.is_repeatable
 
     @contextmanager
     def stream(self, sampling: Sampling) -> Iterator[Exchange]:
@@ -89,20 +82,26 @@ class ModelSampler:
 
         One that waits for a tool holds up no other. All are sampled as the first are.
         """
-        sampled: dict[int, Response] = {}  # by the `id` of its turn
+        sampled: dict[Row, Response] = {}  # by its turn
         calling: list[Response] = []
         send = None
 
         def advance(new: Sequence[Response], sampling: Sampling) -> list[Response]:
             nonlocal calling, send
-            answered = [each for each in calling if each.calls and each.calls.running.done()]
+            if self.is_repeatable:
+                # Rows change each other's rounding, so the step at which one goes on must not depend on its tool's
+                # speed. The earliest calls are waited for only when the engine would run short of rows without them.
+                answered = calling[: max(0, len(calling) - (len(sampled) + len(new)) // _ROWS_PER_CALL)]
+            else:
+                answered = [each for each in calling if each.calls and each.calls.running.done()]
             calling = [each for each in calling if each not in answered]
             for each in answered:
                 each.next_turn()
-            ready = {id(each.turn): each for each in (*answered, *new) if not each.row.finish}
+                note_progress()
+            ready = {each.turn: each for each in (*answered, *new) if not each.row.finish}
             sampled.update(ready)
             send = send or (stack.enter_context(self.engine.stream(sampling)) if ready else None)
-            ended = [sampled.pop(id(turn)) for turn in send([each.turn for each in ready.values()])] if send else []
+            ended = [sampled.pop(turn) for turn in send(list(ready))] if send else []
             for each in ended:
                 each.end_turn()
             calling += [each for each in ended if not each.row.finish]

@@ -66,7 +66,7 @@ SOLVING = (
     "solver.tools",
     "solver.tool_use",
 )
-_WAVES_PER_CHUNK = 4  # a server is partly idle while a chunk's longest completions end
+_WAVES_PER_CHUNK = 4  # an engine is partly idle while a chunk's longest completions end
 
 
 @dataclass(frozen=True)
@@ -232,15 +232,16 @@ class Context:
 
         runtime, is_trained_model = self.recipe.runtime, settings is self.recipe.model
         sampler: Sampler
-        slots = runtime.vllm.concurrency * distributed.world_size() if self.vllm(is_trained_model) else None
+        is_local = not self.vllm(is_trained_model)
+        slots = runtime.completions_per_sampling_batch if is_local else runtime.vllm.concurrency
         if runtime.vllm.url and is_trained_model:
-            sampler = self.own_sampler(role, settings, checkpoint)
-            slots = runtime.vllm.concurrency  # the server spreads them
+            sampler = self.own_sampler(role, settings, checkpoint)  # the server spreads the work
         else:
             loader = self._loader(role, settings, checkpoint)
             sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)
-        chunk_size = slots or runtime.completions_per_sampling_batch * distributed.world_size()
-        return replace(self._journaled(role, settings, sampler, chunk_size), slots=slots)
+            slots *= distributed.world_size()
+        chunk_size = slots * _WAVES_PER_CHUNK if is_local else slots
+        return replace(self._journaled(role, settings, sampler, chunk_size), slots=slots, is_repeatable=is_local)
 
     def free_device(self) -> None:
         """Make room for another model on every rank. Each sampler loads its own again when it is next asked."""

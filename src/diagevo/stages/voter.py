@@ -63,7 +63,7 @@ class Voter:
             filter_rule=self._context.rules.filter,
             votes=recipe.voting.responses_per_question,
             screen=self.screen,
-            streaming=Streaming(solver.slots, open_stream) if solver.slots else None,
+            streaming=Streaming(solver.slots, open_stream, sends_ahead=not solver.is_repeatable),
             min_chance=recipe.voting.min_chance_to_keep,
             max_p1_error=recipe.voting.max_p1_error,
         )

@@ -4,31 +4,34 @@ A stage is a function of its seeds and of its models' replies. So with the repli
 very state in which it was killed, and nothing else of that state needs to be stored or can be counted twice.
 """
 
-import math
+import heapq
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from diagevo.base.console import progress, warn
 from diagevo.base.errors import InputError
 from diagevo.base.files import NewerFormatError, read_json, write_json
-from diagevo.method.ballot_box import BACKLOG
 from diagevo.method.protocols import Completion, Exchange, Prompt, Sampler, Sampling, StreamingSampler, seeded
 from diagevo.method.records import Usage
+from diagevo.method.streaming import in_turn
 from diagevo.store.unfinished import Unfinished, digest
 
 
 class _Chunk(BaseModel):
-    completions: dict[str, list[Completion]]  # by all that decides them, so nothing stale is ever found
-    usage: Usage
-    seconds: float
+    completions: dict[str, list[Completion]] = {}  # by all that decides them, so nothing stale is ever found
+    arrivals: dict[str, int] = {}  # their order in a stream. Those that came together have the same number.
+    usage: Usage = Field(default_factory=Usage)
+    seconds: float = 0
 
 
 @dataclass
@@ -42,7 +45,8 @@ class JournaledSampler:
     seed: int
     chunk_size: int
     label: str
-    slots: int | None = None  # with these, `sampler` is a `StreamingSampler`
+    slots: int = 0  # with these, `sampler` is a `StreamingSampler`
+    is_repeatable: bool = False
     on_progress: Callable[[int], object] = bool  # is told how many more completions are there
 
     def __post_init__(self) -> None:
@@ -58,7 +62,7 @@ class JournaledSampler:
     def sample(self, prompts: Sequence[Prompt], sampling: Sampling, n: int = 1) -> list[list[Completion]]:
         prompts, size = seeded(prompts, self._rng), max(1, self.chunk_size // n)
         if self.slots and n == 1:
-            return [[completion] for completion in self._streamed(prompts, sampling, self.slots)]
+            return [[completion] for completion in self._streamed(prompts, sampling)]
         groups: list[list[Completion]] = []
         with progress(self.label, len(prompts) * n * (len(prompts) > size), "completion") as bar:
             for start in range(0, len(prompts), size):
@@ -73,58 +77,78 @@ class JournaledSampler:
         if missing := {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in found}:
             before, started = replace(self.usage), time.monotonic()
             new = dict(zip(missing, self.sampler.sample(list(missing.values()), sampling, n), strict=True))
-            self._store(new, self.usage.since(before), started)
+            self._store(_Chunk(completions=new, usage=self.usage.since(before)), started)
             found |= new
         return [found[key] for key in keys]
 
-    def _streamed(self, prompts: Sequence[Prompt], sampling: Sampling, slots: int) -> list[Completion]:
-        done: dict[int, Completion] = {}
-        sent = 0
-        with progress(self.label, len(prompts), "completion") as bar, self.stream(sampling) as exchange:
-            while len(done) < len(prompts):
-                places = range(sent, min(len(done) + math.ceil(BACKLOG * slots), len(prompts)))
-                done |= (arrived := exchange({place: prompts[place] for place in places}))
-                sent += len(places)
-                bar.update(len(arrived))
-        return [done[place] for place in range(len(prompts))]
+    def _streamed(self, prompts: Sequence[Prompt], sampling: Sampling) -> list[Completion]:
+        with self.stream(sampling) as exchange:
+            numbers = range(len(prompts))
+            done = dict(
+                in_turn(numbers, self.slots, lambda new: exchange({n: prompts[n] for n in new}).items(), self.label)
+            )
+        return [done[number] for number in numbers]
 
     @contextmanager
     def stream(self, sampling: Sampling) -> Iterator[Exchange]:
-        """The prompts have their own seeds. Completions are stored as they come, whatever their order."""
-        unsaved: dict[str, list[Completion]] = {}
-        usage, started = Usage(), time.monotonic()
+        """The prompts have their own seeds. Stored completions come back as they first did, before any new one.
+
+        A repeatable engine finishes each chunk before it begins the next. So after a kill it is sent the same rows at
+        the same steps as it would have been, and even rounds alike.
+        """
+        stored: list[tuple[int, int, int, str, Any]] = []  # a heap, by chunk, arrival and request
+        chunks, requests, waiting = dict[int, int](), count(), deque[tuple[tuple[Any, str], Prompt]]()
+        chunk, started, sent, back, send = _Chunk(), time.monotonic(), 0, 0, None
 
         def save() -> None:
-            nonlocal unsaved, usage, started
-            self._store(unsaved, usage, started)
-            unsaved, usage, started = {}, Usage(), time.monotonic()
+            nonlocal chunk, started, sent, back, send
+            self._store(chunk, started)
+            chunk, started, sent, back = _Chunk(), time.monotonic(), 0, 0
+            if self.is_repeatable:
+                stack.close()
+                send = None
+
+        def sample() -> dict[Any, Completion]:
+            nonlocal sent, back, send
+            room = min(len(waiting), self.chunk_size - sent) if self.is_repeatable else len(waiting)
+            send = send or stack.enter_context(cast(StreamingSampler, self.sampler).stream(sampling))
+            before, sent = replace(self.usage), sent + room
+            new = send(dict(waiting.popleft() for _ in range(room)))
+            chunk.usage.include(self.usage.since(before))
+            for (_, key), completion in new.items():
+                chunk.completions[key], chunk.arrivals[key] = [completion], back
+            if (back := back + len(new)) >= self.chunk_size:
+                save()
+            return {name: completion for (name, _), completion in new.items()}
 
         def exchange(prompts: Mapping[Any, Prompt]) -> dict[Any, Completion]:
-            keys = {name: _key(prompt, sampling, 1) for name, prompt in prompts.items()}
-            arrived = {name: self._replay(key)[0] for name, key in keys.items() if key in self._stored}
-            if not arrived or len(arrived) < len(prompts):
-                before = replace(self.usage)
-                new = send({(name, key): prompts[name] for name, key in keys.items() if name not in arrived})
-                usage.include(self.usage.since(before))
-                for (name, key), completion in new.items():
-                    arrived[name], unsaved[key] = completion, [completion]
-            if len(unsaved) >= self.chunk_size:
-                save()
+            for name, prompt in prompts.items():
+                if found := self._stored.get(key := _key(prompt, sampling, 1)):
+                    order = chunks.setdefault(id(found), len(chunks)), found.arrivals.get(key, 0)
+                    heapq.heappush(stored, (*order, next(requests), key, name))
+                else:
+                    waiting.append(((name, key), prompt))
+            arrived, together = ({}, stored[0][:2]) if stored else (sample(), None)
+            while stored and stored[0][:2] == together:
+                *_, key, name = heapq.heappop(stored)
+                [arrived[name]] = self._replay(key)
             self.on_progress(len(arrived))
             return arrived
 
-        with cast(StreamingSampler, self.sampler).stream(sampling) as send:
+        with ExitStack() as stack:
+            is_whole = False
             try:
                 yield exchange
+                is_whole = True
             finally:
-                if unsaved:
+                if chunk.completions and (is_whole or not self.is_repeatable):
                     save()
 
-    def _store(self, new: dict[str, list[Completion]], usage: Usage, started: float) -> None:
+    def _store(self, chunk: _Chunk, started: float) -> None:
         # A call that failed is made again by the next attempt.
-        answered = {key: group for key, group in new.items() if all(each.finish != "failed" for each in group)}
-        chunk = _Chunk(completions=answered, usage=replace(usage, failed_calls=0), seconds=time.monotonic() - started)
-        content = chunk.model_dump()
+        answered = {key: group for key, group in chunk.completions.items() if all(c.finish != "failed" for c in group)}
+        usage, seconds = replace(chunk.usage, failed_calls=0), time.monotonic() - started
+        content = chunk.model_copy(update={"completions": answered, "usage": usage, "seconds": seconds}).model_dump()
         write_json(self.unfinished.folder / f"{self._name}-{digest(content)}.json", content)
 
     def _replay(self, key: str) -> list[Completion]:

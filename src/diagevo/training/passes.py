@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from diagevo.models.local.kv_cache import attends_by_mask_alone
+from diagevo.models.local.shared_attention import attends_by_mask_alone
 
 NO_LABEL = -100
 _MAX_TREE_TOKENS = 4096  # attention grows with the square of this

@@ -1,33 +1,34 @@
 """Runs the sampler's rows on a transformers model."""
 
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from llguidance import LLTokenizer
 from llguidance.hf import from_tokenizer
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from diagevo.base.console import progress
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import JsonConstraint
-from diagevo.models.local.decoding import Decoder
+from diagevo.models.local.decoding import Decoder, StockBatch
+from diagevo.models.local.shared_attention import SharedBatch, can_share
+from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.responses import Row
 
 
 class TransformersEngine:
-    """What a call writes depends on no earlier call, not even in its rounding. Resuming relies on that."""
+    """What a stream writes depends on no earlier one, not even in its rounding. Resuming relies on that."""
 
-    slots = None  # it samples whole batches
+    is_repeatable = True
 
-    def __init__(self, model: Any, prompt_format: PromptFormat, batch_size: int) -> None:
+    def __init__(self, model: Any, prompt_format: PromptFormat, slots: int) -> None:
         self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self._model, self._format, self._batch_size = model, prompt_format, batch_size
-        self._decoder = Decoder(model)
+        self._model, self._format, self.slots = model, prompt_format, slots
+        self._batch = SharedBatch if can_share(model) else StockBatch
         self._end_tokens = prompt_format.end_tokens(model.generation_config.eos_token_id)
 
     @cached_property
@@ -37,10 +38,8 @@ class TransformersEngine:
     def prepare(self) -> None:
         """Each rank has a model of its own."""
 
-    def stream(self, sampling: Sampling) -> NoReturn:
-        raise TypeError("An engine without slots cannot stream.")
-
-    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
+    @contextmanager
+    def stream(self, sampling: Sampling) -> Iterator[Callable[[Sequence[Row]], list[Row]]]:
         markers = (*sampling.stop, *self._format.turn_stops)
         window = max((len(marker.encode()) + 1 for marker in markers), default=0)  # a token is at least one byte
 
@@ -48,13 +47,19 @@ class TransformersEngine:
             tail = self._format.decode(row.tokens[-window:]) if markers else ""
             return row.tokens[-1] in self._end_tokens or any(marker in tail for marker in markers)
 
-        self._decoder.clear_prefixes()
-        waiting = sorted(rows, key=lambda row: (len(row.prompt), row.prompt))  # like lengths waste the least padding
-        with progress(label, len(waiting), "completion") as bar, onednn_linears(self._model):
-            for start in range(0, len(waiting), self._batch_size):
-                batch = waiting[start : start + self._batch_size]
-                constraints = {id(row): JsonConstraint(self._vocabulary, row.schema) for row in batch if row.schema}
-                self._decoder.complete(batch, sampling, stops, bar.update, constraints)
+        def send(rows: Sequence[Row]) -> list[Row]:
+            note_progress()
+            return decoder.step(rows)
+
+        decoder = Decoder(
+            self._batch(self._model),
+            self.slots,
+            sampling,
+            stops,
+            lambda schema: JsonConstraint(self._vocabulary, schema),
+        )
+        with onednn_linears(self._model):
+            yield send
 
 
 def _linear(layer: Any, inputs: torch.Tensor) -> torch.Tensor:

@@ -1,164 +1,127 @@
-"""Provides key-value caches in which a prefix is computed once, and rows grow and leave in place."""
+"""Holds keys and values once, however many rows read them, and computes attention over them.
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import Any
+A token attends to three levels: the start that prompts share, the rest of its prompt, and its own response. Stock
+attention copies the first two for each row and each query head, which takes most of a step on a CPU.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import accumulate
+from typing import NamedTuple
 
 import torch
-from transformers import DynamicCache
-from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
-
-_Pair = tuple[torch.Tensor, torch.Tensor]  # keys and values, each [rows, heads, tokens, head size]
-LayerStates = list[_Pair]  # one row's, by layer
-_Tokens = tuple[int, ...]
-_Read = tuple[_Tokens, LayerStates, torch.Tensor]  # a prompt, its states, and the logits after it
-
-GROWTH_TOKENS = 64
-_REMEMBERED_TOKENS, _WORTH_SHARING_TOKENS = 4096, 24
-_SHORT_TAIL_TOKENS, _TAILS_PER_PASS = 96, 8  # a pass on one short tail spends most of its time fetching weights
 
 
-def cache_layer_types(model: Any) -> set[type]:
-    return {type(layer) for layer in DynamicCache(config=model.config).layers}
+class Span(NamedTuple):
+    """The first `length` tokens in a slot of one level."""
+
+    slot: int
+    length: int
 
 
-def keeps_plain_states(model: Any) -> bool:
-    """Return whether every layer caches one key and value per token. Recurrent and convolution layers do not."""
-    return cache_layer_types(model) <= {DynamicLayer, DynamicSlidingWindowLayer}
+Place = tuple[Span, ...]  # a text, with a span in each level that it reaches
 
 
-def attends_by_mask_alone(model: Any) -> bool:
-    """Return False for sliding windows, recurrent layers and position biases, which depend on the tokens' layout."""
-    return (
-        model.config._attn_implementation == "sdpa"  # transformers has a public setter for this, but no getter
-        and model.is_backend_compatible()
-        and cache_layer_types(model) <= {DynamicLayer}
-    )
+class Read(NamedTuple):
+    """The model reads `tokens` after the text at `place`, and they are stored in the last level of that."""
+
+    place: Place
+    tokens: tuple[int, ...]
+    source: int | None = None  # the slot from which that level's earlier tokens must first be copied
 
 
-def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+@dataclass
+class Level:
+    """`states` has the keys and values by layer, each [slots, heads, tokens, head size]."""
+
+    states: dict[int, list[torch.Tensor]] = field(default_factory=dict)
+    slots: int = 0
+    tokens: int = 0
+
+    def reserve(self, spans: Sequence[Span]) -> None:
+        """Growing copies the whole level, so it grows by more than is needed."""
+        slots, tokens = max(span.slot for span in spans) + 1, max(span.length for span in spans)
+        if slots > self.slots:
+            self.slots = max(slots, self.slots * 5 // 4)
+        if tokens > self.tokens:
+            self.tokens = max(tokens, self.tokens * 5 // 4 + 8)
+
+    def grown(self, layer: int, like: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if layer not in self.states:
+            self.states[layer] = [each.new_zeros(0, each.shape[1], 0, each.shape[2]) for each in like]
+        pair = self.states[layer]
+        if any(room := (0, 0, 0, self.tokens - pair[0].shape[2], 0, 0, 0, self.slots - len(pair[0]))):
+            pair[:] = (torch.nn.functional.pad(each, room) for each in pair)
+        return pair
 
 
-class PrefixCache:
-    """This cache skips the start that a prompt shares with a recent one. It is valid while the weights stay fixed."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._recent: dict[_Tokens, LayerStates] = {}
-
-    def read(self, prompts: Sequence[_Tokens], common: int) -> tuple[LayerStates, list[LayerStates], torch.Tensor]:
-        """Return the states of the first `common` tokens, those of the rest of each prompt, and the logits after it."""
-        start, rests, logits = LayerStates(), {}, {}
-        for prompt, states, after in self._passes(prompts):
-            start = start or _copy(states, slice(common))
-            rests[prompt], logits[prompt] = _copy(states, slice(common, None)), after
-        return start, [rests[each] for each in prompts], torch.stack([logits[each] for each in prompts])
-
-    def _passes(self, prompts: Sequence[_Tokens]) -> Iterator[_Read]:
-        waiting, starts = defaultdict(list), {}
-        # In this order, each prompt follows the one that it shares most with.
-        for prompt, following in pairwise([*sorted(set(prompts)), ()]):
-            known = max(self._recent, key=lambda each: shared_length(each, prompt), default=())
-            shared = shared_length(known, prompt)
-            helps_the_next = shared_length(prompt, following) - shared >= _WORTH_SHARING_TOKENS
-            if known and len(prompt) - shared <= _SHORT_TAIL_TOKENS and not helps_the_next:
-                waiting[known].append(prompt)
-                starts[known] = self._recent[known]
-                continue
-            [(_, self._recent[prompt], logits)] = self._continue(known, self._recent.get(known, []), [prompt])
-            yield prompt, self._recent[prompt], logits
-            while len(self._recent) > 1 and sum(map(len, self._recent)) > _REMEMBERED_TOKENS:
-                del self._recent[next(iter(self._recent))]
-        for known, group in waiting.items():
-            group.sort(key=len)
-            for start in range(0, len(group), _TAILS_PER_PASS):
-                yield from self._continue(known, starts[known], group[start : start + _TAILS_PER_PASS])
-
-    def _continue(self, known: _Tokens, states: LayerStates, prompts: Sequence[_Tokens]) -> Iterator[_Read]:
-        """Read in one pass what `prompts` add to `known`. They are padded on the right, where no token looks."""
-        reused = min(min(shared_length(known, each), len(each) - 1) for each in prompts)  # the last token must run
-        cache, device, width = DynamicCache(), self._model.device, max(map(len, prompts))
-        start = [(keys[:, :, :reused], values[:, :, :reused]) for keys, values in states if reused]
-        cache.layers = list(map(_TailLayer, start))
-        tokens = torch.tensor([each[reused:] + (0,) * (width - len(each)) for each in prompts], device=device)
-        ends = torch.tensor([len(each) - reused - 1 for each in prompts], device=device)
-        logits = self._model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=ends).logits
-        for row, each in enumerate(prompts):
-            own = row, None, slice(None), slice(len(each) - reused)
-            tail = [(layer.keys[own], layer.values[own]) for layer in cache.layers]
-            yield each, list(map(_joined, start, tail)) if start else tail, logits[row, row].clone()
+def _place_among_equals(values: torch.Tensor) -> torch.Tensor:
+    ordered, order = values.sort(stable=True)
+    return order.argsort() - torch.searchsorted(ordered, values)
 
 
-class _TailLayer(DynamicLayer):
-    """This layer's rows have the same start. It keeps only what follows, where the stock one has a start for each."""
+class _View:
+    """What some tokens see of one level. Those that look at the same slot are multiplied with it in one product."""
 
-    def __init__(self, start: _Pair) -> None:
-        super().__init__()
-        self._start = start
+    def __init__(self, slots: torch.Tensor, lengths: torch.Tensor) -> None:
+        slots = slots.contiguous()
+        used, group = slots.unique(return_inverse=True)
+        first, end = int(used[0]), int(used[-1]) + 1
+        is_dense = 2 * len(used) >= end - first  # then computing the gaps is cheaper than copying the rest
+        self._slots = slice(first, end) if is_dense else used
+        self._group = slots - first if is_dense else group
+        self._position = _place_among_equals(slots)
+        self._group_size, self.width = int(self._position.max()) + 1, int(lengths.max())
 
-    def get_seq_length(self) -> int:
-        return self._start[0].shape[2] + super().get_seq_length()
+    def of(self, states: torch.Tensor) -> torch.Tensor:
+        return states[:, :, : self.width][self._slots]
 
-    def update(self, *args: Any, **kwargs: Any) -> _Pair:
-        return _joined(self._start, super().update(*args, **kwargs))
-
-
-def _joined(start: _Pair, tails: _Pair) -> _Pair:
-    keys, values = (torch.cat([a.expand(len(b), -1, -1, -1), b], 2) for a, b in zip(start, tails, strict=True))
-    return keys, values
-
-
-def _copy(states: LayerStates, tokens: slice) -> LayerStates:
-    return [(keys[:, :, tokens].clone(), values[:, :, tokens].clone()) for keys, values in states]
+    def product(self, by_token: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
+        """Multiply each token's [heads, queries, a] by its slot's [heads, a, b]."""
+        _, heads, queries, size = by_token.shape
+        if len(shared) == 1:
+            return (by_token.transpose(0, 1).flatten(1, 2) @ shared[0]).unflatten(1, (-1, queries)).transpose(0, 1)
+        by_group = by_token.new_zeros(len(shared), heads, self._group_size, queries, size)
+        by_group[self._group, :, self._position] = by_token
+        return (by_group.flatten(2, 3) @ shared).unflatten(2, (-1, queries))[self._group, :, self._position]
 
 
-class _InPlaceLayer(DynamicLayer):
-    """This layer appends to a buffer. The stock one copies its content for each token, which halves a CPU's speed."""
+class Part:
+    """Reads of a pass that end in the same level. The indices are worked out once, for all layers."""
 
-    def __init__(self, rows: Sequence[_Pair]) -> None:
-        super().__init__()
-        self.lazy_initialization(*rows[0])
-        length = max(keys.shape[2] for keys, _ in rows)
-        self._buffers = [
-            like.new_zeros(len(rows), like.shape[1], length + GROWTH_TOKENS, like.shape[3]) for like in rows[0]
+    def __init__(self, levels: Sequence[Level], reads: Sequence[Read], device: torch.device) -> None:
+        seen = [
+            (*place[:-1], (place[-1].slot, place[-1].length + n + 1))
+            for place, tokens, _ in reads
+            for n in range(len(tokens))
         ]
-        for row, pair in enumerate(rows):
-            for buffer, states in zip(self._buffers, pair, strict=True):
-                buffer[row, :, length - states.shape[2] : length] = states[0]
-        self._expose(len(rows), length)
+        slots, lengths = torch.tensor(seen, device=device).permute(2, 1, 0)  # each is [levels, tokens]
+        self.positions = lengths.sum(0) - 1
+        self._slots, self._offsets = slots[-1], lengths[-1] - 1
+        self._copies = [(source, *place[-1]) for place, _, source in reads if source is not None]
+        self._views, distances = [], []
+        for level, own, length, before in zip(levels, slots, lengths, accumulate(lengths, initial=0), strict=False):
+            if (view := _View(own, length)).width:
+                offsets = torch.arange(view.width, device=device)
+                self._views.append((level, view))
+                distances.append(((self.positions - before)[:, None] - offsets).where(offsets < length[:, None], -1))
+        self._distances = torch.cat(distances, 1)[:, None, None]  # to each key, or -1 if that is another text's
+        self._biases: dict[int | None, torch.Tensor] = {}
 
-    def _expose(self, rows: int, length: int) -> None:
-        self.keys, self.values = (buffer[:rows, :, :length] for buffer in self._buffers)
+    def store(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> None:
+        pairs = [level.grown(layer, like=(keys, values)) for level, _ in self._views]
+        for states, new in zip(pairs[-1], (keys, values), strict=True):
+            states[self._slots, :, self._offsets] = new
+            for source, slot, length in self._copies:  # a source may have been written just now
+                states[slot, :, :length] = states[source, :, :length]
 
-    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any) -> _Pair:
-        rows, _, start, _ = self.keys.shape
-        end = start + key_states.shape[2]
-        if end > self._buffers[0].shape[2]:
-            room = (0, 0, 0, end - start + GROWTH_TOKENS)
-            self._buffers = [torch.nn.functional.pad(states, room) for states in (self.keys, self.values)]
-        for buffer, states in zip(self._buffers, (key_states, value_states), strict=True):
-            buffer[:rows, :, start:end] = states
-        self._expose(rows, end)
-        return self.keys, self.values
-
-    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        self._buffers = [reordered(buffer, beam_idx) for buffer in self._buffers]
-        self._expose(len(beam_idx), self.keys.shape[2])
-
-
-def reordered(states: torch.Tensor, order: torch.Tensor) -> torch.Tensor:
-    """Return the rows `order`. Unless they are more than before, only those that change place are copied."""
-    if len(order) > len(states):
-        return states[order]
-    moved = torch.nonzero(order != torch.arange(len(order), device=order.device)).flatten()
-    states[moved] = states[order[moved]]
-    return states[: len(order)]
-
-
-def stack_rows(rows: Sequence[LayerStates]) -> DynamicCache:
-    """Return one cache that holds each row's states, padded on the left."""
-    cache = DynamicCache()
-    cache.layers = [_InPlaceLayer(layer_rows) for layer_rows in zip(*rows, strict=True)]
-    return cache
+    def attend(self, layer: int, query: torch.Tensor, window: int | None) -> torch.Tensor:
+        """`query` is [tokens, key heads, queries for each, head size]."""
+        if window not in self._biases:
+            is_hidden = (self._distances < 0) | (self._distances >= (window or torch.inf))
+            self._biases[window] = torch.where(is_hidden, -torch.inf, 0.0).to(query.dtype)
+        scores = [view.product(query, view.of(level.states[layer][0]).mT) for level, view in self._views]
+        weights = torch.cat(scores, -1).add_(self._biases[window]).softmax(-1)
+        parts = zip(self._views, weights.split([view.width for _, view in self._views], -1), strict=True)
+        return reduce(torch.add, (view.product(own, view.of(level.states[layer][1])) for (level, view), own in parts))

@@ -1,104 +1,131 @@
-"""Stores a prompt's keys and values once during decoding, however many rows continue it.
+"""A batch that rows join and leave at any step. One pass reads the new prompts and continues all the others."""
 
-A row attends to three segments: the start that all prompts of the batch share, the rest of its prompt, and its own
-tokens. Stock attention copies the first two for each row and each query head, which takes most of a step on a CPU.
-"""
-
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, groupby
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import AttentionInterface, DynamicCache
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from diagevo.models.local.kv_cache import GROWTH_TOKENS, LayerStates, attends_by_mask_alone, reordered
+from diagevo.models.local.kv_cache import Level, Part, Place, Read, Span
+from diagevo.models.responses import Row
 
 _NAME = "diagevo_shared"
+_TOKENS_PER_PASS = 256  # of prompts. More would take memory and gain no speed.
+_WORTH_COPYING_TOKENS = 8
 
 
-@dataclass
-class _Segment:
-    """A segment holds, for each of several groups of rows, the tokens that the group shares."""
-
-    states: list[list[torch.Tensor]]  # keys and values by layer, each [groups, heads, tokens, head size]
-    bias: torch.Tensor  # [groups, 1, 1, tokens], minus infinity on padding
-    group: torch.Tensor  # of each row
-    position: torch.Tensor = field(init=False)  # of each row in its group
-    group_size: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.position = (self.group[:, None] == self.group).tril(-1).sum(1)
-        self.group_size = int(self.position.max()) + 1
-
-    @classmethod
-    def of(cls, prompts: Sequence[LayerStates], groups: Sequence[int]) -> "_Segment":
-        def padded(layer: int, part: int) -> torch.Tensor:
-            spans = [each[layer][part][0].transpose(0, 1) for each in prompts]
-            return torch.nn.utils.rnn.pad_sequence(spans, batch_first=True).transpose(1, 2).contiguous()
-
-        ends = list(map(_length, prompts))
-        like = prompts[0][0][0]
-        is_padding = torch.arange(max(ends)) >= torch.tensor(ends)[:, None]
-        bias = torch.where(is_padding, -torch.inf, 0.0)[:, None, None].to(like.device, like.dtype)
-        states = [[padded(layer, part) for part in (0, 1)] for layer in range(len(prompts[0]))]
-        return cls(states, bias, torch.tensor(groups, device=like.device))
-
-    def product(self, by_row: torch.Tensor, shared: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-        """Multiply each row's [heads, queries, a] by its group's [heads, a, b], in one product a group and head."""
-        _, heads, queries, size = by_row.shape
-        by_group = by_row.new_zeros(len(shared), heads, self.group_size, queries, size)
-        by_group[self.group, :, self.position] = by_row
-        result = by_group.flatten(2, 3) @ shared
-        result = result if bias is None else result + bias
-        return result.unflatten(2, (self.group_size, queries))[self.group, :, self.position]
-
-
-def _length(states: LayerStates) -> int:
-    return states[0][0].shape[2]
+def shared_length(a: Sequence[int], b: Sequence[int]) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 class SharedBatch:
-    def __init__(self, model: Any, start: LayerStates, rests: Sequence[LayerStates]) -> None:
-        self._model = model
-        self._segments = [_Segment.of([start], [0] * len(rests))] if _length(start) else []
-        if len(rests) > 1:
-            self._segments.append(_Segment.of(rests, range(len(rests))))
-        self._own = [[each.new_empty(len(rests), each.shape[1], 0, each.shape[3]) for each in pair] for pair in start]
-        self._positions = torch.tensor([[_length(start) + _length(rest)] for rest in rests], device=model.device)
-        self._written = 0
+    """The first prompt is the start, of which each other one uses as much as it can."""
 
-    def keep(self, order: torch.Tensor) -> None:
-        """Keep these rows. One that is named twice goes on as two."""
-        for pair in self._own:
-            pair[:] = (reordered(states, order) for states in pair)
-        self._segments = [replace(segment, group=segment.group[order]) for segment in self._segments]
-        self._positions = self._positions[order]
+    takes_rows_at_any_step = True
 
-    def step(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Return the logits that follow one more token in each row. Call this inside `shared_attention`."""
-        if self._written == self._own[0][0].shape[2]:
-            room = min(self._written + 8, GROWTH_TOKENS)  # little at first, for short replies
-            for pair in self._own:
-                pair[:] = (torch.nn.functional.pad(states, (0, 0, 0, room)) for states in pair)
-        positions = self._positions + self._written
-        output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, shared_batch=self)
-        self._written += 1
-        return output.logits[:, -1]
+    def __init__(self, model: Any) -> None:
+        self._model, self._levels = model, [Level(), Level(), Level()]
+        self._windows = [getattr(each, "sliding_window", None) for each in DynamicCache(config=model.config).layers]
+        self._start: tuple[int, ...] | None = None
+        self._prompts: dict[tuple[int, ...], Place] = {}  # without the last token, whose logits the first step gives
+        self._rows: dict[Row, Place] = {}  # likewise
+
+    def step(self, rows: Sequence[Row], waiting: Iterable[Row]) -> tuple[torch.Tensor, list[int]]:
+        """Return logits, and the number of each row's. What the `waiting` rows will need is kept."""
+        followed = {row.follows for row in (*rows, *waiting)}
+        self._rows = {row: at for row, at in self._rows.items() if not row.finish or row.goes_on or row in followed}
+        texts = self._read_prompts([row for row in rows if row not in self._rows and not row.follows], waiting)
+        # Rows that have read and written the same so far are one branch, which takes one place in the pass.
+        branches: dict[tuple[Place, tuple[int, ...]], list[Row]] = {}
+        for row in rows:
+            place = self._rows.get(row if row.tokens else row.follows or row) or self._prompts[row.prompt]
+            unread = row.tokens[-1:] or row.prompt[sum(span.length for span in place) :]
+            branches.setdefault((place, tuple(unread)), []).append(row)
+        ends = dict(sorted(place[2] for place in self._rows.values()))  # of the longest text in each slot
+        free, last = _free(ends), list[Read]()
+        for (place, unread), branch in branches.items():
+            own, source = place[2] if place[2:] else Span(next(free), 0), None
+            if own.length < ends.get(own.slot, 0):  # another branch has gone on in that slot
+                own, source = Span(next(free), own.length), own.slot
+            ends[own.slot] = own.length + len(unread)
+            if len(unread) > 1:
+                texts.append(Read((*place[:2], own), unread[:-1], source))
+                own, source = Span(own.slot, own.length + len(unread) - 1), None
+            last.append(Read((*place[:2], own), unread[-1:], source))
+            self._rows |= dict.fromkeys(branch, (*place[:2], Span(own.slot, own.length + 1)))
+        for level, spans in zip(self._levels, zip(*self._rows.values(), strict=True), strict=True):
+            level.reserve(spans)
+        *earlier, final = _in_passes(texts)
+        for reads in earlier:
+            self._forward(reads, [])
+        numbers = {row: number for number, branch in enumerate(branches.values()) for row in branch}
+        return self._forward(final, last), [numbers[row] for row in rows]
+
+    def _read_prompts(self, rows: Sequence[Row], waiting: Iterable[Row]) -> list[Read]:
+        if not rows:
+            return []
+        wanted, reads = {*(row.prompt for row in (*rows, *waiting)), *list(self._prompts)[-1:]}, []
+        held = {place[1].slot for place in self._rows.values()}
+        self._prompts = {text: at for text, at in self._prompts.items() if text in wanted or at[1].slot in held}
+        free = _free(place[1].slot for place in self._prompts.values())
+        if self._start is None:
+            self._start = rows[0].prompt[:-1]
+            reads.append(Read((Span(0, 0),), self._start))
+            self._levels[0].reserve([Span(0, len(self._start))])
+        for prompt in sorted({row.prompt for row in rows} - self._prompts.keys()):
+            start, slot = Span(0, shared_length(self._start, prompt[:-1])), next(free)
+            # A neighbour may share more than the start does, such as a passage.
+            other, place = next(reversed(self._prompts.items()), ((), ()))
+            copied = shared_length(other[:-1], prompt[:-1]) - start.length
+            copied, source = (copied, place[1].slot) if copied >= _WORTH_COPYING_TOKENS else (0, None)
+            if start.length + copied == len(prompt) - 1 and copied:
+                copied -= 1  # a copy is made as part of a read
+            reads.append(Read((start, Span(slot, copied)), prompt[start.length + copied : -1], source))
+            self._prompts[prompt] = start, Span(slot, len(prompt) - 1 - start.length)
+        return reads
+
+    def _forward(self, texts: list[Read], last: list[Read]) -> torch.Tensor:
+        device, decoder = self._model.device, self._model.get_decoder()
+        groups = [*(list(alike) for _, alike in groupby(texts, lambda read: len(read.place))), last]
+        self._parts = [Part(self._levels, reads, device) for reads in groups if reads]
+        tokens = torch.tensor([[token for read in (*texts, *last) for token in read.tokens]], device=device)
+        options = {"use_cache": False, "logits_to_keep": len(last) or 1, "shared_batch": self}
+        positions = torch.cat([part.positions for part in self._parts])[None]
+        decoder.set_attn_implementation(_NAME)
+        try:
+            return self._model(input_ids=tokens, position_ids=positions, **options).logits[0]
+        finally:
+            decoder.set_attn_implementation("sdpa")  # `can_share` admits no other
 
     def attend(self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        for states, new in zip(self._own[layer], (key, value), strict=True):
-            states[:, :, self._written] = new[:, :, 0]
-        keys, values = (states[:, :, : self._written + 1] for states in self._own[layer])
-        query = query.reshape(len(query), key.shape[1], -1, query.shape[3]).to(keys.dtype)  # by key head
-        scores = [each.product(query, each.states[layer][0].mT, each.bias) for each in self._segments]
-        scores.append(query @ keys.mT)
-        weights = torch.cat(scores, -1).softmax(-1, dtype=torch.float32).to(values.dtype)
-        *shared, own = weights.split([part.shape[3] for part in scores], -1)
-        result = own @ values
-        for segment, part in zip(self._segments, shared, strict=True):
-            result += segment.product(part, segment.states[layer][1])
-        return result.flatten(1, 2)[:, None]
+        sizes = [len(part.positions) for part in self._parts]
+        queries, keys, values = (each[0].transpose(0, 1).to(value.dtype).split(sizes) for each in (query, key, value))
+        results = []
+        for part, own, *states in zip(self._parts, queries, keys, values, strict=True):
+            part.store(layer, *states)
+            results.append(part.attend(layer, own.unflatten(1, (key.shape[1], -1)), self._windows[layer]))
+        return torch.cat(results).flatten(1, 2)[None]
+
+
+def _free(held: Iterable[int]) -> Iterator[int]:
+    taken = set(held)
+    return (slot for slot in count() if slot not in taken)
+
+
+def _in_passes(reads: Sequence[Read]) -> list[list[Read]]:
+    passes, room = [list[Read]()], _TOKENS_PER_PASS
+    for (*before, own), tokens, source in reads:
+        while tokens:
+            if not room:
+                passes.append([])
+                room = _TOKENS_PER_PASS
+            now, tokens = tokens[:room], tokens[room:]
+            passes[-1].append(Read((*before, own), now, source))
+            own, source, room = Span(own.slot, own.length + len(now)), None, room - len(now)
+    return passes
 
 
 def _attention(
@@ -111,28 +138,29 @@ def _attention(
 AttentionInterface.register(_NAME, _attention)
 
 
-@contextmanager
-def shared_attention(model: Any) -> Iterator[None]:
-    decoder = model.get_decoder()
-    decoder.set_attn_implementation(_NAME)
-    try:
-        yield
-    finally:
-        decoder.set_attn_implementation("sdpa")  # `can_share` admits no other
+def attends_by_mask_alone(model: Any, windows: bool = False) -> bool:
+    """Return False for recurrent layers and position biases, and for sliding windows unless `windows` allows them."""
+    windows = windows and not getattr(model.config.get_text_config(), "attention_chunk_size", None)
+    allowed = (DynamicLayer, DynamicSlidingWindowLayer) if windows else (DynamicLayer,)
+    return (
+        model.config._attn_implementation == "sdpa"  # transformers has a public setter for this, but no getter
+        and model.is_backend_compatible()
+        and all(type(layer) in allowed for layer in DynamicCache(config=model.config).layers)
+    )
 
 
 @torch.no_grad()
 def can_share(model: Any) -> bool:
-    """Try one step with both kinds of attention, since some architectures cache other states than they attend to."""
-    if not attends_by_mask_alone(model):
+    """Try two steps with both kinds of attention, since some architectures do more in it than their keys say."""
+    if not attends_by_mask_alone(model, windows=True):
         return False
-    tokens, cache = torch.tensor([[5, 6, 7, 8]], device=model.device), DynamicCache()
-    expected = model(input_ids=tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1].float()
-    states, rest = ([(each.keys[:, :, a:3], each.values[:, :, a:3]) for each in cache.layers] for a in (0, 3))
+    expected = model(input_ids=torch.tensor([[5, 6, 7, 8]], device=model.device), logits_to_keep=1).logits[0]
+    batch, row = SharedBatch(model), Row((5, 6, 7), 2, np.random.default_rng(0))
     try:
-        with shared_attention(model):
-            found = SharedBatch(model, states, [rest]).step(tokens[:, 3:])[0].float()
-    except (RuntimeError, LookupError, TypeError, AttributeError):
+        batch.step([row], ())
+        row.tokens.append(8)
+        found, _ = batch.step([row], ())
+    except (RuntimeError, LookupError, TypeError, AttributeError, ValueError):
         return False
-    is_exact = states[0][1].dtype == torch.float32
-    return bool((found - expected).norm() <= (1e-3 if is_exact else 5e-2) * expected.norm())
+    tolerance = 1e-3 if found.dtype == torch.float32 else 5e-2
+    return bool((found - expected).float().norm() <= tolerance * expected.float().norm())

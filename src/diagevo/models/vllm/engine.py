@@ -12,7 +12,6 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from diagevo.base.console import progress
 from diagevo.base.errors import DiagevoError
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import LAYOUT
@@ -42,6 +41,8 @@ def require_context(client: VllmClient, tokens: int) -> None:
 
 
 class VllmEngine:
+    is_repeatable = False
+
     def __init__(self, clients: Sequence[VllmClient], checkpoint: Path | None, prompt_format: PromptFormat) -> None:
         model, self._settings = clients[0].model, clients[0].runtime.vllm
         self.context = usable_context(model, self._settings.max_context_tokens)
@@ -58,17 +59,9 @@ class VllmEngine:
     def slots(self) -> int:
         return self._settings.concurrency * len(self.clients)
 
-    def complete(self, rows: Sequence[Row], sampling: Sampling, label: str) -> None:
-        with self.stream(sampling, len(rows)) as send:
-            done = len(send(rows))  # this may start the server, which the bar's pace should not include
-            with progress(label, len(rows), "completion") as bar:
-                bar.update(done)
-                while bar.done < len(rows):
-                    bar.update(len(send(())))
-
     @contextmanager
-    def stream(self, sampling: Sampling, most: int | None = None) -> Iterator[Callable[[Sequence[Row]], list[Row]]]:
-        """The servers start or wake when the first row is sent. No more than `most` rows will be."""
+    def stream(self, sampling: Sampling) -> Iterator[Callable[[Sequence[Row]], list[Row]]]:
+        """The servers start or wake when the first row is sent."""
         # A run has checked its recipe. Other commands, such as `eval` and `audit`, learn of the limits here.
         check_temperature("The temperature", sampling.temperature)
         check_stops("solver.stop or challenger.stop", sampling.stop, self._turn_stops)
@@ -81,9 +74,9 @@ class VllmEngine:
                 client.start(self._checkpoint)
             for client in self.clients:
                 stack.enter_context(client.serving(self._checkpoint))
-            _allow_sockets(at_once := min(self.slots, most or self.slots))
+            _allow_sockets(self.slots)
             # Unlike an executor's, these threads do not keep the process alive while a server hangs.
-            return stack.enter_context(ThreadPool(at_once))
+            return stack.enter_context(ThreadPool(self.slots))
 
         def ask(client: VllmClient, row: Row) -> Row:
             _fill(row, client.complete(self._request(row, sampling)))

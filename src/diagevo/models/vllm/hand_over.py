@@ -19,6 +19,7 @@ from peft.tuners.lora import LoraLayer
 
 from diagevo.base.errors import DiagevoError, InputError
 from diagevo.method.protocols import Sampling
+from diagevo.method.streaming import in_turn
 from diagevo.models.hosting import release_memory, vllm_clients
 from diagevo.models.loading import (
     compute_dtype,
@@ -179,7 +180,8 @@ def _start(recipe: Recipe, use: VllmUse, prompt_format: PromptFormat, context_to
         length = min(sampling.max_tokens, len(prompt))
         rows = [Row(prompt, length, np.random.default_rng(seed), log_probs=[]) for seed in range(_ROWS)]
         try:
-            engine.complete(rows, sampling, "checking vLLM")
+            with engine.stream(sampling) as send:
+                in_turn(rows, _ROWS, send, "checking vLLM")
         except DiagevoError as error:
             raise _EngineError(str(error)) from None
         return rows
