@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
@@ -159,15 +160,16 @@ def test_an_adapter_that_the_server_refuses_is_an_error(stand_in, tmp_path):
 @pytest.mark.parametrize("restart_helps", [True, False])
 def test_an_ignored_adapter_is_harmless_only_if_a_restart_mends_it(stand_in, tmp_path, monkeypatch, restart_helps):
     @torch.no_grad()
-    def complete(engine, rows, *_):
+    def send(engine, rows):
         [client] = engine.clients
         adapter = engine._checkpoint if restart_helps and not client.use.reloads else None
         model = load_model(client.model, adapter, torch.float32)
         for row in rows:
             log_probs = model(torch.tensor([row.prompt])).logits[0, -1].log_softmax(-1)
             row.tokens, row.log_probs = [int(log_probs.argmax())], [float(log_probs.max())]
+        return rows
 
-    monkeypatch.setattr(VllmEngine, "complete", complete)
+    monkeypatch.setattr(VllmEngine, "stream", lambda engine, _: nullcontext(lambda rows: send(engine, rows)))
     if restart_helps:
         assert check_hand_over(tmp_path).startswith("ignores the adapter")
     else:

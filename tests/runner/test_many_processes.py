@@ -189,7 +189,7 @@ def hang_here(*_):
     time.sleep(600)
 
 if os.environ["RANK"] == "1":
-    TransformersEngine.complete = hang_here
+    TransformersEngine.stream = hang_here
 else:  # outside a stage, the leader may take as long as it needs
     runner.Runner._check_disk = lambda *_: time.sleep(20)
 sys.exit(main())

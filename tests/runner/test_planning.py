@@ -50,7 +50,7 @@ def test_the_figures_follow_the_settings(plan):
 
 def test_hours_come_from_a_printed_assumption(plan):
     text = plan("qwen3-8b", "8xH100")
-    assert "runs at 800 TFLOP/s" in text
+    assert "at an assumed 800 TFLOP/s" in text
     assert figure(text, "time") == pytest.approx(2 * figure(plan("qwen3-8b", "16xH100"), "time"), abs=0.2)
 
 

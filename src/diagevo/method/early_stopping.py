@@ -33,8 +33,11 @@ class EarlyStoppingPool(Pool):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._streaming = self.streaming or Streaming.at_once(self.solve)
         self._measured: set[Ballot] = set()  # those whose p1 is needed, whether or not they are kept
+
+    @property
+    def _streaming(self) -> Streaming:
+        return self.streaming or Streaming.at_once(self.solve)
 
     @property
     def kept(self) -> int:

@@ -308,7 +308,7 @@ class Runtime(Settings):
     low_memory_diagnostician: bool = False
     """In fp32 on a CPU, hold the diagnostician in bf16 and widen each weight as it is used. That is slower."""
     completions_per_sampling_batch: Count = 64
-    """The batch size for sampling with transformers. vLLM does its own batching."""
+    """The most completions that transformers works on at a time. vLLM has `concurrency` instead."""
     completions_per_backward_pass: Count = 4
     """A backward pass takes the memory of this many of the longest completions. Gradients are accumulated."""
     activation_checkpointing: bool = True

@@ -62,7 +62,7 @@ def assert_sampled_from_each_new_policy(updates):
 
 
 def test_every_stage_of_a_round_samples_on_vllm(untied, tmp_path, monkeypatch, servers):
-    monkeypatch.setattr(TransformersEngine, "complete", lambda *_: pytest.fail("It sampled with transformers."))
+    monkeypatch.setattr(TransformersEngine, "stream", lambda *_: pytest.fail("It sampled with transformers."))
     models = [f"model.name={untied}", f"diagnostician.name={untied}", f"embedder.name={STORED / 'tiny-model'}"]
     settings = ["runtime.backend=vllm", "rounds=1", "solver.learning_rate=1e-3", "solver.optimizer_steps_per_update=2"]
     settings += ["voting.max_p1_error=0.2", "runtime.vllm.concurrency=16"]

@@ -65,14 +65,14 @@ def at_sampling(count, strike, rank=0):
     def arm():
         from diagevo.models.local.engine import TransformersEngine
 
-        seen, complete = iter(range(1 << 30)), TransformersEngine.complete
+        seen, stream = iter(range(1 << 30)), TransformersEngine.stream
 
         def struck(*arguments):
             if next(seen) == count and int(os.environ.get("RANK", 0)) == rank:
                 strike()
-            complete(*arguments)
+            return stream(*arguments)
 
-        TransformersEngine.complete = struck
+        TransformersEngine.stream = struck
 
     return arm
 
@@ -82,16 +82,18 @@ def kill():
 
 
 def _count_completions():
-    from diagevo.models.local.engine import TransformersEngine
+    from diagevo import stages
+    from diagevo.models.local.decoding import Decoder
 
-    complete = TransformersEngine.complete
+    step, stages._WAVES_PER_CHUNK = Decoder.step, 1  # so that these tiny stages have several chunks
 
-    def counted(self, rows, *arguments):
-        complete(self, rows, *arguments)
-        with Path("sampled.log").open("a") as log:
-            print(len(rows), file=log)
+    def counted(self, rows):
+        if done := step(self, rows):
+            with Path("sampled.log").open("a") as log:
+                print(len(done), file=log)
+        return done
 
-    TransformersEngine.complete = counted
+    Decoder.step = counted
 
 
 @dataclass

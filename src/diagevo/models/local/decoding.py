@@ -42,6 +42,8 @@ class StockBatch:
     """This batch runs on the model's own attention and cache, with its rows padded on the left."""
 
     takes_rows_at_any_step = False
+    _cache: DynamicCache
+    _mask: torch.Tensor
 
     def __init__(self, model: Any) -> None:
         self._model, self._numbers = model, dict[Row, int]()

@@ -51,13 +51,10 @@ class TransformersEngine:
             note_progress()
             return decoder.step(rows)
 
-        decoder = Decoder(
-            self._batch(self._model),
-            self.slots,
-            sampling,
-            stops,
-            lambda schema: JsonConstraint(self._vocabulary, schema),
-        )
+        def constrain(schema: dict[str, Any]) -> JsonConstraint:
+            return JsonConstraint(self._vocabulary, schema)
+
+        decoder = Decoder(self._batch(self._model), self.slots, sampling, stops, constrain)
         with onednn_linears(self._model):
             yield send
 

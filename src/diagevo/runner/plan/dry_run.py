@@ -1,5 +1,6 @@
 """Describes, without the network, what each stage will do at most and what the run needs of its machine."""
 
+import math
 import os
 import shlex
 import shutil
@@ -18,6 +19,7 @@ from diagevo.recipe.schema import Recipe
 from diagevo.recipe.task import has_checker, label_words, task_of
 from diagevo.runner.checks import check_model, check_settings
 from diagevo.runner.held_out import check_apart, questions_of, validation_questions
+from diagevo.runner.plan.duration import operations_per_second, round_seconds
 from diagevo.runner.plan.memory import peaks, shortages
 from diagevo.runner.plan.work import disk_bytes, model_bytes, round_plan, solver_lengths
 from diagevo.runner.plugin_files import copies_of_missing_plugins, copy_plugins
@@ -28,8 +30,6 @@ from diagevo.store.sources import local_folder
 from diagevo.store.user_files.sources import format_of, is_hub_id
 
 _FREE_HUB_BYTES = 100e9  # of private storage
-# The time is a guess: this share of the token ceiling is sampled, at two operations for each parameter and token.
-_USED_SHARE, _TERAFLOPS_OF_A_GPU, _TERAFLOPS_OF_A_CPU = 0.25, 100, 0.01
 
 
 def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
@@ -39,7 +39,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
     copy_plugins(run, recipe, complete, only_check=True)
     with copies_of_missing_plugins(run, recipe):
         _check(recipe, run, complete)
-        recipe, material = _material(recipe, run, complete)
+        recipe, material, available = _material(recipe, run, complete)
     machine, which = _machine(recipe, gpus)
     if machine.gpu or find_spec("vllm"):
         check_vllm_limits(recipe, on_gpu=bool(machine.gpu))
@@ -69,7 +69,7 @@ def describe_plan(recipe: Recipe, root: Path, gpus: str | None = None) -> str:
             "Not counted: checks of questions and labels, merges of skill nodes, evaluation, and downloads.",
             *_unchecked(recipe),
             f"\nOn {machine}, {which}:\n",
-            *_requirements(recipe, machine, rounds, root),
+            *_requirements(recipe, machine, rounds, available, root),
         ]
     )
 
@@ -132,9 +132,9 @@ def _check_start(recipe: Recipe) -> None:
             raise InputError(f"start.{kind} = {source!r} does not exist.")
 
 
-def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[Recipe, list[str]]:
-    """Read the user's material. Return the recipe to estimate with, and the lines that describe the material."""
-    task, checked = task_of(recipe), has_checker(recipe)
+def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[Recipe, list[str], float]:
+    """Read the user's material. Return the recipe to estimate with, its description, and the most that a pool gets."""
+    task, checked, available = task_of(recipe), has_checker(recipe), math.inf
     own_answers = not checked and (recipe.trusts_answers or task.draws)
     by_majority = None if checked or recipe.teacher else task.labels_by_majority
     labels = label_words(recipe, checked, not checked and bool(recipe.teacher), own_answers, by_majority)
@@ -151,7 +151,10 @@ def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[
             lines.append(f"  {section:<15}{material.describe(recipe, section, items)}")
             if section == "questions":
                 recipe = material.with_real_lengths(recipe, (item.text for item in items))
-    return recipe, lines
+                available = math.inf if recipe.asks_challenger or task.draws else len(items)
+            elif recipe.documents and recipe.documents.questions_per_passage:
+                available = len(items) * recipe.documents.questions_per_passage
+    return recipe, lines, available
 
 
 def _unchecked(recipe: Recipe) -> list[str]:
@@ -172,7 +175,7 @@ def _machine(recipe: Recipe, gpus: str | None) -> tuple[Machine, str]:
     return usual, "because this machine lacks the GPU that the recipe needs (--gpus names others)"
 
 
-def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> list[str]:
+def _requirements(recipe: Recipe, machine: Machine, rounds: int, available: float, root: Path) -> list[str]:
     shape = shape_of(recipe.model)
     if not shape:
         command = f"hf download {shlex.quote(recipe.model.name)} config.json"
@@ -183,8 +186,10 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> 
     if recipe.lora:
         released += model_bytes(recipe)
     released *= sum(work.stores_model for work in works)
-    speed = _TERAFLOPS_OF_A_GPU * machine.ranks if machine.gpu else _TERAFLOPS_OF_A_CPU
-    hours = rounds * sum(work.tokens for work in works) * _USED_SHARE * 2 * shape.parameters / (speed * 1e12) / 3600
+    rate = operations_per_second(recipe, machine)
+    minutes = math.ceil(rounds * round_seconds(recipe, available, rate) / 60)
+    time = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{minutes} minutes"
+    speed = f"an assumed {rate / 1e12:g} TFLOP/s" if machine.gpu else f"{rate / 1e9:,.0f} GFLOP/s, as just measured"
 
     lines = []
     if machine.gpu:  # training says more about what would fit, as vLLM fills any share that it is given
@@ -197,7 +202,7 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, root: Path) -> 
         f"  main memory    {size(highest.main)} on each machine at the peak, in {highest.stage}",
         f"  total disk     {size(disk)}, with the checkpoints within a stage",
         f"  release size   {size(released)} a round and {size(released * rounds)} in all, as {weights}",
-        f"  time           about {hours:,.1f} hours, if {_USED_SHARE:.0%} of the ceiling runs at {speed:g} TFLOP/s\n",
+        f"  time           about {time}, at {speed}\n",
         f"Disk assumes {shape.parameters / 1e6:,.0f} million parameters, and text before compression.",
     ]
     fit = "fit" if released * rounds <= _FREE_HUB_BYTES else "do not fit"

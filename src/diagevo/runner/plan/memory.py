@@ -17,8 +17,7 @@ from diagevo.runner.plan.work import (
     IMITATING,
     TEACHING,
     Lengths,
-    challenger_lengths,
-    diagnostician_lengths,
+    lengths_of,
     round_plan,
     solver_lengths,
 )
@@ -81,26 +80,25 @@ class _Estimator:
     def stages(self) -> Iterator[Peak]:
         recipe, votes = self._recipe, self._recipe.voting.responses_per_question
         for work in round_plan(recipe):
-            stage, rows = work.stage, math.ceil(work.completions / self._machine.ranks)
-            if work.part == TEACHING and recipe.teacher and not recipe.teacher.endpoint:
-                yield self._sampling(stage, shape_of(recipe.teacher) or self._shape, solver_lengths(recipe), rows, 1)
-            elif work.part == IMITATING and recipe.solver.supervised:
+            stage, rows, lengths = (
+                work.stage,
+                math.ceil(work.completions / self._machine.ranks),
+                lengths_of(recipe, work),
+            )
+            other = recipe.teacher if work.part == TEACHING else recipe.diagnostician if stage == "diagnose" else None
+            if work.part == IMITATING and recipe.solver.supervised:
                 batch = {"prompts_per_update": recipe.solver.supervised.problems_per_step, "completions_per_prompt": 1}
                 steps = {"max_updates": 2, "optimizer_steps_per_update": 1, "kl_beta": 0}
-                yield self._training(stage, recipe.solver.model_copy(update=batch | steps), solver_lengths(recipe))
-            if work.part or not rows:
+                yield self._training(stage, recipe.solver.model_copy(update=batch | steps), lengths)
+            if work.part not in (None, TEACHING) or not rows:
                 continue
             if stage == "train_challenger":
-                yield self._training(stage, recipe.challenger, challenger_lengths(recipe), votes)
+                yield self._training(stage, recipe.challenger, lengths, votes)
             elif stage == "train_solver":
-                yield self._training(stage, recipe.solver, solver_lengths(recipe))
-            elif stage == "generate" and not recipe.runtime.vllm.url:
-                yield self._sampling(stage, self._shape, challenger_lengths(recipe), rows, 1)
-            elif stage == "vote" and not recipe.runtime.vllm.url:
-                yield self._sampling(stage, self._shape, solver_lengths(recipe), rows, votes)
-            elif stage == "diagnose" and not recipe.diagnostician.endpoint:
-                shape = shape_of(recipe.diagnostician) or self._shape
-                yield self._sampling(stage, shape, diagnostician_lengths(recipe), rows, 1)
+                yield self._training(stage, recipe.solver, lengths)
+            elif not (other.endpoint if other else recipe.runtime.vllm.url):
+                shape = (other and shape_of(other)) or self._shape
+                yield self._sampling(stage, shape, lengths, rows, work.completions_per_prompt)
 
     def _sampling(self, stage: str, shape: Shape, lengths: Lengths, rows: int, copies: int) -> Peak:
         """Estimate a stage in which each rank samples `rows` completions, of which `copies` share each prompt."""
@@ -193,8 +191,7 @@ class _Estimator:
     def _cache(self, shape: Shape, lengths: Lengths, rows: int, copies: int) -> float:
         """Return the bytes that a batch takes on our own sampler, beside the weights."""
         rows = min(rows, self._recipe.runtime.completions_per_sampling_batch)
-        prompts = math.ceil(rows / copies)  # while they are read, their common start is held up to three times
-        tokens = min(prompts, 3) * lengths.shared + 2 * prompts * lengths.own + rows * lengths.completion
+        tokens = lengths.shared + (math.ceil(rows / copies) + 1) * lengths.own + rows * lengths.completion
         return min(tokens, rows * shape.context) * shape.cached_per_token * self._bytes + rows * shape.vocabulary * 12
 
     def _server(self, stage: str, shape: Shape, lengths: Lengths, key: str) -> tuple[float, str | None]:

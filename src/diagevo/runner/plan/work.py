@@ -94,6 +94,17 @@ class Work:
         return self.tokens * _BYTES_PER_TOKEN if self.stores_text else 0
 
 
+def lengths_of(recipe: Recipe, work: Work) -> Lengths:
+    if work.stage == "diagnose":
+        return diagnostician_lengths(recipe)
+    if work.stage in ("train_challenger", "generate") and not work.part:
+        return challenger_lengths(recipe)
+    if work.part == TEACHING and recipe.teacher and recipe.teacher.prompts:
+        shared = _tokens(recipe.teacher.prompts.build(recipe.subject, ""))
+        return Lengths(shared, solver_lengths(recipe).own, work.tokens_per_completion)
+    return solver_lengths(recipe)
+
+
 def round_plan(recipe: Recipe) -> list[Work]:
     """Return upper bounds, which leave out what stopping a vote early saves."""
     challenger, solver, pool = recipe.challenger, recipe.solver, recipe.curriculum

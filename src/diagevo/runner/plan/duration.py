@@ -1,0 +1,67 @@
+"""Estimates a round's time, from the tokens that it is likely to take and the machine's rate of matrix products."""
+
+import math
+import time
+
+from diagevo.models.machine import Machine
+from diagevo.models.sizes import shape_of
+from diagevo.recipe.schema import Recipe
+from diagevo.runner.plan.work import IMITATING, TEACHING, Work, lengths_of, round_plan
+
+_OF_A_GPU, _BF16_ON_A_CPU = 100e12, 2  # both are assumed
+_USED_SHARE_OF_A_CPU = 0.55
+_ROWS_IN_A_STEP = 12  # fetching the weights for a step takes a CPU as long as computing so many more rows
+_SECONDS_PER_ROUND = 45  # for loading, saving and the report
+
+
+def operations_per_second(recipe: Recipe, machine: Machine) -> float:
+    """Return the rate that a run sustains. A CPU's is measured, with NumPy because PyTorch takes seconds to import."""
+    if machine.gpu:
+        return _OF_A_GPU * machine.ranks
+    import numpy as np
+
+    matrix, times, runtime = np.ones((1024, 1024), np.float32), [], recipe.runtime
+    for _ in range(8):
+        started = time.perf_counter()
+        matrix @ matrix
+        times.append(time.perf_counter() - started)
+    is_bf16 = (runtime.cpu_precision if runtime.precision == "auto" else runtime.precision) == "bf16"
+    return 2 * len(matrix) ** 3 / min(times) * _USED_SHARE_OF_A_CPU * (_BF16_ON_A_CPU if is_bf16 else 1)
+
+
+def round_seconds(recipe: Recipe, available: float, rate: float) -> float:
+    """`available` is the number of problems that the user's material gives, if it limits the pool."""
+    # Unlike the ceiling, this has no top-up, and the vote ends once a third of its candidates fill the curriculum.
+    pool = max(1, round(min(recipe.curriculum.candidates, available, 3 * recipe.full_curriculum)))
+    curriculum = recipe.curriculum.model_copy(update={"candidates": pool, "max_candidates": pool})
+    likely = recipe.model_copy(update={"curriculum": curriculum})
+    works = round_plan(likely)
+    if recipe.holds_out:  # the first round scores two models
+        works.append(Work("evaluate", 2 * min(pool // 5, 300), 1, recipe.solver.max_completion_tokens))
+    return _SECONDS_PER_ROUND + sum(_operations(likely, work) for work in works if work.completions) / rate
+
+
+def _usual(limit: int) -> float:
+    """A short limit is set close to what is written, and a long one leaves much room."""
+    return min(limit / 2, 64 + limit / 4)
+
+
+def _operations(recipe: Recipe, work: Work) -> float:
+    model = recipe.teacher if work.part == TEACHING else recipe.diagnostician if work.stage == "diagnose" else None
+    shape = shape_of(model or recipe.model)
+    if not shape or (model and model.endpoint):
+        return 0
+    lengths, written, runtime = lengths_of(recipe, work), _usual(work.tokens_per_completion), recipe.runtime
+    tokens = work.prompts * (_usual(lengths.own) + 8) + work.completions * written
+    if work.part == IMITATING:
+        sampled, tokens = 0.0, work.completions * (_usual(lengths.own) + 8 + written)
+    else:
+        streams = max(work.updates, math.ceil(work.completions / runtime.completions_per_sampling_batch / 4))
+        sampled = tokens + streams * (lengths.shared + 2 * written * _ROWS_IN_A_STEP)
+    trained = 0.0
+    if work.updates:
+        role = recipe.challenger if work.stage == "train_challenger" else recipe.solver
+        has_reference = bool(role.kl_beta) and work.part != IMITATING
+        passes = (2 if recipe.lora else 3) + runtime.activation_checkpointing + has_reference
+        trained = passes * (tokens + lengths.shared * work.completions / runtime.completions_per_backward_pass)
+    return 2 * shape.parameters * (sampled + trained)
