@@ -7,20 +7,18 @@ import pytest
 from helpers import INSTRUCT_MODEL, STORED, launch
 from hypothesis import settings
 
-from diagevo.base.garbage import collect_seldom
+from diagevo.base.allocation import allocate_cheaply
 
-collect_seldom()
+allocate_cheaply()
 
 # Seeded, so that a failure repeats; no deadline, so that a slow machine does not cause one.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.register_profile("fuzz", derandomize=False, deadline=None, database=None, max_examples=5000)
 settings.load_profile("seeded")
 
-# Before PyTorch loads. Workers whose threads outnumber the cores slow each other down many times over, and huge pages
-# spare a virtual machine most of its page faults.
+# Before PyTorch loads. Workers whose threads outnumber the cores slow each other down many times over.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # So that `precision: auto` is fp32 on every machine. Many tests compare two computations closely.
 os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX512_CORE")
 FROZEN_MODULES = pytest.StashKey[int]()

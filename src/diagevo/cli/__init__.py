@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from diagevo import __version__
+from diagevo.base.allocation import allocate_cheaply
 from diagevo.base.console import is_first_process, keep_library_bars_out_of_logs, say, survive_closed_output
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.base.garbage import collect_seldom
 from diagevo.base.limits import MAX_TRIAL_CANDIDATES
 from diagevo.base.secrets import for_logs, without_tokens
 from diagevo.cli import evaluate, inspect, publish, samples
@@ -143,7 +143,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0  # a launcher started many, and this is a job for one
     stopper = Stopper(_how_to_resume(sys.argv[1:] if argv is None else argv))
     if argv is None:  # the process is ours, and not that of a program that calls this
-        collect_seldom()
+        allocate_cheaply()
         stopper.install()
         survive_closed_output()
         keep_library_bars_out_of_logs()

@@ -1,4 +1,7 @@
-"""The repetition penalty: each question's share of its batch, after clustering by BLEU."""
+"""The repetition penalty: each question's share of its batch, after clustering by BLEU.
+
+This gives NLTK's BLEU, but for one question against all others at once.
+"""
 
 import re
 from collections import Counter, defaultdict

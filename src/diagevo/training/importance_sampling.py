@@ -1,7 +1,8 @@
 """Makes `GRPOTrainer` correct for the gap between vLLM, which sampled the tokens, and the trainer.
 
 Each token's loss is weighted by min(p_trainer / p_vllm, cap). vLLM reports log-probabilities before temperature and
-top-p, so the trainer's are taken in the same way, and identical weights give weights of 1.
+top-p, so the trainer's are taken in the same way, and identical weights give weights of 1. TRL corrects only for an
+engine of its own, masks whole sequences, and compares log-probabilities at two different temperatures.
 """
 
 from collections.abc import Iterator

@@ -10,9 +10,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from diagevo.base.allocation import allocate_cheaply
 from diagevo.base.console import survive_closed_output
 from diagevo.base.errors import DiagevoError, InputError
-from diagevo.base.garbage import collect_seldom
 
 _JOB, _REPLY, _FAULT = "job.json", "reply.txt", "fault.txt"
 # The child is one process, whatever launched its parent.
@@ -52,7 +52,7 @@ def run_child(module: str, job: bytes, purpose: str) -> str:
 
 def _serve(module: str, scratch: Path) -> int:
     survive_closed_output()
-    collect_seldom()
+    allocate_cheaply()
     try:
         reply = import_module(module).main((scratch / _JOB).read_bytes())
     except DiagevoError as error:

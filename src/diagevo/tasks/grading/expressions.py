@@ -1,7 +1,7 @@
 """Compares expressions, with math-verify's parser and checker.
 
 Values at sample points come first. They refute most pairs in milliseconds, and they keep the checker from taking
-small numbers for zero.
+small numbers for zero. The parser is changed to give exact numbers, and to read 2(3) as a product and not as 5.
 """
 
 import math

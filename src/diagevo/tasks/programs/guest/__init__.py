@@ -1,4 +1,4 @@
-"""Runs inside the sandbox, where only the standard library exists. `sandbox.py` builds it into CPython."""
+"""Runs inside the sandbox, where only the standard library exists. `sandbox.py` builds it in at any change."""
 
 import ast
 import importlib
