@@ -10,7 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import DIAGEVO, SAVINGS, by_stage, print_table, stage_metrics
+from common import SAVINGS, arms_and_seeds, by_stage, print_table, stage_metrics
+from counted import COUNTED, OPERATIONS, matrix_product_rate
 from huggingface_hub import hf_hub_download
 
 MODEL, STORED = "HuggingFaceTB/SmolLM2-135M-Instruct", Path(__file__).resolve().parent.parent / "tests/stored"
@@ -41,13 +42,13 @@ def run_command() -> list[object]:
     except OSError:
         print(f"{MODEL} is out of reach, so this times a tiny model, whose figures say little.")
         settings += [f"{key}.name={STORED / 'tiny-model'}" for key in ("model", "diagnostician", "embedder")]
-        return [*DIAGEVO, "run", STORED / "tiny.yaml", "--set", *settings]
+        return [*COUNTED, "run", STORED / "tiny.yaml", "--set", *settings]
     print(f"Round 2 of {MODEL}")
-    return [*DIAGEVO, "run", "smoke", "--set", *settings]
+    return [*COUNTED, "run", "smoke", "--set", *settings]
 
 
 def measure(arm: str, run: list[object], folder: Path) -> dict[str, list[float]]:
-    """Return each stage's seconds, sampled tokens and peak bytes."""
+    """Return each stage's seconds, sampled tokens, peak bytes, and the seconds that its products take at best."""
     root, first = folder / arm, folder / "first"
     if not (first / "round-001/memory.json").exists():
         by_stage([*run, "rounds=1", "--output-dir", first], first)
@@ -58,26 +59,29 @@ def measure(arm: str, run: list[object], folder: Path) -> dict[str, list[float]]
     }
     seconds, peaks = by_stage(commands[arm], root)
     stages = stage_metrics(root, 2)
-    return {name: [seconds[name], stages[name]["usage"]["completion_tokens"], peaks[name]] for name in STAGES}
+    done, rate = {} if arm == "plain" else json.loads((root / OPERATIONS).read_text()), matrix_product_rate()
+    tokens = {name: stages[name]["usage"]["completion_tokens"] for name in STAGES}
+    return {name: [seconds[name], tokens[name], peaks[name], done.get(name, 0) / rate] for name in STAGES}
 
 
 def main(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     run, arms = run_command(), {}
-    for arm in ("diagevo", "savings", "plain"):
+    for arm in arms_and_seeds(("diagevo", "savings", "plain"), ())[0]:
         stored = folder / f"{arm}.json"
         if not stored.exists():
             stored.write_text(json.dumps(measure(arm, run, folder)))
         stages = json.loads(stored.read_text())
-        seconds, tokens, peaks = zip(*stages.values(), strict=True)
-        arms[arm] = stages | {"round": [sum(seconds), sum(tokens), max(peaks)]}
+        seconds, tokens, peaks, best = zip(*stages.values(), strict=True)
+        arms[arm] = stages | {"round": [sum(seconds), sum(tokens), max(peaks), sum(best)]}
     rows = []
     for stage in (*STAGES, "round"):
-        for arm in ("plain", "diagevo", "savings"):
-            seconds, tokens, peak = arms[arm][stage]
-            ratio = f"{arms['plain'][stage][0] / seconds:.1f}" if seconds > 1 else "-"
-            rows.append([stage, arm, f"{seconds:.0f}", tokens, f"{peak / 1e9:.1f}", ratio])
-    print_table(["Stage", "Arm", "Seconds", "Tokens", "Peak, GB", "Times as fast"], rows)
+        for arm in arms:
+            seconds, tokens, peak, best = arms[arm][stage]
+            ratio = f"{arms['plain'][stage][0] / seconds:.1f}" if seconds > 1 and "plain" in arms else "-"
+            share = f"{100 * best / seconds:.0f}" if best else "-"
+            rows.append([stage, arm, f"{seconds:.0f}", tokens, f"{peak / 1e9:.1f}", ratio, share])
+    print_table(["Stage", "Arm", "Seconds", "Tokens", "Peak, GB", "Times as fast", "Of the product rate, %"], rows)
 
 
 if __name__ == "__main__":
