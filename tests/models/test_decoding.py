@@ -64,7 +64,7 @@ def assert_as_alone(model, rows, drawn_from):
     for row in rows:
         with torch.no_grad():
             logits = model(torch.tensor([[*row.prompt, *row.tokens]])).logits[0, len(row.prompt) - 1 : -1]
-        np.testing.assert_allclose(drawn_from[row.rng], logits, atol=2e-4)
+        np.testing.assert_allclose(drawn_from[row.rng], logits, atol=1e-4)
         assert (len(row.tokens), row.finish) == (row.max_tokens, "length")
 
 
@@ -143,6 +143,17 @@ def test_tokens_are_drawn_from_transformers_distribution(temperature, top_p):
     shares = np.bincount(draws, minlength=len(logits)) / len(draws)
     np.testing.assert_allclose(shares, expected, atol=0.02)
     assert not shares[expected == 0].any()
+
+
+def test_the_tokens_that_all_prompts_start_with_are_held_once():
+    prompts = [(*range(2, 42), *[token] * 10) for token in range(20)]
+    batch = SharedBatch(random_model("llama"))
+    with torch.no_grad():
+        batch.step([Row(prompt, 1, np.random.default_rng(0)) for prompt in prompts], ())
+    held = sum(each.nbytes for level in batch._levels for pair in level.states.values() for each in pair)
+    bytes_per_token = 2 * 2 * 16 * 4  # layers, keys and values, their width, fp32
+    # The first prompt is the start. Each has the 9 tokens of its rest, and room for 8 of its response.
+    assert held == (49 + 20 * (9 + 8)) * bytes_per_token
 
 
 def test_a_damaged_model_is_not_sampled_from():
