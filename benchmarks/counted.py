@@ -9,6 +9,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from diagevo.base.allocation import allocate_cheaply
+
 COUNTED, OPERATIONS = (sys.executable, __file__), "operations.json"
 
 
@@ -28,6 +30,7 @@ def matrix_product_rate() -> float:
 
 
 def main() -> None:
+    allocate_cheaply()  # the command would, but only after the import below
     import torch
 
     from diagevo import cli

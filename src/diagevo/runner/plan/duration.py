@@ -6,7 +6,7 @@ import time
 from diagevo.models.machine import Machine
 from diagevo.models.sizes import shape_of
 from diagevo.recipe.schema import Recipe
-from diagevo.runner.plan.work import IMITATING, TEACHING, Work, lengths_of, round_plan
+from diagevo.runner.plan.work import IMITATING, Work, helper_of, lengths_of, round_plan
 
 _OF_A_GPU, _BF16_ON_A_CPU = 100e12, 2  # both are assumed
 _USED_SHARE_OF_A_CPU = 0.55
@@ -47,7 +47,7 @@ def _usual(limit: int) -> float:
 
 
 def _operations(recipe: Recipe, work: Work) -> float:
-    model = recipe.teacher if work.part == TEACHING else recipe.diagnostician if work.stage == "diagnose" else None
+    model = helper_of(recipe, work)
     shape = shape_of(model or recipe.model)
     if not shape or (model and model.endpoint):
         return 0

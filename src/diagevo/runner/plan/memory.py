@@ -17,6 +17,7 @@ from diagevo.runner.plan.work import (
     IMITATING,
     TEACHING,
     Lengths,
+    helper_of,
     lengths_of,
     round_plan,
     solver_lengths,
@@ -80,12 +81,8 @@ class _Estimator:
     def stages(self) -> Iterator[Peak]:
         recipe, votes = self._recipe, self._recipe.voting.responses_per_question
         for work in round_plan(recipe):
-            stage, rows, lengths = (
-                work.stage,
-                math.ceil(work.completions / self._machine.ranks),
-                lengths_of(recipe, work),
-            )
-            other = recipe.teacher if work.part == TEACHING else recipe.diagnostician if stage == "diagnose" else None
+            stage, rows = work.stage, math.ceil(work.completions / self._machine.ranks)
+            other, lengths = helper_of(recipe, work), lengths_of(recipe, work)
             if work.part == IMITATING and recipe.solver.supervised:
                 batch = {"prompts_per_update": recipe.solver.supervised.problems_per_step, "completions_per_prompt": 1}
                 steps = {"max_updates": 2, "optimizer_steps_per_update": 1, "kl_beta": 0}

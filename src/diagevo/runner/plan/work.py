@@ -10,6 +10,7 @@ from diagevo.base.errors import DiagevoError
 from diagevo.method.batching import solver_updates, supervised_updates
 from diagevo.method.protocols import Prompt
 from diagevo.models.sizes import shape_of
+from diagevo.recipe.models import DiagnosticianSettings, TeacherSettings
 from diagevo.recipe.schema import Recipe
 from diagevo.store.run_directory import CHALLENGER, SOLVER, RunDirectory
 from diagevo.store.schedule import Step
@@ -92,6 +93,11 @@ class Work:
     @property
     def text_bytes(self) -> int:
         return self.tokens * _BYTES_PER_TOKEN if self.stores_text else 0
+
+
+def helper_of(recipe: Recipe, work: Work) -> TeacherSettings | DiagnosticianSettings | None:
+    """Return the model that does the work, if it is not the one that is trained."""
+    return recipe.teacher if work.part == TEACHING else recipe.diagnostician if work.stage == "diagnose" else None
 
 
 def lengths_of(recipe: Recipe, work: Work) -> Lengths:
