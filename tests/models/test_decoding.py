@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
+from accelerate.utils import convert_outputs_to_fp32
 from transformers import AutoConfig, AutoModelForCausalLM, TopPLogitsWarper
 
 from diagevo import DiagevoError
@@ -159,3 +160,10 @@ def test_the_tokens_that_all_prompts_start_with_are_held_once():
 def test_a_damaged_model_is_not_sampled_from():
     with pytest.raises(DiagevoError, match="not finite"):
         draw_token(np.array([0.0, np.nan]), Sampling(1, 1, 1), np.random.default_rng(0))
+
+
+def test_a_model_that_trains_in_bf16_shares_its_prompts_too():
+    model = random_model("llama")
+    model.forward = convert_outputs_to_fp32(model.forward)  # as accelerate prepares it
+    with torch.autocast("cpu", torch.bfloat16):
+        assert can_share(model)

@@ -4,7 +4,9 @@ A token attends to three levels: the start that prompts share, the rest of its p
 attention copies the first two for each row and each query head, which takes most of a step on a CPU.
 """
 
-from collections.abc import Sequence
+import math
+import mmap
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import accumulate
@@ -36,24 +38,38 @@ class Level:
     """`states` has the keys and values by layer, each [slots, heads, tokens, head size]."""
 
     states: dict[int, list[torch.Tensor]] = field(default_factory=dict)
+    lengths: dict[int, int] = field(default_factory=dict)  # of the text in each slot
     slots: int = 0
     tokens: int = 0
 
-    def reserve(self, spans: Sequence[Span]) -> None:
-        """Growing copies the whole level, so it grows by more than is needed."""
-        slots, tokens = max(span.slot for span in spans) + 1, max(span.length for span in spans)
+    def reserve(self, spans: Iterable[Span]) -> None:
+        """Keep only these spans. Growing copies them, so the level grows by more than is needed."""
+        self.lengths = dict(sorted(spans))
+        slots, tokens = max(self.lengths) + 1, max(self.lengths.values())
         if slots > self.slots:
             self.slots = max(slots, self.slots * 5 // 4)
         if tokens > self.tokens:
             self.tokens = max(tokens, self.tokens * 5 // 4 + 8)
 
     def grown(self, layer: int, like: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        if layer not in self.states:
-            self.states[layer] = [each.new_zeros(0, each.shape[1], 0, each.shape[2]) for each in like]
-        pair = self.states[layer]
-        if any(room := (0, 0, 0, self.tokens - pair[0].shape[2], 0, 0, 0, self.slots - len(pair[0]))):
-            pair[:] = (torch.nn.functional.pad(each, room) for each in pair)
-        return pair
+        old = self.states.get(layer)
+        if not old or (len(old[0]), old[0].shape[2]) != (self.slots, self.tokens):
+            self.states[layer] = [
+                _zeros((self.slots, each.shape[1], self.tokens, each.shape[2]), each) for each in like
+            ]
+            for before, after in zip(old or (), self.states[layer], strict=False):
+                for slot, texts in enumerate(before):
+                    length = min(self.lengths.get(slot, 0), texts.shape[1])
+                    after[slot, :, :length] = texts[:, :length]
+        return self.states[layer]
+
+
+def _zeros(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+    """A mapped page takes memory only once it is written. So on a CPU, one long text does not enlarge every slot."""
+    if not like.is_cpu:
+        return like.new_zeros(shape)
+    pages = mmap.mmap(-1, math.prod(shape) * like.itemsize, access=mmap.ACCESS_COPY)
+    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
 def _place_among_equals(values: torch.Tensor) -> torch.Tensor:

@@ -56,8 +56,8 @@ class SharedBatch:
                 own, source = Span(own.slot, own.length + len(unread) - 1), None
             last.append(Read((*place[:2], own), unread[-1:], source))
             self._rows |= dict.fromkeys(branch, (*place[:2], Span(own.slot, own.length + 1)))
-        for level, spans in zip(self._levels, zip(*self._rows.values(), strict=True), strict=True):
-            level.reserve(spans)
+        self._levels[1].reserve(place[1] for place in self._prompts.values())
+        self._levels[2].reserve(place[2] for place in self._rows.values())
         *earlier, final = _in_passes(texts)
         for reads in earlier:
             self._forward(reads, [])
@@ -162,5 +162,6 @@ def can_share(model: Any) -> bool:
         found, _ = batch.step([row], ())
     except (RuntimeError, LookupError, TypeError, AttributeError, ValueError):
         return False
-    tolerance = 1e-3 if found.dtype == torch.float32 else 5e-2
+    is_exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
+    tolerance = 1e-3 if is_exact else 5e-2  # the logits' type says nothing, because accelerate widens them
     return bool((found - expected).float().norm() <= tolerance * expected.float().norm())
