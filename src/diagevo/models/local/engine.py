@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from llguidance import LLTokenizer
 from llguidance.hf import from_tokenizer
 from torch.nn.utils.parametrize import type_before_parametrizations
 
+from diagevo.base.console import is_first_process, warn
 from diagevo.method.protocols import Sampling
 from diagevo.models.json_constraint import JsonConstraint
 from diagevo.models.local.decoding import Decoder, StockBatch
@@ -18,6 +19,8 @@ from diagevo.models.local.shared_attention import SharedBatch, can_share
 from diagevo.models.processes.watchdog import note_progress
 from diagevo.models.prompt_format import PromptFormat
 from diagevo.models.responses import Row
+
+_warn_once = cache(warn)
 
 
 class TransformersEngine:
@@ -29,6 +32,8 @@ class TransformersEngine:
         self.context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._model, self._format, self.slots = model, prompt_format, slots
         self._batch = SharedBatch if can_share(model) else StockBatch
+        if self._batch is StockBatch and is_first_process():
+            _warn_once(f"A {model.config.model_type} model cannot share prompts between rows, so it samples slowly.")
         self._end_tokens = prompt_format.end_tokens(model.generation_config.eos_token_id)
 
     @cached_property

@@ -154,14 +154,17 @@ def can_share(model: Any) -> bool:
     """Try two steps with both kinds of attention, since some architectures do more in it than their keys say."""
     if not attends_by_mask_alone(model, windows=True):
         return False
-    expected = model(input_ids=torch.tensor([[5, 6, 7, 8]], device=model.device), logits_to_keep=1).logits[0]
-    batch, row = SharedBatch(model), Row((5, 6, 7), 2, np.random.default_rng(0))
+    text, ends = tuple(range(5, 17)), range(3, 12)
+    expected = model(input_ids=torch.tensor([text], device=model.device)).logits[0, ends[0] :].float()
+    batch, rows = SharedBatch(model), [Row(text[:end], 2, np.random.default_rng(0)) for end in ends]
     try:
-        batch.step([row], ())
-        row.tokens.append(8)
-        found, _ = batch.step([row], ())
+        batch.step(rows, ())
+        for row in rows:
+            row.tokens.append(text[len(row.prompt)])
+        found, numbers = batch.step(rows, ())
     except (RuntimeError, LookupError, TypeError, AttributeError, ValueError):
         return False
+    # In bf16, rounding alone moves a real model's logits by 2 to 3 %, and a single token's by twice that.
     is_exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
-    tolerance = 1e-3 if is_exact else 5e-2  # the logits' type says nothing, because accelerate widens them
-    return bool((found - expected).float().norm() <= tolerance * expected.float().norm())
+    errors = (found[numbers] - expected).norm(dim=1) / expected.norm(dim=1)
+    return bool(errors.max() <= 1e-3 if is_exact else errors.median() <= 0.1)
