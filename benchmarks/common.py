@@ -1,6 +1,7 @@
 """The harness. A case runs as `python benchmarks/CASE.py DATA`, where the folder DATA holds the public data sets."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -15,8 +16,21 @@ from typing import Any, TextIO
 import psutil
 
 DIAGEVO = (sys.executable, "-m", "diagevo")
-# The settings that the recipe qwen3-8b-fast adds.
-SAVINGS = ["voting.min_chance_to_keep=0.1", "voting.max_p1_error=0.12", "curriculum.reuse_scored_questions=true"]
+
+
+def fast_settings(recipe: Any) -> list[str]:
+    """Return the settings that change a recipe as qwen3-8b-fast changes qwen3-8b, with its counts in proportion."""
+    from diagevo.recipe.changes import differing, flattened
+    from diagevo.recipe.reading import load_recipe
+
+    paper, fast = (flattened(load_recipe(name).model_dump()) for name in ("qwen3-8b", "qwen3-8b-fast"))
+    changed = {key: fast[key] for key in differing([paper, fast])}
+    for key in ("challenger.max_updates", "solver.max_updates"):
+        changed[key] = math.ceil(flattened(recipe.model_dump())[key] * fast[key] / paper[key])
+    changed["curriculum.enough_questions"] = recipe.full_curriculum
+    if not recipe.stops_votes_early:
+        del changed["voting.min_chance_to_keep"], changed["voting.max_p1_error"]
+    return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
 
 
 def data_file(name: str) -> Path:

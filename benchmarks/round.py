@@ -1,4 +1,4 @@
-"""Round 2 of a real model, with a memory: diagevo, diagevo with its savings, and `plain_round.py`.
+"""Round 2 of a real model, with a memory: diagevo, diagevo with the fast settings, and `plain_round.py`.
 
 make bench CASES=round prints the table of docs/cost.md.
 
@@ -10,9 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import SAVINGS, arms_and_seeds, by_stage, print_table, stage_metrics
+from common import arms_and_seeds, by_stage, fast_settings, print_table, stage_metrics
 from counted import COUNTED, OPERATIONS, matrix_product_rate
 from huggingface_hub import hf_hub_download
+
+from diagevo.recipe.reading import load_recipe
 
 MODEL, STORED = "HuggingFaceTB/SmolLM2-135M-Instruct", Path(__file__).resolve().parent.parent / "tests/stored"
 STAGES = ("train_challenger", "generate", "vote", "train_solver", "diagnose")
@@ -52,10 +54,11 @@ def measure(arm: str, run: list[object], folder: Path) -> dict[str, list[float]]
     root, first = folder / arm, folder / "first"
     if not (first / "round-001/memory.json").exists():
         by_stage([*run, "rounds=1", "--output-dir", first], first)
+    fast = fast_settings(load_recipe(first / "recipe.yaml"))
     commands = {
         "plain": [sys.executable, Path(__file__).with_name("plain_round.py"), first, root],
         "diagevo": [*run, f"start.run={first}", "--output-dir", root],
-        "savings": [*run, f"start.run={first}", *SAVINGS, "--output-dir", root],
+        "fast": [*run, f"start.run={first}", *fast, "--output-dir", root],
     }
     seconds, peaks = by_stage(commands[arm], root)
     stages = stage_metrics(root, 2)
@@ -67,7 +70,7 @@ def measure(arm: str, run: list[object], folder: Path) -> dict[str, list[float]]
 def main(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     run, arms = run_command(), {}
-    for arm in arms_and_seeds(("diagevo", "savings", "plain"), ())[0]:
+    for arm in arms_and_seeds(("diagevo", "fast", "plain"), ())[0]:
         stored = folder / f"{arm}.json"
         if not stored.exists():
             stored.write_text(json.dumps(measure(arm, run, folder)))

@@ -1,6 +1,5 @@
-# qwen3-4b, on programs whose labels come from running them. `execute` brings prompts about code and Python's equality.
-extends: qwen3-4b.yaml
-memory: {rule: tested}
+# qwen3-4b-fast, on programs whose labels come from running them. `execute` brings prompts about code and Python's equality.
+extends: qwen3-4b-fast.yaml
 labels:
   rule: execute
 

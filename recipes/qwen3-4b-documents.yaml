@@ -1,6 +1,5 @@
-# qwen3-4b, on questions that are written from your documents. Name them with --set documents.data=FOLDER.
-extends: qwen3-4b.yaml
-memory: {rule: tested}
+# qwen3-4b-fast, on questions that are written from your documents. Name them with --set documents.data=FOLDER.
+extends: qwen3-4b-fast.yaml
 subject: facts and reasoning from documents
 
 documents:

@@ -1,10 +1,8 @@
-# qwen3-8b with fewer solver responses. These savings depart from the paper; docs/method.md explains them.
-extends: qwen3-8b.yaml
-memory: {rule: tested}
+# qwen3-4b-fast on Qwen3-8B-Base. It also stops votes early, which needs the majority label.
+extends: qwen3-4b-fast.yaml
+model:
+  name: Qwen/Qwen3-8B-Base
 
 voting:
   min_chance_to_keep: 0.1
   max_p1_error: 0.12
-
-curriculum:
-  reuse_scored_questions: true

@@ -6,14 +6,17 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from common import SAVINGS
+from common import fast_settings
 
 import diagevo
+from diagevo.recipe.reading import load_recipe
 from planted_world.measures import accuracies, greedy_accuracy, measure_round, round_tokens
 from planted_world.skills import FAMILY_OF, MISCONCEPTION, WEAK
 
 HERE = Path(__file__).parent
-BUDGET, LONG_BUDGET = 60_000, 150_000  # the tokens that a run's models write
+BUDGET = 60_000  # the tokens that a run's models write
+# A real diagnostician would add 6 % to the tokens of `quarter`.
+_OTHER_BUDGETS = {"long": 150_000, "long-contested": 150_000, "quarter": int(BUDGET / 4 / 1.06)}
 _PLUGINS = "planted_world.plugins"
 _TOLD, _PAPER = "start.memory={weaknesses}", "memory.rule=paper"
 _CHECK = [_PAPER, _TOLD, f"targeting.rule={_PLUGINS}:only_weaknesses", f"labels.rule={_PLUGINS}:gold_label"]
@@ -35,7 +38,7 @@ ARMS = {
     ],
     "no-stitching": [_PAPER, "targeting.stitching=none"],
     "no-state-changes": [_PAPER, "memory.state_changes=false"],
-    "savings": [_PAPER, *SAVINGS],
+    "quarter": fast_settings(load_recipe(HERE / "recipe.yaml", ["model.name=none"])),
     "long": [_PAPER],
     "long-contested": [_PAPER, "memory.contested_above=0.5"],
 }
@@ -60,7 +63,7 @@ def run_arm(arm: str, seed: int, folder: Path, budget: int | None = None, more: 
     """Run rounds until the budget is spent, and return the figures at exactly that many tokens."""
     run, weaknesses, started = folder / arm / f"seed-{seed}", folder / "weaknesses.json", time.monotonic()
     _save_weaknesses(weaknesses)
-    budget = budget or (LONG_BUDGET if arm.startswith("long") else BUDGET)
+    budget = budget or _OTHER_BUDGETS.get(arm, BUDGET)
     settings = [f"model.name={HERE / 'model'}", f"seed={seed}", *(s.format(weaknesses=weaknesses) for s in ARMS[arm])]
     rounds: list[dict[str, Any]] = [{"tokens": 0, **accuracies(greedy_accuracy(HERE / "model"))}]
     while (spent := rounds[-1]["tokens"]) < budget:

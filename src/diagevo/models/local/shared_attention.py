@@ -154,7 +154,8 @@ def can_share(model: Any) -> bool:
     """Try two steps with both kinds of attention, since some architectures do more in it than their keys say."""
     if not attends_by_mask_alone(model, windows=True):
         return False
-    text, ends = tuple(range(5, 17)), range(3, 12)
+    words, ends = model.config.get_text_config().vocab_size, range(3, 12)
+    text = tuple(token % words for token in range(1000, 1012))  # special tokens in a row would magnify rounding
     expected = model(input_ids=torch.tensor([text], device=model.device)).logits[0, ends[0] :].float()
     batch, rows = SharedBatch(model), [Row(text[:end], 2, np.random.default_rng(0)) for end in ends]
     try:
@@ -164,7 +165,7 @@ def can_share(model: Any) -> bool:
         found, numbers = batch.step(rows, ())
     except (RuntimeError, LookupError, TypeError, AttributeError, ValueError):
         return False
-    # In bf16, rounding alone moves a real model's logits by 2 to 3 %, and a single token's by twice that.
+    # In bf16, rounding alone moves a real model's logits by 2 to 3 %, and a single token's by far more.
     is_exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(model.device.type)
     errors = (found[numbers] - expected).norm(dim=1) / expected.norm(dim=1)
     return bool(errors.max() <= 1e-3 if is_exact else errors.median() <= 0.1)
