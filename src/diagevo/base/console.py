@@ -98,12 +98,12 @@ class Bar:
     total: int
     unit: str
     drawn: Any
-    done: float = 0.0
+    done: int = 0
     started: float = field(default_factory=lambda: time.monotonic())
     logged: float = field(default_factory=lambda: time.monotonic())
     shown: dict[str, str] = field(default_factory=dict)
 
-    def update(self, amount: float = 1, **shown: str) -> None:
+    def update(self, amount: int = 1, **shown: str) -> None:
         amount = min(amount, self.total - self.done)  # past its total, tqdm drops the fields that we print
         self.done += amount
         if shown:
@@ -114,7 +114,7 @@ class Bar:
             watcher(_open_bars)
 
     def __str__(self) -> str:
-        return f"{self.label}: {int(self.done):,} of {self.total:,} {self.unit}s"
+        return f"{self.label}: {self.done:,} of {self.total:,} {self.unit}s"
 
     def with_times(self) -> str:
         spent = time.monotonic() - self.started
@@ -148,9 +148,9 @@ def progress(label: str, total: int, unit: str) -> Iterator[Bar]:
     with tqdm(
         desc=label,
         file=Lenient(sys.stderr),
-        total=total + 1e-6,  # fractions that add up to the total must not round to above it
+        total=total,
         unit=unit,
-        bar_format="{l_bar}{bar}| {n:.0f}/{total:.0f} {unit}s [{elapsed}, ETA {remaining}{postfix}]",
+        bar_format="{l_bar}{bar}| {n}/{total} {unit}s [{elapsed}, ETA {remaining}{postfix}]",
         leave=False,
         dynamic_ncols=True,
         miniters=0,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from datasets import Dataset
@@ -46,7 +47,9 @@ def run_trainer(
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(monitor)
         try:
-            trainer.train()
+            # Without Triton, TRL would apply the output head to the prompts' tokens too. It has no option for this.
+            with patch("trl.trainer.utils._use_triton", lambda device: True):
+                trainer.train()
         finally:
             if "wandb" in recipe.report_to:
                 import_module("wandb").finish()  # or the next stage would log into this run, from step 1 again
