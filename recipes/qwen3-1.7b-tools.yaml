@@ -6,7 +6,16 @@ model:
   chat_template_kwargs: {enable_thinking: false}
 rounds: 3
 
+# The settings of qwen3-4b-fast, at this size.
+challenger: {max_updates: 2}
+voting: {responses_per_question: 8}
+filter: {p_high: 0.875}
+curriculum: {enough_questions: 384, reuse_scored_questions: true}
 solver:
+  max_updates: 36
+  max_passes: 3
+  completions_per_prompt: 4
+
   tools: [python]
   max_completion_tokens: 2048  # with the results
   prompts:

@@ -186,7 +186,7 @@ class EarlyStoppingPool(Pool):
 def _pauses(rule: Filter | None, votes: int) -> list[int]:
     """Return the numbers of responses after which a vote is looked at. With a `rule`, only a certain outcome counts."""
     if rule is None:
-        return [*range(max(2, votes // 3), votes, max(1, votes // 6)), votes]
+        return [*range(max(2, votes // 3), votes, max(2, votes // 6)), votes]
     shows_too_easy = math.floor(exact(rule.p_high) * votes) + 1
     shows_too_hard = votes - math.ceil(exact(rule.p_low) * votes) + 1
     earliest = min(votes, shows_too_easy, shows_too_hard)

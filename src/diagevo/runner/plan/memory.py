@@ -1,6 +1,6 @@
 """Estimates each stage's peak memory, and refuses a run that cannot fit.
 
-`docs/limits.md` says how far to trust the figures.
+`docs/cost.md` says how far to trust the figures.
 """
 
 import math
