@@ -66,7 +66,7 @@ SOLVING = (
     "solver.tools",
     "solver.tool_use",
 )
-_WAVES_PER_CHUNK = 4  # an engine is partly idle while a chunk's longest completions end
+WAVES_PER_CHUNK = 4  # an engine is partly idle while a chunk's longest completions end
 
 
 @dataclass(frozen=True)
@@ -240,7 +240,7 @@ class Context:
             loader = self._loader(role, settings, checkpoint)
             sampler = ShardedSampler(role, loader, seed=self.seed(role), usage=self.usage)
             slots *= distributed.world_size()
-        chunk_size = slots * _WAVES_PER_CHUNK if is_local else slots
+        chunk_size = slots * WAVES_PER_CHUNK if is_local else slots
         return replace(self._journaled(role, settings, sampler, chunk_size), slots=slots, is_repeatable=is_local)
 
     def free_device(self) -> None:
@@ -252,7 +252,7 @@ class Context:
         from diagevo.models.endpoint import EndpointSampler
 
         # A chunk has enough calls to tell a failing endpoint from bad luck.
-        chunk_size = max(64, _WAVES_PER_CHUNK * endpoint.concurrency)
+        chunk_size = max(64, WAVES_PER_CHUNK * endpoint.concurrency)
         return self._journaled(
             role, settings, EndpointSampler(endpoint, self.usage, f"{self.label}: {role}"), chunk_size
         )

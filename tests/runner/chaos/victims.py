@@ -85,7 +85,7 @@ def _count_completions():
     from diagevo import stages
     from diagevo.models.local.decoding import Decoder
 
-    step, stages._WAVES_PER_CHUNK = Decoder.step, 1  # so that these tiny stages have several chunks
+    step, stages.WAVES_PER_CHUNK = Decoder.step, 1  # so that these tiny stages have several chunks
 
     def counted(self, rows):
         if done := step(self, rows):

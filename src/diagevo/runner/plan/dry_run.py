@@ -152,8 +152,10 @@ def _material(recipe: Recipe, run: RunDirectory, complete: list[Step]) -> tuple[
             if section == "questions":
                 recipe = material.with_real_lengths(recipe, (item.text for item in items))
                 available = math.inf if recipe.asks_challenger or task.draws else len(items)
-            elif recipe.documents and recipe.documents.questions_per_passage:
-                available = len(items) * recipe.documents.questions_per_passage
+            elif documents := recipe.documents:
+                longest = {"passage_characters": max(len(item.text) for item in items)}
+                recipe = recipe.model_copy(update={"documents": documents.model_copy(update=longest)})
+                available = len(items) * (documents.questions_per_passage or math.inf)
     return recipe, lines, available
 
 
@@ -189,7 +191,7 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, available: floa
     rate = operations_per_second(recipe, machine)
     minutes = math.ceil(rounds * round_seconds(recipe, available, rate) / 60)
     time = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{minutes} minutes"
-    speed = f"an assumed {rate / 1e12:g} TFLOP/s" if machine.gpu else f"{rate / 1e9:,.0f} GFLOP/s, as just measured"
+    speed = f"an assumed {rate / 1e12:g} TFLOP/s" if machine.gpu else "the speed just measured on this CPU"
 
     lines = []
     if machine.gpu:  # training says more about what would fit, as vLLM fills any share that it is given

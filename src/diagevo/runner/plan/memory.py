@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from diagevo.base.console import size
 from diagevo.base.errors import DiagevoError
@@ -42,7 +42,7 @@ class Peak:
 
 
 def peaks(recipe: Recipe, machine: Machine) -> list[Peak]:
-    """Return each stage's peak, or nothing while the model's size is unknown. A failed evaluation costs no round."""
+    """Return each stage's peak, or nothing while the model's size is unknown."""
     shape = shape_of(recipe.model)
     return list(_Estimator(recipe, machine, shape).stages()) if shape else []
 
@@ -96,6 +96,9 @@ class _Estimator:
             elif not (other.endpoint if other else recipe.runtime.vllm.url):
                 shape = (other and shape_of(other)) or self._shape
                 yield self._sampling(stage, shape, lengths, rows, work.completions_per_prompt)
+        if recipe.validation and not (self._machine.gpu or self._has_vllm):  # it runs in a second process
+            peak = self._sampling("evaluate", self._shape, solver_lengths(recipe), 300, 1)
+            yield replace(peak, main=peak.main + _PROCESS)
 
     def _sampling(self, stage: str, shape: Shape, lengths: Lengths, rows: int, copies: int) -> Peak:
         """Estimate a stage in which each rank samples `rows` completions, of which `copies` share each prompt."""

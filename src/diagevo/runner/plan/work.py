@@ -51,10 +51,12 @@ def _passage_tokens(recipe: Recipe) -> int:
     return round(recipe.documents.passage_characters / _CHARACTERS_PER_TOKEN) if recipe.documents else 0
 
 
-def solver_lengths(recipe: Recipe) -> Lengths:
-    shared = _tokens(recipe.solver_prompt("", " " if recipe.documents else None))
+def solver_lengths(recipe: Recipe, in_training: bool = False) -> Lengths:
+    has_passage = recipe.documents and (recipe.documents.shown_in_training or not in_training)
+    shared = _tokens(recipe.solver_prompt("", " " if has_passage else None))
     given = round(recipe.questions.max_characters / _CHARACTERS_PER_TOKEN) if recipe.questions else 0
-    own = max(recipe.challenger.max_completion_tokens + _passage_tokens(recipe), given)
+    asked, passage = recipe.challenger.max_completion_tokens, _passage_tokens(recipe)
+    own = max(asked + passage * bool(has_passage), passage, given)  # a supervised step learns the passages too
     return Lengths(shared, own, recipe.solver.max_completion_tokens)
 
 
@@ -108,7 +110,7 @@ def lengths_of(recipe: Recipe, work: Work) -> Lengths:
     if work.part == TEACHING and recipe.teacher and recipe.teacher.prompts:
         shared = _tokens(recipe.teacher.prompts.build(recipe.subject, ""))
         return Lengths(shared, solver_lengths(recipe).own, work.tokens_per_completion)
-    return solver_lengths(recipe)
+    return solver_lengths(recipe, in_training=work.stage == "train_solver")
 
 
 def round_plan(recipe: Recipe) -> list[Work]:
