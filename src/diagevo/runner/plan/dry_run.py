@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub.utils import validate_repo_id
 
-from diagevo.base.console import size, table
+from diagevo.base.console import counted, size, table
 from diagevo.base.errors import InputError
 from diagevo.evaluation.tasks import resolve
 from diagevo.models.machine import Machine, named_machine, whole_machine
@@ -189,8 +189,8 @@ def _requirements(recipe: Recipe, machine: Machine, rounds: int, available: floa
         released += model_bytes(recipe)
     released *= sum(work.stores_model for work in works)
     rate = operations_per_second(recipe, machine)
-    minutes = math.ceil(rounds * round_seconds(recipe, available, rate) / 60)
-    time = f"{minutes / 60:,.1f} hours" if minutes > 120 else f"{minutes} minutes"
+    minutes = max(1, round(rounds * round_seconds(recipe, available, rate) / 60))
+    time = f"{minutes / 60:,.1f} hours" if minutes > 120 else counted(minutes, "minute")
     speed = f"an assumed {rate / 1e12:g} TFLOP/s" if machine.gpu else "the speed just measured on this CPU"
 
     lines = []

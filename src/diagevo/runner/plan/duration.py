@@ -13,7 +13,7 @@ _OF_A_GPU, _BF16_ON_A_CPU = 100e12, 2  # both are assumed
 _USED_SHARE_OF_A_CPU = 0.55
 _ROWS_IN_A_STEP = 12  # fetching the weights for a step takes a CPU as long as computing so many more rows
 _CANDIDATES_FOR_EACH_KEPT = 3
-_SECONDS_PER_ROUND = 45  # for loading, saving and the report
+_SECONDS_PER_ROUND = 25  # for loading, saving and the report
 
 
 def operations_per_second(recipe: Recipe, machine: Machine) -> float:
