@@ -28,8 +28,6 @@ def fast_settings(recipe: Any) -> list[str]:
     for key in ("challenger.max_updates", "solver.max_updates"):
         changed[key] = math.ceil(flattened(recipe.model_dump())[key] * fast[key] / paper[key])
     changed["curriculum.enough_questions"] = recipe.full_curriculum
-    if not recipe.stops_votes_early:
-        del changed["voting.min_chance_to_keep"], changed["voting.max_p1_error"]
     return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
 
 
@@ -42,6 +40,11 @@ def data_file(name: str) -> Path:
 
 def data_rows(name: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in data_file(name).read_text(encoding="utf-8").splitlines()]
+
+
+def short_problems() -> list[dict[str, Any]]:
+    """Return the rows of MAWPS that the CPU recipes with a teacher take."""
+    return [row for row in data_rows("benchmarks/mawps.jsonl") if len(row["input"]) <= 140]
 
 
 def write_rows(path: Path, rows: list[dict[str, str]]) -> None:

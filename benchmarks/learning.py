@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import pyarrow.parquet as pq
-from common import arms_and_seeds, command, data_file, data_rows, print_table, write_rows
+from common import arms_and_seeds, command, data_file, data_rows, print_table, short_problems, write_rows
 
 from diagevo.evaluation.contamination import overlaps
 from diagevo.method.statistics import over_seeds, paired_difference
@@ -47,7 +47,7 @@ def train(arm: str, seed: int) -> Path:
 def without_answers(arm: str) -> Path:
     path, questions = FOLDER / "mawps-questions.jsonl", [row["input"] for row in data_rows(TRAINING)]
     if arm == "tools":  # every seed gets as many as one run takes, so that the teacher labels them only once
-        short = sorted({text for text in questions if len(text) <= 140})
+        short = sorted({row["input"] for row in short_problems()})
         path, questions = FOLDER / "mawps-short-questions.jsonl", random.Random(0).sample(short, 550)
     write_rows(path, [{"question": text} for text in questions])
     return path

@@ -3,7 +3,7 @@
 make bench CASES=sampling_memory DATA=FOLDER
 """
 
-from common import data_rows, print_table
+from common import print_table, short_problems
 
 from diagevo.base.allocation import allocate_cheaply
 
@@ -26,7 +26,7 @@ def main() -> None:
     sampler.engine._model.get_output_embeddings().register_forward_hook(
         lambda *_: seen.append(process.memory_info().rss)
     )
-    questions = [row["input"] for row in data_rows("benchmarks/mawps.jsonl") if len(row["input"]) <= 140]
+    questions = [row["input"] for row in short_problems()]
     lines = []
     for count in ROWS:
         release_memory()

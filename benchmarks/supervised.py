@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import data_rows, print_table
+from common import print_table, short_problems
 
 from diagevo.base.allocation import allocate_cheaply
 from diagevo.recipe.reading import load_recipe
@@ -46,7 +46,7 @@ def stock(recipe, shown, folder: Path) -> None:
 
 def seconds(trainer, changes: list[str], count: int = PROBLEMS) -> float:
     recipe = load_recipe("cpu-teacher", ["solver.supervised.epochs=1", *changes])
-    rows = [row for row in data_rows("benchmarks/mawps.jsonl") if len(row["input"]) <= 140][:count]
+    rows = short_problems()[:count]
     shown = [(recipe.solver_prompt(row["input"]), f"Expression: {float(row['target']):g}") for row in rows]
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()

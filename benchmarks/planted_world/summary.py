@@ -134,9 +134,10 @@ def summarise(results: Iterable[Result], folder: Path) -> None:
         print_table(header, rows, sys.stderr)
     if paired(runs, "diagevo", CONTROL):
         print(*_target(runs), sep="\n", file=sys.stderr)
-    for skills in ("weak", "strong") if (pairs := paired(runs, "quarter", "paper")) else ():
-        changes = [ours[f"{skills}_accuracy"] - paper[f"{skills}_accuracy"] for ours, paper in pairs]
-        print(f"`quarter` minus `paper` on the {skills} skills: {interval(changes)} points.", file=sys.stderr)
+    if pairs := paired(runs, "quarter", "paper"):
+        for skills in ("weak", "strong"):
+            changes = [ours[f"{skills}_accuracy"] - paper[f"{skills}_accuracy"] for ours, paper in pairs]
+            print(f"`quarter` minus `paper` on the {skills} skills: {interval(changes)} points.", file=sys.stderr)
     (folder / "planted.svg").write_text(figure(runs), encoding="utf-8")
 
 
